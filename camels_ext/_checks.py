@@ -1,0 +1,142 @@
+"""Argument checks and once-only warnings. They read shapes and types, never values."""
+
+import math
+import numbers
+import sys
+import warnings
+from pathlib import Path
+from types import FrameType
+
+import torch
+from torch import Tensor
+
+from camels_ext import _library
+
+_FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+_INTEGERS = frozenset(
+    {torch.int8, torch.int16, torch.int32, torch.int64}
+    | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
+)
+_warned: set[str] = set()
+
+
+def warn_once(topic: str, message: str) -> None:
+    if topic in _warned:
+        return
+    _warned.add(topic)
+    # Point at the first caller that is neither this package nor torch's Module machinery.
+    ours = str(Path(__file__).parent), str(Path(torch.__file__).parent)
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(ours):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def _check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
+
+
+def check_matrix(name: str, z: Tensor, shape: str = "(rows, D)") -> None:
+    _check_tensor(name, z)
+    if z.dtype not in _FLOATS:
+        raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, got {z.dtype}")
+    if z.ndim != 2:
+        raise ValueError(f"{name} must have the shape {shape}, got {tuple(z.shape)}")
+
+
+def check_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if tensor.device != other.device:
+        raise ValueError(
+            f"{name} is on {tensor.device}, but must be on the device of {other_name}, "
+            f"{other.device}"
+        )
+
+
+def check_current(name: str, z: Tensor, z_ref: Tensor) -> None:
+    check_matrix(name, z)
+    check_device("z_ref", z_ref, name, z)
+    if z.shape[1] != z_ref.shape[1]:
+        raise ValueError(
+            f"{name} and z_ref must have the same number of columns, got the shapes "
+            f"{tuple(z.shape)} and {tuple(z_ref.shape)}"
+        )
+
+
+def check_replay(name: str, z: Tensor, z_ref: Tensor, task_ids: Tensor | None) -> None:
+    check_matrix(name, z)
+    check_device("z_ref", z_ref, name, z)
+    if z.shape != z_ref.shape:
+        raise ValueError(
+            f"{name} and z_ref must have the same shape, got {tuple(z.shape)} and "
+            f"{tuple(z_ref.shape)}"
+        )
+    if task_ids is None:
+        return
+    _check_tensor("task_ids", task_ids)
+    if task_ids.dtype not in _INTEGERS:
+        raise TypeError(f"task_ids must have an integer type, got {task_ids.dtype}")
+    if task_ids.shape != z.shape[:1]:
+        raise ValueError(
+            f"task_ids must have the shape ({z.shape[0]},), one id for each row of {name}, "
+            f"got {tuple(task_ids.shape)}"
+        )
+    check_device("task_ids", task_ids, name, z)
+
+
+def check_weight(name: str, value: float) -> float:
+    if type(value) is not float:
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} must be a number, got {type(value).__name__}")
+        value = float(value)
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, got {value}")
+    return value
+
+
+def is_per_pair(reduction: str) -> bool:
+    if reduction not in ("batch", "pairs"):
+        raise ValueError(f'reduction must be "batch" or "pairs", got {reduction!r}')
+    return reduction == "pairs"
+
+
+def check_backend(backend: str) -> None:
+    if backend not in ("auto", "native", "reference"):
+        raise ValueError(f'backend must be "auto", "native" or "reference", got {backend!r}')
+
+
+def use_native(backend: str, like: Tensor) -> bool:
+    check_backend(backend)
+    if backend == "reference":
+        return False
+    device_type = "cpu" if like.is_cpu else like.device.type
+    problem = _library.problem(device_type)
+    if problem is None and not torch._C._are_functorch_transforms_active():
+        return True
+    topic = device_type
+    if problem is None:
+        topic, problem = "torch.func", "the kernels do not run under torch.func transforms."
+    if backend == "native":
+        raise RuntimeError(f'backend="native" is not available: {problem}')
+    if not torch.compiler.is_compiling():
+        warn_once(
+            topic,
+            f"camels_ext is using its slower plain-PyTorch reference: {problem} "
+            'Passing backend="reference" silences this.',
+        )
+    return False
+
+
+def warn_if_span_is_full(z_ref: Tensor) -> None:
+    rows, width = z_ref.shape
+    if not torch.compiler.is_compiling() and rows >= width > 0:
+        warn_once(
+            "full span",
+            f"z_ref has {rows} rows of width {width}, so it generally spans the whole latent "
+            "space: the orthogonality term is then the constant 1, with no gradient. Use a "
+            "smaller replay batch, a wider latent, or a truncated basis: "
+            "projection_loss(z, subspace_basis(z_ref, rank=... or energy=...)).",
+        )

@@ -1,0 +1,136 @@
+"""The losses in plain PyTorch: their readable definition, and the fallback for the kernels.
+
+Call them through :mod:`camels_ext.losses` with ``backend="reference"``, which checks the inputs.
+The manifold term here holds an m x m matrix, so its memory is quadratic in the replay rows.
+"""
+
+import contextlib
+
+import torch
+from torch import Tensor
+
+__all__: list[str] = []
+
+
+def compute_dtype(*inputs: Tensor | None) -> torch.dtype:
+    double = any(z is not None and z.dtype == torch.float64 for z in inputs)
+    return torch.float64 if double else torch.float32
+
+
+def rank_tolerance(stored: torch.dtype, compute: torch.dtype) -> float:
+    """The length under which the residual of a unit row adds no direction."""
+    return 1e-10 if stored == compute == torch.float64 else 1e-5
+
+
+def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    if device.type == "meta":
+        return contextlib.nullcontext()
+    return torch.autocast(device.type, enabled=False)
+
+
+def unit_rows(z: Tensor, dtype: torch.dtype) -> Tensor:
+    """Each row over its length. A row of zeros stays zero, and gets a zero gradient."""
+    z = z.to(torch.promote_types(z.dtype, dtype))
+    # Dividing by the largest entry first keeps the squares in range, and changes no derivative.
+    largest = z.detach().abs().amax(dim=1, keepdim=True)
+    is_zero = largest == 0
+    z = torch.where(is_zero, 1, z / torch.where(is_zero, 1, largest))
+    return torch.where(is_zero, 0, z / z.square().sum(dim=1, keepdim=True).sqrt()).to(dtype)
+
+
+def zero_term(z: Tensor, dtype: torch.dtype) -> Tensor:
+    """A zero that ``backward()`` can pass through, whatever ``z`` holds."""
+    return z[:0].sum(dtype=dtype)
+
+
+def manifold_term(
+    z: Tensor, z_ref: Tensor, task_ids: Tensor | None, per_pair: bool, dtype: torch.dtype
+) -> Tensor:
+    """‖M ∘ (ẐẐᵀ − R̂R̂ᵀ)‖², over m² or over the number of same-task pairs."""
+    if z.numel() == 0:
+        return zero_term(z, dtype)
+    rows = z.shape[0]
+    if task_ids is None:
+        mask = torch.ones(rows, rows, dtype=torch.bool, device=z.device)
+    else:
+        task_ids = task_ids.long()
+        mask = task_ids[:, None] == task_ids[None, :]
+    if per_pair:
+        mask = mask & ~torch.eye(rows, dtype=torch.bool, device=z.device)
+    with without_autocast(z.device):
+        now, then = unit_rows(z, dtype), unit_rows(z_ref.detach(), dtype)
+        total = (mask * (now @ now.T - then @ then.T)).square().sum()
+    return total / (mask.sum().clamp(min=1) if per_pair else rows * rows)
+
+
+def projection_term(z: Tensor, basis: Tensor, dtype: torch.dtype) -> Tensor:
+    """‖ẐQ‖² over the number of rows."""
+    if z.numel() == 0 or basis.numel() == 0:
+        return zero_term(z, dtype)
+    with without_autocast(z.device):
+        loss = (unit_rows(z, dtype) @ basis.detach().to(dtype)).square().sum() / z.shape[0]
+    return loss * torch.where(loss.isfinite(), 1, torch.nan)
+
+
+# An operator, so that torch.compile does not trace a loop whose length depends on the data.
+@torch.library.custom_op("camels_ext_reference::span_basis", mutates_args=())
+def span_basis(z_ref: Tensor, dtype: torch.dtype) -> Tensor:
+    """min(m, D) orthonormal rows that span those of ``z_ref``; rows past the rank are zero.
+
+    Gram-Schmidt with pivoting: take the row with the longest residual, until that is negligible.
+    """
+    directions = z_ref.new_zeros(min(z_ref.shape), z_ref.shape[1], dtype=dtype)
+    if z_ref.numel() == 0:
+        return directions
+    if not z_ref.isfinite().all():
+        return directions.fill_(torch.nan)
+    tolerance = rank_tolerance(z_ref.dtype, dtype)
+    # Apple's GPUs have no float64.
+    residuals = unit_rows(z_ref.cpu() if z_ref.is_mps else z_ref, torch.float64)
+
+    # No residual is shorter than the least singular value, so past this test plain QR is right.
+    if torch.linalg.svdvals(residuals)[-1] > tolerance * len(residuals) ** 0.5:
+        if len(residuals) >= z_ref.shape[1]:
+            return directions.fill_diagonal_(1)
+        return directions.copy_(torch.linalg.qr(residuals.T).Q.T.to(dtype))
+
+    found = residuals[:0]
+    for _ in range(len(directions)):
+        length, pivot = residuals.norm(dim=1).max(dim=0)
+        if length < tolerance:
+            break
+        direction = residuals[pivot] - found.T @ (found @ residuals[pivot])
+        direction = direction / direction.norm()
+        residuals = residuals - torch.outer(residuals @ direction, direction)
+        found = torch.cat([found, direction[None]])
+    directions[: len(found)] = found.to(dtype)
+    return directions
+
+
+@span_basis.register_fake
+def _(z_ref: Tensor, dtype: torch.dtype) -> Tensor:
+    return z_ref.new_empty(torch.sym_min(*z_ref.shape), z_ref.shape[1], dtype=dtype)
+
+
+def camels_terms(
+    z_current: Tensor | None,
+    z_replay: Tensor | None,
+    z_ref: Tensor,
+    task_ids: Tensor | None,
+    lambda_man: float,
+    lambda_orth: float,
+    per_pair: bool,
+) -> tuple[Tensor, Tensor]:
+    """The weighted loss, and the two unweighted terms. An absent input has no term."""
+    dtype = compute_dtype(z_current, z_replay)
+    manifold = orthogonality = z_ref.new_zeros((), dtype=dtype)
+    if z_replay is not None and lambda_man != 0:
+        manifold = manifold_term(z_replay, z_ref, task_ids, per_pair, dtype)
+    elif z_replay is not None:
+        manifold = zero_term(z_replay, dtype)
+    if z_current is not None and lambda_orth != 0:
+        orthogonality = projection_term(z_current, span_basis(z_ref.detach(), dtype).T, dtype)
+    elif z_current is not None:
+        orthogonality = zero_term(z_current, dtype)
+    loss = lambda_man * manifold + lambda_orth * orthogonality
+    return loss, torch.stack([manifold, orthogonality]).detach()

@@ -1,0 +1,88 @@
+// The operators of one build. The including file defines CAMELS_ISA and CAMELS_VECTOR_BYTES.
+#pragma once
+
+#include "manifold.h"
+#include "projection.h"
+#include "span.h"
+
+#define CAMELS_QUOTE_EXPANDED(name) #name
+#define CAMELS_QUOTE(name) CAMELS_QUOTE_EXPANDED(name)
+
+namespace camels::cpu::CAMELS_ISA {
+
+template <class T>
+double orthogonality_term(const LossProblem& problem, const ThreadPool& pool) {
+  const Matrix& z = problem.current;
+  T* grad = static_cast<T*>(problem.grad_current);
+  const Span span = find_span(problem.reference, problem.compute, pool);
+  if (!span.finite) {
+    fill_gradient(grad, z, kNaN);
+    return kNaN;
+  }
+  if (span.rank == 0 || span.rank == z.cols) {
+    return constant_projection_term<T>(z, span.rank == 0 ? 0 : 1, grad);
+  }
+  const Matrix directions{span.directions[0], Float::f64, span.rank, z.cols, span.directions.stride,
+                          1};
+  return projection_term(z, directions, problem.lambda_orth, grad, pool);
+}
+
+template <class T>
+void camels_loss_as(const LossProblem& problem, const ThreadPool& pool) {
+  double manifold = 0, orthogonality = 0;
+  if (problem.has_manifold()) {
+    manifold = manifold_term<T>(problem, pool);
+  } else {
+    fill_gradient(static_cast<T*>(problem.grad_replay), problem.replay, 0);
+  }
+  if (problem.has_orthogonality()) {
+    orthogonality = orthogonality_term<T>(problem, pool);
+  } else {
+    fill_gradient(static_cast<T*>(problem.grad_current), problem.current, 0);
+  }
+  *static_cast<T*>(problem.loss) =
+      static_cast<T>(problem.lambda_man * manifold + problem.lambda_orth * orthogonality);
+  static_cast<T*>(problem.terms)[0] = static_cast<T>(manifold);
+  static_cast<T*>(problem.terms)[1] = static_cast<T>(orthogonality);
+}
+
+template <class T>
+void projection_loss_as(const ProjectionProblem& problem, const ThreadPool& pool) {
+  T* grad = static_cast<T*>(problem.grad);
+  double loss = 0;
+  if (problem.is_empty()) {
+    fill_gradient(grad, problem.z, 0);
+  } else {
+    loss = projection_term(problem.z, problem.directions, 1, grad, pool);
+  }
+  *static_cast<T*>(problem.loss) = static_cast<T>(loss);
+}
+
+template <class T>
+void span_basis_as(const BasisProblem& problem, const ThreadPool& pool) {
+  if (problem.max_rank() == 0) return;
+  const int64_t cols = problem.reference.cols;
+  const Span span = find_span(problem.reference, problem.compute, pool);
+  T* out = static_cast<T*>(problem.directions);
+  std::fill_n(out, problem.max_rank() * cols, static_cast<T>(span.finite ? 0 : kNaN));
+  for (int64_t k = 0; k < span.rank; ++k) {
+    for (int64_t i = 0; i < cols; ++i) {
+      out[k * cols + i] = static_cast<T>(span.rank == cols ? i == k : span.directions[k][i]);
+    }
+  }
+}
+
+template <class Problem, auto AsFloat, auto AsDouble>
+void in_compute_type(const Problem& problem, const ThreadPool& pool) {
+  (problem.compute == Float::f64 ? AsDouble : AsFloat)(problem, pool);
+}
+
+extern const Kernels kKernels;
+const Kernels kKernels = {
+    CAMELS_QUOTE(CAMELS_ISA),
+    in_compute_type<LossProblem, camels_loss_as<float>, camels_loss_as<double>>,
+    in_compute_type<ProjectionProblem, projection_loss_as<float>, projection_loss_as<double>>,
+    in_compute_type<BasisProblem, span_basis_as<float>, span_basis_as<double>>,
+};
+
+}  // namespace camels::cpu::CAMELS_ISA

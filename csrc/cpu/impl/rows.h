@@ -1,0 +1,118 @@
+// Reading an input row as a unit vector, and taking a gradient back through that step.
+#pragma once
+
+#include "simd.h"
+
+namespace camels::cpu::CAMELS_ISA {
+
+CAMELS_INLINE float float_from_bits(uint32_t bits) {
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+struct BFloat16 {
+  uint16_t bits;
+  CAMELS_INLINE operator float() const { return float_from_bits(uint32_t{bits} << 16); }
+};
+
+struct Half {
+  uint16_t bits;
+  // Branch-free, so that it vectorises, and with no subnormal float for flush-to-zero to lose.
+  CAMELS_INLINE operator float() const {
+    const uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const auto significand = int32_t(fraction | uint32_t{exponent != 0} << 10);
+    const uint32_t power = (exponent + (exponent == 0) + 102) | (exponent == 31) * 255;
+    return float(significand) * float_from_bits(uint32_t(bits >> 15) << 31 | power << 23);
+  }
+};
+
+template <class Stored, class T>
+CAMELS_INLINE void convert_row(const Matrix& matrix, int64_t row, T* __restrict out) {
+  const Stored* from = static_cast<const Stored*>(matrix.data) + row * matrix.row_stride;
+  const int64_t cols = matrix.cols, stride = matrix.col_stride;
+  if (stride == 1) {
+    for (int64_t i = 0; i < cols; ++i) out[i] = static_cast<T>(from[i]);
+  } else {
+    for (int64_t i = 0; i < cols; ++i) out[i] = static_cast<T>(from[i * stride]);
+  }
+}
+
+// Copies a row as it is, and zeroes its padding.
+template <class T>
+void load_row(const Matrix& matrix, int64_t row, T* out) {
+  std::fill(out + matrix.cols, out + padded<T>(matrix.cols), T{0});
+  switch (matrix.type) {
+    case Float::f16:
+      return convert_row<Half>(matrix, row, out);
+    case Float::bf16:
+      return convert_row<BFloat16>(matrix, row, out);
+    case Float::f32:
+      return convert_row<float>(matrix, row, out);
+    case Float::f64:
+      return convert_row<double>(matrix, row, out);
+  }
+}
+
+// load_unit_row for a row that is zero, not finite, or whose squares leave the range of T.
+template <class T>
+__attribute__((noinline)) double load_extreme_row(const Matrix& matrix, int64_t row, T* out) {
+  Panel<double> scratch(1, matrix.cols);
+  double* values = scratch[0];
+  load_row(matrix, row, values);
+  double largest = 0;
+  for (int64_t i = 0; i < matrix.cols; ++i) {
+    if (!std::isfinite(values[i])) {
+      std::fill_n(out, matrix.cols, T(kNaN));
+      return kNaN;
+    }
+    largest = std::max(largest, std::abs(values[i]));
+  }
+  if (largest == 0) {
+    std::fill_n(out, padded<T>(matrix.cols), T{0});
+    return 0;
+  }
+  for (int64_t i = 0; i < matrix.cols; ++i) values[i] /= largest;
+  const double inverse = 1 / std::sqrt(dot(values, values, scratch.width));
+  for (int64_t i = 0; i < matrix.cols; ++i) out[i] = static_cast<T>(values[i] * inverse);
+  return inverse / largest;
+}
+
+// Writes the row over its length, and returns one over its length: 0 for a row of zeros, and NaN
+// for a row that is not finite.
+template <class T>
+CAMELS_INLINE double load_unit_row(const Matrix& matrix, int64_t row, T* out) {
+  constexpr T safe = std::is_same_v<T, float> ? 1e24 : 1e240;
+  constexpr Float own_type = std::is_same_v<T, float> ? Float::f32 : Float::f64;
+  const int64_t width = padded<T>(matrix.cols);
+  const T* values = out;
+  if (matrix.type == own_type && matrix.col_stride == 1 && matrix.cols == width) {
+    values = static_cast<const T*>(matrix.data) + row * matrix.row_stride;
+  } else {
+    load_row(matrix, row, out);
+  }
+  const T squares = dot(values, values, width);
+  if (!(squares > 1 / safe && squares < safe)) return load_extreme_row(matrix, row, out);
+  const T inverse = 1 / std::sqrt(squares);
+  scale(out, inverse, values, width);
+  return inverse;
+}
+
+// The gradient of a raw row from `direction`, that of its unit row: the part along the row drops
+// out. `factor` holds the loss's weight and the row's inverse length.
+template <class T, class Out>
+CAMELS_INLINE void store_row_gradient(const T* direction, const T* unit, double factor,
+                                      int64_t cols, Out* __restrict out) {
+  const T radial = dot(direction, unit, padded<T>(cols));
+  const T weight = static_cast<T>(factor);
+  for (int64_t i = 0; i < cols; ++i) {
+    out[i] = static_cast<Out>(weight * (direction[i] - radial * unit[i]));
+  }
+}
+
+template <class T>
+void fill_gradient(T* grad, const Matrix& like, double value) {
+  if (grad != nullptr) std::fill_n(grad, like.rows * like.cols, static_cast<T>(value));
+}
+
+}  // namespace camels::cpu::CAMELS_ISA
