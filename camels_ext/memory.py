@@ -1,1 +1,198 @@
+"""A bounded replay memory of (x, y, z_ref, task), balanced over tasks and classes."""
 
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from camels_ext import _balance
+
+__all__ = ["ReplayBatch", "ReplayMemory"]
+
+_FORMAT_VERSION = 1
+
+
+class ReplayBatch(NamedTuple):
+    """Stored samples, one per row. They are copies: later updates leave them as they are."""
+
+    x: Tensor
+    y: Tensor
+    z_ref: Tensor
+    task_ids: Tensor
+
+
+def _check_integer(name: str, value: int, minimum: int | None = None) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
+    if minimum is not None and value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+    return int(value)
+
+
+def _check_rows(name: str, value: Tensor, rows: int | None = None) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
+    if value.ndim == 0 or rows not in (None, len(value)):
+        wanted = "one row for each sample" + ("" if rows is None else f" ({rows})")
+        raise ValueError(f"{name} must have {wanted}, got the shape {tuple(value.shape)}")
+
+
+def _classes(y: Tensor) -> Tensor:
+    """Integer labels are classes. Any other kind of target counts as a single class."""
+    if y.ndim == 1 and not y.is_floating_point():
+        return y.cpu().long()
+    return torch.zeros(len(y), dtype=torch.int64)
+
+
+class ReplayMemory:
+    """Keeps at most ``capacity`` samples, shared evenly between tasks and the classes of each.
+
+    What a small task or a rare class cannot fill goes to the others. Inputs keep their type and
+    device. References are kept in float32, since their span is that of the values as stored.
+
+    Args:
+        capacity: The most samples to hold.
+        seed: Seeds the memory's own random numbers. By default it is drawn from torch's.
+
+    Example:
+        >>> memory = ReplayMemory(capacity=4, seed=0)
+        >>> x, y = torch.randn(10, 3), torch.arange(10) % 2
+        >>> memory.add(x, y, z_ref=torch.randn(10, 8), task=0)
+        >>> memory.add(x, y, z_ref=torch.nn.Linear(3, 8), task=1)
+        >>> sorted(memory.sample(2).task_ids.tolist())
+        [0, 1]
+    """
+
+    def __init__(self, capacity: int, *, seed: int | None = None) -> None:
+        self._capacity = _check_integer("capacity", capacity, minimum=0)
+        seed = int(torch.randint(2**62, ())) if seed is None else _check_integer("seed", seed)
+        self._generator = torch.Generator().manual_seed(seed)
+        self._stored: dict[str, Tensor] = {}
+        # The bookkeeping stays on the CPU, so that drawing a batch never waits for a device.
+        self._tasks = torch.empty(0, dtype=torch.int64)
+        self._classes = torch.empty(0, dtype=torch.int64)
+        self._keys = torch.empty(0, dtype=torch.float64)
+        self._planned = torch.empty(0, 0, dtype=torch.int64)
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"ReplayMemory({len(self)} of {self._capacity} samples)"
+
+    @torch.no_grad()
+    def add(
+        self, x: Tensor, y: Tensor, z_ref: Tensor | Callable[[Tensor], Tensor], task: int
+    ) -> None:
+        """Offers samples of one task, all at once or batch by batch. A balanced subset stays.
+
+        Args:
+            x: Inputs, one per row.
+            y: Their targets. Integers of shape (n,) are the classes to balance.
+            z_ref: Their embeddings, of shape (n, D), or a function that computes them from inputs.
+                It is called without gradients, on just the samples that stay.
+            task: The task's id.
+        """
+        _check_rows("x", x)
+        _check_rows("y", y, len(x))
+        if not callable(z_ref):
+            _check_rows("z_ref", z_ref, len(x))
+        held = len(self)
+        tasks = torch.cat([self._tasks, torch.full((len(x),), _check_integer("task", task))])
+        classes = torch.cat([self._classes, _classes(y)])
+        keys = torch.rand(len(x), dtype=torch.float64, generator=self._generator)
+        keys = torch.cat([self._keys, keys])
+        kept = _balance.keeping_order(tasks, classes, keys)[: self._capacity]
+        entering = kept[kept >= held]
+        if len(entering) == 0:
+            return
+
+        rows = entering - held
+        inputs = x[rows]
+        references = z_ref(inputs) if callable(z_ref) else z_ref[rows]
+        _check_rows("z_ref", references, len(rows))
+        if references.ndim != 2:
+            raise ValueError(f"z_ref must have the shape (n, D), got {tuple(references.shape)}")
+        is_free = torch.ones(len(kept), dtype=torch.bool)
+        is_free[kept[kept < held]] = False
+        slots = is_free.nonzero()[:, 0]
+        self._write(slots, ReplayBatch(inputs, y[rows], references.float(), tasks[entering]))
+
+        sources = torch.arange(len(kept))
+        sources[slots] = entering
+        self._tasks, self._classes, self._keys = tasks[sources], classes[sources], keys[sources]
+        self._planned = self._planned[:0]
+
+    def _write(self, slots: Tensor, samples: ReplayBatch) -> None:
+        fields = samples._asdict()
+        # Storage that was made in inference mode could never be updated outside it.
+        with torch.inference_mode(False), torch.no_grad():
+            stored = self._stored or {
+                name: new.new_zeros(self._capacity, *new.shape[1:], device=samples.x.device)
+                for name, new in fields.items()
+            }
+        for name, new in fields.items():
+            old = stored[name]
+            if new.shape[1:] != old.shape[1:] or new.dtype != old.dtype:
+                raise ValueError(
+                    f"{name} has {new.dtype} rows of shape {tuple(new.shape[1:])}, but the memory "
+                    f"holds {old.dtype} rows of shape {tuple(old.shape[1:])}"
+                )
+        for name, new in fields.items():
+            stored[name][slots] = new.to(stored[name].device)
+        self._stored = stored
+
+    def sample(self, size: int) -> ReplayBatch:
+        """``size`` distinct samples, or all if there are fewer, even over tasks and classes."""
+        size = min(_check_integer("size", size, minimum=1), len(self))
+        if size == 0:
+            raise ValueError("the memory is empty: check len(memory) before drawing from it")
+        if len(self._planned) == 0 or self._planned.shape[1] != size:
+            self._planned = _balance.even_batches(self._tasks, self._classes, size, self._generator)
+        slots, self._planned = self._planned[0], self._planned[1:]
+        return self._gather(slots)
+
+    def contents(self) -> ReplayBatch:
+        """Everything that the memory holds."""
+        if len(self) == 0:
+            raise ValueError("the memory is empty: check len(memory) before reading it")
+        return self._gather(torch.arange(len(self)))
+
+    def _gather(self, slots: Tensor) -> ReplayBatch:
+        slots = slots.to(self._stored["y"].device, non_blocking=True)
+        return ReplayBatch(**{k: v.index_select(0, slots) for k, v in self._stored.items()})
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the whole state, which ``torch.load(weights_only=True)`` can read back."""
+        return {
+            "format_version": _FORMAT_VERSION,
+            "capacity": self._capacity,
+            "stored": {name: rows.clone() for name, rows in self._stored.items()},
+            "keys": self._keys.clone(),
+            "planned": self._planned.clone(),
+            "generator": self._generator.get_state(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state.get("format_version") != _FORMAT_VERSION:
+            raise ValueError(
+                f"the state has format_version {state.get('format_version')!r}, and this release "
+                f"of camels-ext reads {_FORMAT_VERSION}"
+            )
+        if state["capacity"] != self._capacity:
+            raise ValueError(
+                f"the state is that of a memory of capacity {state['capacity']}, but this one's "
+                f"is {self._capacity}"
+            )
+        self._stored = {name: rows.clone() for name, rows in state["stored"].items()}
+        self._keys, self._planned = state["keys"].cpu(), state["planned"].cpu()
+        self._generator.set_state(state["generator"].cpu())
+        empty = torch.empty(0, dtype=torch.int64)
+        self._tasks = self._stored.get("task_ids", empty)[: len(self)].to("cpu", copy=True)
+        self._classes = _classes(self._stored.get("y", empty)[: len(self)]).clone()

@@ -1,0 +1,32 @@
+"""The `camels` command. Torch is imported only once a command runs, so that --help is instant."""
+
+import warnings
+from typing import Any
+
+import click
+
+from camels_train.cli.train import train
+from camels_train.errors import UserError
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except UserError as error:
+                raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="camels-ext")
+def camels() -> None:
+    """Continual learning by the CAMELS method."""
+
+
+camels.add_command(train)

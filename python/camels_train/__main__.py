@@ -1,0 +1,22 @@
+"""The entry point of the `camels` command. It must run where the trainer's extra is missing."""
+
+import importlib.util
+import sys
+
+_NEEDED = ("click", "rich", "sklearn")
+
+
+def main() -> None:
+    missing = [name for name in _NEEDED if importlib.util.find_spec(name) is None]
+    if missing:
+        sys.exit(
+            f"camels needs the trainer's dependencies ({', '.join(missing)} not found).\n"
+            'Install them with: pip install "camels-ext[train]"'
+        )
+    from camels_train.cli import camels
+
+    camels(prog_name="camels")
+
+
+if __name__ == "__main__":
+    main()

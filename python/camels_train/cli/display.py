@@ -1,0 +1,61 @@
+"""What the commands show in the terminal."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Table
+
+
+def print_table(table: Table) -> None:
+    """Prints every digit: a table that is wider than the terminal wraps, and is never cut."""
+    Console(markup=False, highlight=False, emoji=False, width=10_000).print(table)
+
+
+@contextlib.contextmanager
+def progress(tasks: int) -> Iterator[Callable[[int, float, float], None]]:
+    """A bar on a terminal, and a line for each task in a log."""
+    console = Console(stderr=True, highlight=False)
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        row = bar.add_task("loading", total=tasks)
+
+        def update(task: int, done: float, loss: float) -> None:
+            description = f"task {task + 1}/{tasks}  loss {loss:.3f}"
+            bar.update(row, completed=task + done, description=description)
+            if done == 1 and not console.is_terminal:
+                console.print(description)
+
+        yield update
+
+
+def show_results(results: dict[str, Any]) -> None:
+    config, matrix = results["config"], results["accuracy_matrix"]
+    protocol = f", {config['protocol']} protocol" if config["scenario"] == "split" else ""
+    scored_on = "validation" if config["validation"] else "test"
+    print(
+        f"{config['method']} on {config['scenario']} {config['data']}{protocol}: {scored_on} accuracy, %"
+    )
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False)
+    for heading in ("after", *(str(task + 1) for task in range(len(matrix[0]))), "mean"):
+        table.add_column(heading, justify="right")
+    for task, row in enumerate(matrix):
+        seen = row[: task + 1]
+        cells = [f"{100 * accuracy:.1f}" for accuracy in seen] + [""] * (len(row) - len(seen))
+        table.add_row(f"task {task + 1}", *cells, f"{100 * sum(seen) / len(seen):.1f}")
+    print_table(table)
+    print(
+        f"Average accuracy {results['average_accuracy']:.2%}, forgetting "
+        f"{results['forgetting']:.2%}, backward transfer {results['backward_transfer']:+.2%}"
+    )
+    print(f"Back end: {results['backend']} ({results['backend_detail']})")

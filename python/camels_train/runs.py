@@ -1,0 +1,76 @@
+"""One run from start to finish: data, training, checkpoints and results."""
+
+import dataclasses
+import importlib.metadata
+from typing import Any
+
+import torch
+
+from camels_ext.backends import native_status
+from camels_train import metrics
+from camels_train.config import Config, flag
+from camels_train.data import load_dataset
+from camels_train.errors import UserError
+from camels_train.scenarios import build_scenario
+from camels_train.storage import RunFolder
+from camels_train.training import OnProgress, Trainer
+
+# Settings that may change when a run is resumed, as they leave the experiment the same.
+_FREE_ON_RESUME = {"data_dir"}
+
+
+def _backend(config: Config) -> dict[str, str]:
+    status = native_status("cpu")
+    if config.backend == "native" and not status.usable:
+        raise UserError(f"--backend native is not available: {status.detail}")
+    if config.backend == "reference":
+        return {"backend": "reference", "backend_detail": "chosen by --backend"}
+    return {"backend": "native" if status.usable else "reference", "backend_detail": status.detail}
+
+
+def _check_same_settings(config: Config, stored: dict[str, Any], folder: RunFolder) -> None:
+    before = dataclasses.asdict(Config(**stored))
+    differences = [
+        f"{flag(name)} was {before[name]} and is now {value}"
+        for name, value in dataclasses.asdict(config).items()
+        if value != before[name] and name not in _FREE_ON_RESUME
+    ]
+    if differences:
+        raise UserError(
+            f"Cannot resume {folder.path} with other settings: {'; '.join(differences)}."
+        )
+
+
+def run(config: Config, folder: RunFolder, resume: bool, on_progress: OnProgress) -> dict[str, Any]:
+    """Trains into ``folder``, replacing any run there unless ``resume``. Returns the results."""
+    # Adam's moments for idle weights decay into subnormal numbers, which are slow to compute with.
+    torch.set_flush_denormal(True)
+    backend = _backend(config)
+    checkpoint = folder.read_checkpoint() if resume and folder.holds_a_run() else None
+    if checkpoint is not None:
+        _check_same_settings(config, checkpoint["config"], folder)
+    dataset = load_dataset(config)
+    scenario = build_scenario(config, dataset)
+    trainer = Trainer(config, dataset, scenario)
+    if checkpoint is None:
+        folder.create()
+    else:
+        trainer.load_state_dict(checkpoint)
+
+    settings = {"config": dataclasses.asdict(config)}
+    trainer.run(on_progress, lambda: folder.write_checkpoint(settings | trainer.state_dict()))
+    history = trainer.history
+    results = {
+        **settings,
+        **backend,
+        "versions": {name: importlib.metadata.version(name) for name in ("camels-ext", "torch")},
+        "threads": torch.get_num_threads(),
+        "seconds": history.seconds,
+        "task_names": [task.name for task in scenario.tasks],
+        "accuracy_matrix": history.accuracy_matrix,
+        **metrics.summarise(history.accuracy_matrix),
+        "diagnostics": history.diagnostics,
+        "losses": history.losses,
+    }
+    folder.write_results(results)
+    return results

@@ -1,0 +1,92 @@
+"""A run's folder: its results and its checkpoint, each versioned and replaced atomically."""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from camels_train.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A crash at any moment leaves either the old file or the new one."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise UserError(
+            f"Could not write {path} ({error.strerror}). What was saved before is intact."
+        ) from error
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise UserError(f"{path} does not exist.") from error
+    except UserError:
+        raise
+    except Exception as error:  # each parser has its own types for a damaged file
+        raise UserError(f"{path} is damaged, or was not written by camels.") from error
+
+
+def _checked(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    if content["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {content['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade camels-ext."
+        )
+    return content
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.results_file = path / "results.json"
+        self.checkpoint_file = path / "checkpoint.pt"
+
+    def holds_a_run(self) -> bool:
+        return self.results_file.exists() or self.checkpoint_file.exists()
+
+    def create(self) -> None:
+        """Makes the folder, without the files of any run that it held."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self.results_file.unlink(missing_ok=True)
+            self.checkpoint_file.unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"Could not use {self.path} for the run ({error.strerror}). Choose another --out."
+            ) from error
+
+    def write_results(self, results: dict[str, Any]) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **results}, indent=2, allow_nan=False)
+        write_atomically(self.results_file, text.encode() + b"\n")
+
+    def read_results(self) -> dict[str, Any]:
+        with _reading(self.results_file):
+            return _checked(json.loads(self.results_file.read_bytes()), self.results_file)
+
+    def write_checkpoint(self, state: dict[str, Any]) -> None:
+        buffer = io.BytesIO()
+        torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
+        write_atomically(self.checkpoint_file, buffer.getvalue())
+
+    def read_checkpoint(self) -> dict[str, Any]:
+        with _reading(self.checkpoint_file):
+            state = torch.load(self.checkpoint_file, map_location="cpu", weights_only=True)
+            return _checked(state, self.checkpoint_file)

@@ -1,0 +1,132 @@
+"""The one training loop, which serves every method."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from camels_train import methods, seeding
+from camels_train.config import Config
+from camels_train.data import Dataset, Samples
+from camels_train.errors import UserError
+from camels_train.methods._base import Batch, Losses
+from camels_train.model import Classifier
+from camels_train.scenarios import Scenario
+
+# Losses are read back this often, since reading one waits for the device.
+_STEPS_PER_LOG = 25
+
+# Takes the task, the share of it that is done, and the recent mean loss.
+OnProgress = Callable[[int, float, float], None]
+
+
+@dataclass
+class History:
+    """How far training has come, and what it has measured."""
+
+    epochs_done: int = 0
+    seconds: float = 0.0
+    accuracy_matrix: list[list[float]] = field(default_factory=list)
+    diagnostics: list[dict[str, float]] = field(default_factory=list)
+    losses: list[dict[str, float]] = field(default_factory=list)
+
+
+def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
+    if config.optimizer == "adam":
+        return torch.optim.Adam(model.parameters(), **shared)
+    return torch.optim.SGD(model.parameters(), momentum=config.momentum, **shared)
+
+
+class Trainer:
+    def __init__(self, config: Config, dataset: Dataset, scenario: Scenario) -> None:
+        self.config = config
+        self.scenario = scenario
+        torch.manual_seed(seeding.derive_seed(config.seed, "weights"))
+        self.model = Classifier(config, dataset, scenario)
+        self.optimizer = _optimizer(config, self.model)
+        self.method = methods.load(config.method)(config, self.model)
+        self.history = History()
+
+    def run(self, on_progress: OnProgress, on_epoch_end: Callable[[], None]) -> None:
+        """Trains from wherever ``history`` stands to the end of the last task."""
+        first_task, first_epoch = divmod(self.history.epochs_done, self.config.epochs)
+        for task in range(first_task, len(self.scenario.tasks)):
+            samples = self.scenario.tasks[task].train()
+            for epoch in range(first_epoch if task == first_task else 0, self.config.epochs):
+                started = time.perf_counter()
+                self._train_epoch(samples, task, epoch, on_progress)
+                if epoch == self.config.epochs - 1:
+                    self._end_task(samples, task)
+                self.history.epochs_done += 1
+                self.history.seconds += time.perf_counter() - started
+                on_epoch_end()
+
+    def _train_epoch(
+        self, samples: Samples, task: int, epoch: int, on_progress: OnProgress
+    ) -> None:
+        generator = seeding.generator(self.config.seed, "order", task, epoch)
+        batches = torch.randperm(len(samples), generator=generator).split(self.config.batch_size)
+        steps = self.config.epochs * len(batches)
+        recent: list[Losses] = []
+        for step, rows in enumerate(batches, start=epoch * len(batches)):
+            if self.config.lr_schedule == "cosine":
+                for group in self.optimizer.param_groups:
+                    group["lr"] = self.config.lr * (1 + math.cos(math.pi * step / steps)) / 2
+            chosen = samples.take(rows)
+            recent.append(self._step(Batch(chosen.x, chosen.y, task)))
+            if len(recent) == _STEPS_PER_LOG or rows is batches[-1]:
+                on_progress(task, (step + 1) / steps, self._log(recent, task, step + 1))
+                recent.clear()
+
+    def _step(self, batch: Batch) -> Losses:
+        losses = self.method.losses(batch)
+        self.optimizer.zero_grad()
+        losses["loss"].backward()
+        self.optimizer.step()
+        return {name: value.detach() for name, value in losses.items()}
+
+    def _log(self, recent: list[Losses], task: int, step: int) -> float:
+        means = {
+            name: torch.stack([losses[name] for losses in recent if name in losses]).mean().item()
+            for name in recent[-1]
+        }
+        if not math.isfinite(means["loss"]):
+            raise UserError(
+                f"The loss diverged in task {task + 1}, by step {step}. Try a smaller --lr."
+            )
+        self.history.losses.append({"task": task, "step": step, **means})
+        return means["loss"]
+
+    def _end_task(self, samples: Samples, task: int) -> None:
+        probe = samples.take(torch.arange(min(len(samples), self.config.batch_size)))
+        self.history.diagnostics.append(self.method.diagnose(Batch(probe.x, probe.y, task)))
+        self.method.end_task(samples, task)
+        self.history.accuracy_matrix.append(
+            [self._accuracy(other.test, index) for index, other in enumerate(self.scenario.tasks)]
+        )
+
+    @torch.no_grad()
+    def _accuracy(self, samples: Samples, task: int) -> float:
+        predicted = self.model.classify(self.model.snapshot(samples.x), task).argmax(dim=1)
+        return int((predicted == samples.y).sum()) / len(samples)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "method": self.method.state_dict(),
+            "history": dataclasses.asdict(self.history),
+            "random": torch.get_rng_state(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.method.load_state_dict(state["method"])
+        self.history = History(**state["history"])
+        torch.set_rng_state(state["random"])
