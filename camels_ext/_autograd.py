@@ -70,8 +70,8 @@ class _CamelsLoss(torch.autograd.Function):
         if torch.is_grad_enabled():
             # Aliases keep the two gradients apart where one input is, or derives from, the other.
             inputs = _alias(z_current), _alias(z_replay)
-            arguments = *inputs, *_constants(ctx), *ctx.options
-            loss = reference.camels_terms(*arguments)[0]
+            z_ref, task_ids = _constants(ctx)
+            loss = reference.camels_terms(*inputs, z_ref, task_ids, *ctx.options)[0]
             return *_differentiable_gradients(loss, inputs, scale), None
         want_current, want_replay = ctx.needs_input_grad[:2]
         return (

@@ -279,7 +279,8 @@ def subspace_basis(
     if energy is not None:
         held = singular_values.square().cumsum(0)
         rank = int((held < (energy - 1e-7) * held[-1]).sum()) + 1  # the slack is for exact ties
-    return (span @ rotation[:rank].T).to(basis.dtype).to(basis.device)
+    leading: Tensor = span @ rotation[:rank].T
+    return leading.to(basis.dtype).to(basis.device)
 
 
 def projection_loss(z: Tensor, basis: Tensor, *, backend: _Backend = "auto") -> Tensor:

@@ -67,8 +67,9 @@ def projection_term(z: Tensor, basis: Tensor, dtype: torch.dtype) -> Tensor:
     """‖ẐQ‖² over the number of rows."""
     if z.numel() == 0 or basis.numel() == 0:
         return zero_term(z, dtype)
+    basis = basis.detach().to(dtype, copy=True)  # autograd cannot save an inference-mode tensor
     with without_autocast(z.device):
-        loss = (unit_rows(z, dtype) @ basis.detach().to(dtype)).square().sum() / z.shape[0]
+        loss = (unit_rows(z, dtype) @ basis).square().sum() / z.shape[0]
     return loss * torch.where(loss.isfinite(), 1, torch.nan)
 
 

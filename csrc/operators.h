@@ -52,8 +52,12 @@ class Placement {
     check(tensor, name);
     STD_TORCH_CHECK(tensor.dim() == 2, name, " must have two dimensions");
     const auto sizes = tensor.sizes(), strides = tensor.strides();
-    return {tensor.const_data_ptr(), float_type(tensor.scalar_type()), sizes[0], sizes[1],
-            strides[0],              strides[1]};
+    return {tensor.const_data_ptr(),
+            float_type(tensor.scalar_type()),
+            sizes[0],
+            sizes[1],
+            strides[0],
+            strides[1]};
   }
 
   TaskIds task_ids(const Tensor& tensor, int64_t rows) const {
@@ -68,9 +72,8 @@ class Placement {
   Tensor empty(std::initializer_list<int64_t> sizes, int32_t dtype) const {
     const int64_t strides[2] = {sizes.size() == 2 ? std::max<int64_t>(sizes.begin()[1], 1) : 1, 1};
     AtenTensorHandle handle;
-    TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()),
-                                                    sizes.begin(), strides, dtype, type_, index_,
-                                                    &handle));
+    TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
+        static_cast<int64_t>(sizes.size()), sizes.begin(), strides, dtype, type_, index_, &handle));
     return Tensor(handle);
   }
 
@@ -118,7 +121,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> camels_loss_op(
   const Float compute = problem.compute = compute_type(problem.current.type, problem.replay.type);
 
   Tensor loss = place.empty({}, compute), terms = place.empty({2}, compute);
-  Tensor grad_current = place.gradient(problem.current, want_current, compute, problem.grad_current);
+  Tensor grad_current =
+      place.gradient(problem.current, want_current, compute, problem.grad_current);
   Tensor grad_replay = place.gradient(problem.replay, want_replay, compute, problem.grad_replay);
   problem.loss = loss.mutable_data_ptr();
   problem.terms = terms.mutable_data_ptr();

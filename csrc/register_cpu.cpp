@@ -16,20 +16,16 @@ std::atomic<const cpu::Kernels*>& active_kernels() {
 }
 
 cpu::ThreadPool torch_pool() {
-  return {torch::stable::get_num_threads(), [](int64_t workers, void (*work)(void*), void* context) {
+  return {torch::stable::get_num_threads(),
+          [](int64_t workers, void (*work)(void*), void* context) {
             torch::stable::parallel_for(0, workers, 1, [&](int64_t, int64_t) { work(context); });
           }};
 }
 
 struct CpuBackend {
-  static void run(const LossProblem& problem, const Placement&) {
-    active_kernels().load()->camels_loss(problem, torch_pool());
-  }
-  static void run(const ProjectionProblem& problem, const Placement&) {
-    active_kernels().load()->projection_loss(problem, torch_pool());
-  }
-  static void run(const BasisProblem& problem, const Placement&) {
-    active_kernels().load()->span_basis(problem, torch_pool());
+  template <class Problem>
+  static void run(const Problem& problem, const Placement&) {
+    active_kernels().load()->run(problem, torch_pool());
   }
 };
 
@@ -48,7 +44,8 @@ STABLE_TORCH_LIBRARY(camels_ext, library) {
       "camels_loss(Tensor? z_current, Tensor? z_replay, Tensor z_ref, Tensor? task_ids, "
       "float lambda_man, float lambda_orth, bool per_pair, bool want_current, bool want_replay) "
       "-> (Tensor loss, Tensor terms, Tensor grad_current, Tensor grad_replay)");
-  library.def("projection_loss(Tensor z, Tensor basis, bool want_grad) -> (Tensor loss, Tensor grad)");
+  library.def(
+      "projection_loss(Tensor z, Tensor basis, bool want_grad) -> (Tensor loss, Tensor grad)");
   library.def("span_basis(Tensor z_ref) -> Tensor");
   library.def("select_cpu_isa(str name) -> str");
 }

@@ -93,7 +93,8 @@ BlockSums sums_by_pairs(const TaskBlock<T>& block, const ThreadPool& pool) {
       const int64_t begin = band * kBand, height = std::min(kBand, count - begin);
       for (int64_t i = 0; i < height; ++i) {
         T* row = change[i];
-        for (int64_t j = 0; j < count; ++j) row[j] = (cross[begin + i][j] + cross[j][begin + i]) / 2;
+        for (int64_t j = 0; j < count; ++j)
+          row[j] = (cross[begin + i][j] + cross[j][begin + i]) / 2;
         std::fill(row + count, row + change.width, T{0});
         row[begin + i] = 0;
         parts[band].off_diagonal += dot(row, row, change.width);

@@ -22,8 +22,8 @@ double orthogonality_term(const LossProblem& problem, const ThreadPool& pool) {
   if (span.rank == 0 || span.rank == z.cols) {
     return constant_projection_term<T>(z, span.rank == 0 ? 0 : 1, grad);
   }
-  const Matrix directions{span.directions[0], Float::f64, span.rank, z.cols, span.directions.stride,
-                          1};
+  const Matrix directions{span.directions[0],     Float::f64, span.rank, z.cols,
+                          span.directions.stride, 1};
   return projection_term(z, directions, problem.lambda_orth, grad, pool);
 }
 

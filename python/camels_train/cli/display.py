@@ -43,9 +43,8 @@ def show_results(results: dict[str, Any]) -> None:
     config, matrix = results["config"], results["accuracy_matrix"]
     protocol = f", {config['protocol']} protocol" if config["scenario"] == "split" else ""
     scored_on = "validation" if config["validation"] else "test"
-    print(
-        f"{config['method']} on {config['scenario']} {config['data']}{protocol}: {scored_on} accuracy, %"
-    )
+    title = f"{config['method']} on {config['scenario']} {config['data']}{protocol}"
+    print(f"{title}: {scored_on} accuracy, %")
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False)
     for heading in ("after", *(str(task + 1) for task in range(len(matrix[0]))), "mean"):
         table.add_column(heading, justify="right")

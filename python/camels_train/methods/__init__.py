@@ -1,4 +1,4 @@
-"""Continual-learning methods. Each file here defines one, as its `METHOD`, and is named after it."""
+"""Continual-learning methods. Each file here is named after one, and defines it as `METHOD`."""
 
 import importlib
 import pkgutil

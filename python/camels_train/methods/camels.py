@@ -1,4 +1,4 @@
-"""CAMELS: replay that keeps each old task's pairwise cosines, and steers new data off their span."""
+"""CAMELS: replay that keeps old tasks' pairwise cosines, and steers new data off their span."""
 
 from typing import Any
 

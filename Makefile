@@ -1,0 +1,65 @@
+# Every target makes and uses its own virtual environment, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+NATIVE := $(shell find csrc -type f) setup.py
+FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo test test-sanitize test-fallback test-install lint format bench clean
+
+demo: $(VENV)/.built
+	"$(BIN)/camels" train --method sgd --epochs 20 --out runs/demo-sgd --overwrite
+	"$(BIN)/camels" train --method camels --epochs 20 --buffer 200 --out runs/demo-camels --overwrite
+
+test: $(VENV)/.dev
+	"$(BIN)/pytest" -q
+
+test-sanitize: $(VENV)/.dev
+	"$(BIN)/cmake" -S . -B build/cmake -G Ninja
+	"$(BIN)/cmake" --build build/cmake
+	"$(BIN)/ctest" --test-dir build/cmake --output-on-failure --parallel 2
+
+# The suite once more, on an install that found no compiler.
+test-fallback: $(VENV)/.dev
+	rm -rf build/fallback
+	CC=no-compiler CXX=no-compiler "$(BIN)/pip" install -q --no-build-isolation --no-deps \
+		--target build/fallback .
+	PYTHONSAFEPATH=1 PYTHONPATH="$(CURDIR)/build/fallback" "$(BIN)/pytest" -q --without-native
+
+test-install: $(VENV)/.dev
+	"$(BIN)/pytest" -q -m install
+
+lint: $(VENV)/.dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/clang-format" --dry-run --Werror $(FORMATTED)
+
+format: $(VENV)/.dev
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+	"$(BIN)/clang-format" -i $(FORMATTED)
+
+bench: $(VENV)/.dev
+	mkdir -p build
+	"$(BIN)/pytest" -q benchmarks --benchmark-json=build/benchmarks.json --benchmark-quiet
+
+clean:
+	rm -rf build dist camels_ext/*.so camels_ext/_build_info.json $(VENV)/.built
+
+# torch goes in first, so that the kernels are built against the torch that will run them.
+$(VENV)/.tools:
+	$(PYTHON) -m venv $(VENV)
+	"$(BIN)/pip" install -q "setuptools>=77" "packaging>=24.2" ninja "torch>=2.11" "torchvision>=0.26"
+	touch $@
+
+$(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE)
+	"$(BIN)/pip" install -q --no-build-isolation -e ".[train]"
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.built
+	"$(BIN)/pip" install -q "pip>=25.1"
+	"$(BIN)/pip" install -q --group dev
+	touch $@

@@ -1,0 +1,34 @@
+"""Forward plus backward in float32, beside the peers. Nothing here fails for being slow."""
+
+import pytest
+import torch
+
+from cases import CASES, CONTENDERS, MILLION, one_pass
+from peak_memory import peak_bytes
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("case", CASES)
+def test_speed(benchmark, case, contender):
+    inputs = CASES[case].inputs()
+    run = one_pass(contender, inputs)
+    expected_loss, expected_gradients = one_pass("native", inputs)()
+    loss, gradients = run()
+    torch.testing.assert_close(loss, expected_loss, rtol=1e-3, atol=0)
+    for gradient, expected in zip(gradients, expected_gradients, strict=True):
+        assert (gradient - expected).norm() < 1e-3 * expected.norm()
+    benchmark.group = case
+    benchmark.extra_info.update(contender=contender, peak_bytes=peak_bytes(case, contender))
+    benchmark(run)
+
+
+def test_a_million_rows(benchmark):
+    inputs = MILLION.inputs()
+    benchmark.group = "million"
+    benchmark.extra_info.update(
+        contender="native",
+        peak_bytes=peak_bytes("million", "native"),
+        input_bytes=sum(tensor.nbytes for tensor in inputs[1:]),
+    )
+    loss, _ = benchmark.pedantic(one_pass("native", inputs), rounds=3, warmup_rounds=1)
+    assert 0 < loss < 1e-3

@@ -1,0 +1,189 @@
+"""The losses inside autograd, torch.compile and threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import torch
+from torch.autograd import grad, gradcheck, gradgradcheck
+
+from camels_ext.losses import (
+    CamelsLoss,
+    camels_loss,
+    manifold_loss,
+    orthogonality_loss,
+    projection_loss,
+    subspace_basis,
+)
+from support import oracle
+from support.engines import make_batch
+
+identical = partial(torch.testing.assert_close, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
+@pytest.mark.parametrize(
+    "name", ["manifold", "pairs", "tall", "orthogonality", "projection", "camels"]
+)
+def test_gradcheck(engine, name, check):
+    shape = (2, 34, 2, 1) if name == "tall" else (3, 4, 5, 2)
+    z_current, z_replay, z_ref, ids = engine.inputs(*make_batch(*shape, dtype=torch.float64))
+    options = {"backend": engine.backend}
+    basis = subspace_basis(z_ref, **options)
+    function, inputs = {
+        "manifold": (lambda z: manifold_loss(z, z_ref, ids, **options), [z_replay]),
+        "pairs": (lambda z: manifold_loss(z, z_ref, ids, reduction="pairs", **options), [z_replay]),
+        "tall": (lambda z: manifold_loss(z, z_ref, **options), [z_replay]),
+        "orthogonality": (lambda z: orthogonality_loss(z, z_ref, **options), [z_current]),
+        "projection": (lambda z: projection_loss(z, basis, **options), [z_current]),
+        "camels": (lambda *z: camels_loss(*z, z_ref, ids, **options), [z_current, z_replay]),
+    }[name]
+    assert check(function, inputs)
+
+
+def test_a_scaled_loss_and_retain_graph(engine):
+    batch = make_batch(5, 6, 8)
+    _, expected = engine.check(*batch)
+    inputs = engine.inputs(*batch)
+    loss = camels_loss(*inputs, backend=engine.backend)
+    for scale in (-4, 1024, 1):
+        actual = grad(scale * loss, inputs[:2], retain_graph=True)
+        torch.testing.assert_close([g.cpu() / scale for g in actual], expected)
+
+
+def test_the_scale_is_applied_before_gradients_round_to_half(engine):
+    z_current, z_replay, z_ref, _ = make_batch(5, 6, 8, drift=0.01)
+    z_replay = (1000 * z_replay).half()
+    _, (_, expected) = oracle.camels(z_current, z_replay, z_ref, None)
+    assert expected.abs().max() < 1e-5  # subnormal in float16
+    inputs = engine.inputs(z_current, z_replay, z_ref, None)
+    (actual,) = grad(65536 * camels_loss(*inputs, backend=engine.backend), inputs[1])
+    oracle.assert_gradient(actual, 65536 * expected, z_replay)
+
+
+@pytest.mark.parametrize("derive", [lambda z: z, lambda z: z.square() + z], ids=["same", "derived"])
+def test_create_graph_where_one_input_comes_from_the_other(engine, derive):
+    _, z, z_ref, _ = make_batch(1, 4, 6, dtype=torch.float64)
+
+    def penalty_gradient(function, z):
+        (first,) = grad(function(z, derive(z)), z, create_graph=True)
+        return grad(first.square().sum(), z)[0].cpu()
+
+    def exact(a, b):
+        return 2 * oracle.manifold(b, z_ref) + oracle.projection(a, oracle.basis(z_ref))
+
+    ours = partial(camels_loss, z_ref=engine.put(z_ref), backend=engine.backend)
+    torch.testing.assert_close(
+        penalty_gradient(ours, engine.put(z).requires_grad_()),
+        penalty_gradient(exact, z.requires_grad_()),
+    )
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_without_gradients(engine, mode):
+    inputs = engine.inputs(*make_batch(5, 6, 8))
+    with mode():
+        loss = camels_loss(*inputs, backend=engine.backend)
+    assert not loss.requires_grad
+    identical(loss, camels_loss(*inputs, backend=engine.backend))
+
+
+@pytest.mark.parametrize("live", [0, 1])
+def test_a_gradient_for_one_input_alone(engine, live):
+    batch = make_batch(5, 6, 8)
+    inputs = engine.inputs(*batch)
+    inputs[1 - live].requires_grad_(False)
+    camels_loss(*inputs, backend=engine.backend).backward()
+    identical(inputs[live].grad.cpu(), engine.evaluate(*batch)[1][live])
+
+
+def test_references_and_bases_get_no_gradient(engine):
+    z_current, z_replay, z_ref, task_ids = engine.inputs(*make_batch(5, 6, 8))
+    options = {"backend": engine.backend}
+    z_ref.requires_grad_()
+    camels_loss(z_current, z_replay, z_ref, task_ids, **options).backward()
+    projection_loss(z_current, z_ref.T, **options).backward()
+    assert z_ref.grad is None
+    assert not manifold_loss(z_replay.detach(), z_ref, **options).requires_grad
+    assert not subspace_basis(z_ref, **options).requires_grad
+
+
+def test_constants_made_in_inference_mode(engine):
+    batch = make_batch(5, 6, 8)
+    z_current, z_replay, z_ref, task_ids = engine.inputs(*batch)
+    with torch.inference_mode():
+        z_ref, task_ids = z_ref.clone(), task_ids.clone()
+        basis = subspace_basis(z_ref, backend=engine.backend)
+    loss = camels_loss(z_current, z_replay, z_ref, task_ids, backend=engine.backend)
+    expected = engine.evaluate(*batch)[1]
+    identical([g.cpu() for g in grad(loss, [z_current, z_replay])], expected)
+    (projected,) = grad(projection_loss(z_current, basis, backend=engine.backend), z_current)
+    torch.testing.assert_close(projected.cpu(), expected[0])
+
+
+def test_references_overwritten_before_backward(engine):
+    batch = make_batch(5, 6, 8)
+    inputs = engine.inputs(*batch)
+    loss = camels_loss(*inputs, backend=engine.backend)
+    inputs[2].zero_()
+    actual = grad(loss, inputs[:2], retain_graph=True)
+    identical([g.cpu() for g in actual], engine.evaluate(*batch)[1])
+    if engine.backend == "native":
+        with pytest.raises(RuntimeError, match="modified in place"):
+            grad(loss, inputs[:2], create_graph=True)
+
+
+def test_torch_func_is_served_by_the_reference():
+    z_current, z_replay, z_ref, task_ids = make_batch(5, 6, 8)
+    actual = torch.func.grad(camels_loss)(z_current, z_replay, z_ref, task_ids)
+    oracle.assert_gradient(
+        actual, oracle.camels(z_current, z_replay, z_ref, task_ids)[1][0], z_current
+    )
+
+
+@pytest.mark.parametrize(
+    "shape", [(128, 32, 64, 5), (40, 2500, 24, 2), (200, 100, 200, 1)], ids=str
+)
+def test_the_same_input_gives_the_same_bits(engine, shape):
+    batch = make_batch(*shape)
+    first = engine.evaluate(*batch)
+    for threads in (1, 2, 5):
+        if engine.backend == "native":  # the kernels hold to it across thread counts too
+            torch.set_num_threads(threads)
+        identical(engine.evaluate(*batch), first)
+
+
+def test_several_python_threads(engine):
+    batches = [make_batch(30 + seed, 20 + seed, 48, seed=seed) for seed in range(8)]
+    expected = [engine.evaluate(*batch) for batch in batches]
+    with ThreadPoolExecutor(4) as pool:
+        actual = list(pool.map(lambda batch: engine.evaluate(*batch), 3 * batches))
+    identical(actual, 3 * expected)
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_compile_with_a_full_graph(engine, compiler):
+    torch.compiler.reset()
+    criterion = CamelsLoss(return_terms=True, backend=engine.backend)
+
+    def step(z_current, z_replay, z_ref, task_ids, weight):
+        terms = criterion(z_current, z_replay, z_ref, task_ids)
+        shared = camels_loss(z_replay, z_replay, z_ref, lambda_man=weight, backend=engine.backend)
+        projected = projection_loss(z_current, z_ref.T, backend=engine.backend)
+        return 3 * terms.loss + shared + projected, terms.manifold
+
+    compiled = torch.compile(step, fullgraph=True, backend=compiler)
+    # A second size makes the shapes dynamic, and has m > D, which warns in eager mode.
+    cases = [(5, 6, 8, 1.0), (7, 10, 8, 0.5), (7, 0, 8, 0.5)]
+    for *shape, weight in cases if compiler == "aot_eager" else cases[:1]:
+        inputs = engine.inputs(*make_batch(*shape))
+        actual, expected = compiled(*inputs, weight), step(*inputs, weight)
+        torch.testing.assert_close(actual, expected)
+        torch.testing.assert_close(grad(actual[0], inputs[:2]), grad(expected[0], inputs[:2]))
+
+
+def test_compile_with_the_default_backend():
+    torch.compiler.reset()
+    batch = make_batch(5, 10, 8)
+    loss = torch.compile(camels_loss, fullgraph=True, backend="aot_eager")(*batch)
+    oracle.assert_loss(loss, oracle.camels(*batch)[0])

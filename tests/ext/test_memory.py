@@ -1,0 +1,153 @@
+import io
+from collections import Counter
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from camels_ext.memory import ReplayMemory
+
+
+def offer(memory, task, class_sizes, start=0):
+    """Every field of a sample can be told from its x, so that a mixed-up row shows."""
+    y = torch.arange(len(class_sizes)).repeat_interleave(torch.tensor(class_sizes))
+    x = torch.stack([start + torch.arange(len(y)), y, torch.full_like(y, task)], dim=1)
+    memory.add(x, y, 2.0 * x, task)
+
+
+def assert_rows_belong_together(batch):
+    assert torch.equal(batch.x[:, 1], batch.y)
+    assert torch.equal(batch.x[:, 2], batch.task_ids)
+    assert torch.equal(2.0 * batch.x, batch.z_ref)
+    assert len(batch.x.unique(dim=0)) == len(batch.x)
+
+
+def cells(batch):
+    return Counter(zip(batch.task_ids.tolist(), batch.y.tolist(), strict=True))
+
+
+def assert_even(held, available):
+    """No group has two more than one that could have had another."""
+    for group, count in available.items():
+        assert held[group] == count or held[group] >= max(held.values(), default=0) - 1
+
+
+def assert_balanced(batch, available):
+    per_task = Counter()
+    for (task, _), count in available.items():
+        per_task[task] += count
+    assert_even(Counter(batch.task_ids.tolist()), per_task)
+    for task in per_task:
+        own = {cell: count for cell, count in available.items() if cell[0] == task}
+        assert_even(Counter({cell: cells(batch)[cell] for cell in own}), own)
+
+
+task_lists = st.lists(st.lists(st.integers(1, 30), min_size=1, max_size=5), min_size=1, max_size=5)
+
+
+@given(task_lists, st.integers(1, 80), st.integers(1, 40))
+def test_contents_and_batches_are_balanced(tasks, capacity, size):
+    memory, offered = ReplayMemory(capacity, seed=1), {}
+    for task, class_sizes in enumerate(tasks):
+        offer(memory, task, class_sizes)
+        offered |= {(task, label): count for label, count in enumerate(class_sizes)}
+        assert len(memory) == min(capacity, sum(offered.values()))
+        assert_rows_belong_together(memory.contents())
+        assert_balanced(memory.contents(), offered)
+        for _ in range(4):
+            batch = memory.sample(size)
+            assert len(batch.y) == min(size, len(memory))
+            assert_rows_belong_together(batch)
+            assert_balanced(batch, cells(memory.contents()))
+
+
+def test_samples_offered_in_batches_have_equal_chances():
+    early = 0
+    for seed in range(100):
+        memory = ReplayMemory(10, seed=seed)
+        for start in range(0, 100, 20):
+            offer(memory, 0, [20], start)
+        early += int((memory.contents().x[:, 0] < 40).sum())
+    assert 350 < early < 450
+
+
+def test_every_stored_sample_is_replayed_about_equally_often():
+    memory = ReplayMemory(60, seed=0)
+    for task in range(3):
+        offer(memory, task, [10, 10], start=100 * task)
+    drawn = Counter(torch.cat([memory.sample(7).x[:, 0] for _ in range(900)]).tolist())
+    assert len(drawn) == 60
+    assert 85 < min(drawn.values()) <= max(drawn.values()) < 125
+
+
+def test_only_the_samples_that_stay_are_embedded():
+    memory, encoder, seen = ReplayMemory(6), torch.nn.Linear(3, 4).double(), []
+    x = torch.randn(50, 3, dtype=torch.float64)
+    memory.add(x, torch.arange(50) % 2, lambda rows: seen.append(len(rows)) or encoder(rows), 0)
+    stored = memory.contents()
+    assert seen == [6]
+    assert (stored.x.dtype, stored.z_ref.dtype) == (torch.float64, torch.float32)
+    assert not stored.z_ref.requires_grad
+    torch.testing.assert_close(stored.z_ref, encoder(stored.x).float())
+
+
+def test_a_memory_filled_in_inference_mode_can_be_updated():
+    memory = ReplayMemory(4)
+    with torch.inference_mode():
+        offer(memory, 0, [5])
+    offer(memory, 1, [5])
+    assert cells(memory.sample(4)) == {(0, 0): 2, (1, 0): 2}
+
+
+@pytest.mark.parametrize("tasks", [0, 2])
+def test_a_restored_memory_carries_on_identically(tasks):
+    memory, restored = ReplayMemory(20, seed=3), ReplayMemory(20, seed=4)
+    for task in range(tasks):
+        offer(memory, task, [9, 9])
+        memory.sample(3)
+    file = io.BytesIO()
+    torch.save(memory.state_dict(), file)
+    restored.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    if tasks:
+        torch.testing.assert_close(restored.sample(3), memory.sample(3))
+    for each in (memory, restored):
+        offer(each, 5, [9, 9])
+    torch.testing.assert_close(restored.sample(7), memory.sample(7))
+
+
+def test_a_capacity_of_zero_stays_empty():
+    memory = ReplayMemory(0)
+    offer(memory, 0, [3])
+    assert len(memory) == 0
+    with pytest.raises(ValueError, match="the memory is empty"):
+        memory.sample(1)
+
+
+X, Y, Z = torch.ones(4, 3, dtype=torch.int64), torch.zeros(4, dtype=torch.int64), torch.ones(4, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((X, Y[:3], Z, 1), ValueError, r"y must have one row for each sample \(4\)"),
+        ((X, Y, Z[:, 0], 1), ValueError, r"z_ref must have the shape \(n, D\)"),
+        ((X, Y, Z[:, :2], 1), ValueError, r"z_ref has .* \(2,\), but the memory holds .* \(3,\)"),
+        ((X.float(), Y, Z, 1), ValueError, "x has torch.float32 rows .* holds torch.int64"),
+        ((X.tolist(), Y, Z, 1), TypeError, "x must be"),
+        ((X, Y, Z, "b"), TypeError, "task must be an integer, got str"),
+    ],
+)
+def test_a_bad_offer_is_refused_and_loses_nothing(arguments, error, message):
+    memory = ReplayMemory(4)
+    offer(memory, 0, [4])
+    before = memory.contents()
+    with pytest.raises(error, match=message):
+        memory.add(*arguments)
+    torch.testing.assert_close(memory.contents(), before)
+
+
+@pytest.mark.parametrize("change", [{"format_version": 99}, {"capacity": 5}])
+def test_a_foreign_state_is_refused(change):
+    with pytest.raises(ValueError, match=next(iter(change))):
+        ReplayMemory(4).load_state_dict(ReplayMemory(4).state_dict() | change)

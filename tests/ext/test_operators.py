@@ -1,0 +1,76 @@
+"""The registered operators, and the package around them."""
+
+import doctest
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from camels_ext import losses, memory, reference
+from support.engines import make_batch
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(5, 6, 8), (3, 0, 8)], ids=str)
+def test_opcheck(engine, shape, dtype):
+    z_current, z_replay, z_ref, ids = map(engine.put, make_batch(*shape, dtype=dtype))
+    ops = torch.ops.camels_ext
+    if engine.backend == "reference":
+        calls = [(reference.span_basis, (z_ref, torch.float32))]
+    else:
+        calls = [
+            (ops.camels_loss, (z_current, z_replay, z_ref, ids, 2.0, 1.0, False, True, True)),
+            (ops.camels_loss, (None, z_replay, z_ref, None, 1.0, 0.0, True, False, False)),
+            (ops.projection_loss, (z_current, z_ref.T, True)),
+            (ops.span_basis, (z_ref,)),
+        ]
+    for operator, arguments in calls:
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("position", "value"),
+    [(0, torch.ones(5, 7)), (1, torch.ones(5, 8)), (2, torch.ones(8)), (3, torch.arange(5))],
+)
+def test_a_direct_call_cannot_read_out_of_bounds(position, value):
+    arguments = list(make_batch(5, 6, 8))
+    arguments[position] = value
+    with pytest.raises(RuntimeError, match="must"):
+        torch.ops.camels_ext.camels_loss(*arguments, 1.0, 1.0, False, True, True)
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_the_library_needs_torch_alone():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys("numpy click rich sklearn torchvision camels_train".split()))
+import torch
+from camels_ext.losses import manifold_loss
+print(round(manifold_loss(torch.ones(2, 2), torch.eye(2)).item(), 4))
+"""
+    assert run_python(code) == "0.5"
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("isa", "expected"), [("portable", "True portable"), ("sse9", "False CAMELS")]
+)
+def test_the_environment_chooses_the_instruction_set(isa, expected):
+    code = "import camels_ext; s = camels_ext.backends.native_status(); print(s.usable, s.detail)"
+    assert run_python(code, CAMELS_CPU_ISA=isa).startswith(expected)
+
+
+@pytest.mark.parametrize("module", [losses, memory])
+def test_docstring_examples(module):
+    result = doctest.testmod(module)
+    assert result.attempted > 0
+    assert result.failed == 0

@@ -1,0 +1,144 @@
+// Holds a back end to the oracle with no torch in the process, so that sanitizers can watch it.
+// Every buffer is a heap block of exactly its size, and outputs start as NaN.
+#pragma once
+
+#include <cstdio>
+#include <limits>
+#include <random>
+#include <string>
+#include <type_traits>
+
+#include "oracle.h"
+#include "problem.h"
+
+namespace check {
+
+enum class Kind { drifted, reflected, degenerate, not_finite };
+
+struct Case {
+  int64_t current, replay, cols, tasks;
+  Kind kind = Kind::drifted;
+};
+
+inline std::vector<Case> cases() {
+  std::vector<Case> all = {{0, 0, 4, 1},    {3, 0, 4, 1},     {0, 3, 4, 1},     {2, 2, 0, 1},
+                           {1, 1, 1, 1},    {128, 32, 64, 5}, {97, 49, 65, 1},  {5, 129, 64, 1},
+                           {2, 2100, 3, 1}, {2, 275, 136, 1}, {110, 70, 290, 4}};
+  for (int64_t size = 2; size < 20; ++size) all.push_back({size, 21 - size, 3 * size - 1, 2});
+  for (const Kind kind : {Kind::reflected, Kind::degenerate, Kind::not_finite}) {
+    all.push_back({7, 9, 16, 2, kind});
+    all.push_back({7, 150, 17, 1, kind});
+  }
+  return all;
+}
+
+template <class T>
+struct Buffer {
+  static constexpr auto kType = std::is_same_v<T, float> ? camels::Float::f32 : camels::Float::f64;
+
+  Buffer(int64_t rows, int64_t cols, bool transposed = false)
+      : values(rows * cols, std::numeric_limits<T>::quiet_NaN()),
+        matrix{values.data(), kType, rows, cols, transposed ? 1 : cols, transposed ? rows : 1} {}
+
+  T& at(int64_t i, int64_t k) { return values[i * matrix.row_stride + k * matrix.col_stride]; }
+
+  oracle::Rows rows() {
+    oracle::Rows result(matrix.rows, oracle::Row(matrix.cols));
+    for (int64_t i = 0; i < matrix.rows; ++i) {
+      for (int64_t k = 0; k < matrix.cols; ++k) result[i][k] = at(i, k);
+    }
+    return result;
+  }
+
+  std::vector<T> values;
+  camels::Matrix matrix;
+};
+
+template <class T>
+bool matches(T value, Buffer<T>& gradient, const oracle::Term& expected) {
+  const long double tolerance = std::is_same_v<T, float> ? 1e-4 : 1e-10;
+  bool good = std::abs(value - expected.value) <= tolerance * (expected.value + 1e-3);
+  const oracle::Rows actual = gradient.rows();
+  for (size_t i = 0; i < actual.size(); ++i) {
+    oracle::Row error = actual[i];
+    oracle::add_scaled(error, -1, expected.gradient[i]);
+    const long double length = std::sqrt(oracle::dot(expected.gradient[i], expected.gradient[i]));
+    good &= std::sqrt(oracle::dot(error, error)) <= tolerance * (length + 1e-2 / actual.size());
+  }
+  return good;
+}
+
+// `run` takes each kind of problem.
+template <class T, class Run>
+bool passes(const Case& c, bool transposed, const Run& run) {
+  std::mt19937 random(1);
+  std::normal_distribution<T> normal;
+  Buffer<T> current(c.current, c.cols, transposed), replay(c.replay, c.cols, transposed),
+      reference(c.replay, c.cols, transposed);
+  for (T& value : current.values) value = normal(random);
+  for (size_t i = 0; i < replay.values.size(); ++i) {
+    const T value = reference.values[i] = normal(random);
+    replay.values[i] = value + normal(random) / (c.kind == Kind::reflected ? 100 : 3);
+  }
+  std::vector<int16_t> ids(c.replay);
+  for (int64_t i = 0; i < c.replay; ++i) {
+    ids[i] = static_cast<int16_t>(-1000 * static_cast<int>(random() % c.tasks));
+    if (c.kind == Kind::reflected) std::swap(replay.at(i, 0), replay.at(i, 1));
+    if (c.kind == Kind::degenerate) reference.at(i, 0) = 0;
+  }
+  for (int64_t k = 0; c.kind == Kind::degenerate && k < c.cols; ++k) {
+    current.at(0, k) = replay.at(0, k) = reference.at(1, k) = 0;
+    reference.at(2, k) = reference.at(3, k);
+  }
+  if (c.kind == Kind::not_finite) reference.at(4, 1) = std::numeric_limits<T>::infinity();
+
+  Buffer<T> grad_current(c.current, c.cols), grad_replay(c.replay, c.cols), loss(1, 1), terms(1, 2);
+  constexpr auto type = Buffer<T>::kType;
+  run(camels::LossProblem{current.matrix,
+                          replay.matrix,
+                          reference.matrix,
+                          {ids.data(), 2, 1},
+                          1,
+                          1,
+                          false,
+                          type,
+                          loss.values.data(),
+                          terms.values.data(),
+                          grad_current.values.data(),
+                          grad_replay.values.data()});
+  Buffer<T> directions(std::min(c.replay, c.cols), c.cols), grad(c.current, c.cols),
+      projected(1, 1);
+  run(camels::BasisProblem{reference.matrix, type, directions.values.data()});
+  run(camels::ProjectionProblem{current.matrix, directions.matrix, type, projected.values.data(),
+                                grad.values.data()});
+
+  if (c.kind == Kind::not_finite)
+    return std::isnan(loss.at(0, 0)) && std::isnan(projected.at(0, 0));
+  const oracle::Term projection =
+      oracle::projection(current.rows(), oracle::basis(reference.rows()));
+  return matches(terms.at(0, 0), grad_replay,
+                 oracle::manifold(replay.rows(), reference.rows(), ids)) &&
+         matches(terms.at(0, 1), grad_current, projection) &&
+         matches(projected.at(0, 0), grad, projection) &&
+         std::abs(loss.at(0, 0) - terms.at(0, 0) - terms.at(0, 1)) < 1e-6;
+}
+
+// Returns the number of failures.
+template <class Run>
+int run_all(const std::string& name, const Run& run) {
+  int passed = 0, failed = 0;
+  for (const Case& c : cases()) {
+    const bool transposed = (passed + failed) % 3 == 2;
+    if (passes<float>(c, transposed, run) && passes<double>(c, !transposed, run)) {
+      ++passed;
+      continue;
+    }
+    ++failed;
+    std::printf("FAILED %s: %d current rows, %d replay rows, D = %d, kind %d\n", name.c_str(),
+                int(c.current), int(c.replay), int(c.cols), int(c.kind));
+  }
+  std::printf("%s: %d passed, %d failed\n", name.c_str(), passed, failed);
+  return failed;
+}
+
+}  // namespace check
