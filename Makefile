@@ -10,8 +10,8 @@ FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu
 .PHONY: demo test test-sanitize test-fallback test-install lint format bench clean
 
 demo: $(VENV)/.built
-	"$(BIN)/camels" train --method sgd --epochs 20 --out runs/demo-sgd --overwrite
-	"$(BIN)/camels" train --method camels --epochs 20 --buffer 200 --out runs/demo-camels --overwrite
+	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
+	"$(BIN)/camels" train --method camels --out runs/demo-camels --overwrite
 
 test: $(VENV)/.dev
 	"$(BIN)/pytest" -q

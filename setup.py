@@ -77,5 +77,5 @@ class BuildWherePossible(BuildExtension):
 setup(
     ext_modules=[cpu_extension()],
     cmdclass={"build_ext": BuildWherePossible},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

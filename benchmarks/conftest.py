@@ -1,5 +1,6 @@
 """Ends the run with the table that docs/benchmarks.md shows."""
 
+import statistics
 from collections import defaultdict
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 from camels_ext.backends import native_status
 from cases import CONTENDERS
 
-_results = defaultdict(dict)
+_results = defaultdict(dict)  # case -> contender -> its times from all laps, and its extra_info
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):
@@ -21,24 +22,24 @@ def pytest_benchmark_update_machine_info(config, machine_info):
 def _collect(benchmark):
     yield
     if benchmark.stats is not None:
-        _results[benchmark.group][benchmark.extra_info["contender"]] = benchmark
+        info = benchmark.extra_info
+        result = _results[benchmark.group].setdefault(info["contender"], {"times": [], **info})
+        result["times"] += benchmark.stats.stats.data
 
 
-def _time(benchmark):
-    stats = benchmark.stats.stats
-    return f"{stats.median * 1e3:.3g} ± {stats.iqr * 1e3 / 2:.1g}"
+def _time(result):
+    low, median, high = (1e3 * t for t in statistics.quantiles(result["times"]))
+    return f"{median:.3g} ± {(high - low) / 2:.2g}"
 
 
-def _memory(benchmark):
-    peak = benchmark.extra_info["peak_bytes"]
-    return "" if peak is None else f"{peak / 2**20:.1f}"
+def _memory(result):
+    return "" if result["peak_bytes"] is None else f"{result['peak_bytes'] / 2**20:.1f}"
 
 
 def _speedup(row, peers):
-    times = [row[name].stats.stats.median for name in peers if name in row]
-    return (
-        f"{min(times) / row['native'].stats.stats.median:.1f}x" if times and "native" in row else ""
-    )
+    medians = {name: statistics.median(result["times"]) for name, result in row.items()}
+    times = [medians[name] for name in peers if name in row]
+    return f"{min(times) / medians['native']:.1f}x" if times and "native" in row else ""
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -62,6 +63,6 @@ def pytest_terminal_summary(terminalreporter):
     )
     table("peak memory beyond the inputs, MiB", CONTENDERS, lambda row: each(_memory, row))
     for row in _results.get("million", {}).values():
-        peak, inputs = row.extra_info["peak_bytes"], row.extra_info["input_bytes"]
+        peak, inputs = row["peak_bytes"], row["input_bytes"]
         if peak is not None:
             terminalreporter.line(f"million: {1 + peak / inputs:.2f}x the inputs, with them")

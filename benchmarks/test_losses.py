@@ -1,15 +1,19 @@
 """Forward plus backward in float32, beside the peers. Nothing here fails for being slow."""
 
+import functools
+
 import pytest
 import torch
 
 from cases import CASES, CONTENDERS, MILLION, one_pass
 from peak_memory import peak_bytes
 
+# The contenders take turns, so that a slow spell of the machine falls on them all.
+LAPS = 5
 
-@pytest.mark.parametrize("contender", CONTENDERS)
-@pytest.mark.parametrize("case", CASES)
-def test_speed(benchmark, case, contender):
+
+@functools.lru_cache(maxsize=len(CONTENDERS))
+def checked_pass(case, contender):
     inputs = CASES[case].inputs()
     run = one_pass(contender, inputs)
     expected_loss, expected_gradients = one_pass("native", inputs)()
@@ -17,8 +21,17 @@ def test_speed(benchmark, case, contender):
     torch.testing.assert_close(loss, expected_loss, rtol=1e-3, atol=0)
     for gradient, expected in zip(gradients, expected_gradients, strict=True):
         assert (gradient - expected).norm() < 1e-3 * expected.norm()
+    return run, peak_bytes(case, contender)
+
+
+@pytest.mark.benchmark(max_time=0.3, min_rounds=2)
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("lap", range(LAPS))
+@pytest.mark.parametrize("case", CASES)
+def test_speed(benchmark, case, lap, contender):
+    run, peak = checked_pass(case, contender)
     benchmark.group = case
-    benchmark.extra_info.update(contender=contender, peak_bytes=peak_bytes(case, contender))
+    benchmark.extra_info.update(contender=contender, peak_bytes=peak)
     benchmark(run)
 
 

@@ -9,26 +9,25 @@ from torch import Tensor
 from camels_ext import _ops, reference
 
 
-def _versions(constants: Sequence[Tensor | None]) -> list[int] | None:
-    if torch.compiler.is_compiling():
-        return None
-    return [c._version for c in constants if c is not None and not c.is_inference()]
+def _version(constant: Tensor | None) -> int:
+    return 0 if constant is None or constant.is_inference() else constant._version
 
 
-def _keep_constants(ctx: Any, *constants: Tensor | None) -> None:
-    # Only create_graph reads these again. save_for_backward would refuse references that were made
-    # in inference mode, and a memory that is updated in place between forward and backward.
-    ctx.constants = constants
-    ctx.versions = _versions(constants)
+# Only create_graph reads the constants again. save_for_backward would refuse references that were
+# made in inference mode, and a memory that is updated in place between forward and backward.
+def _keep_constants(ctx: Any, matrix: Tensor, task_ids: Tensor | None = None) -> None:
+    if not torch.compiler.is_compiling():
+        ctx.constants = matrix, task_ids, _version(matrix) + _version(task_ids)
 
 
-def _constants(ctx: Any) -> Any:
-    if _versions(ctx.constants) != ctx.versions:
+def _constants(ctx: Any) -> tuple[Tensor, Tensor | None]:
+    matrix, task_ids, version = ctx.constants
+    if _version(matrix) + _version(task_ids) != version:
         raise RuntimeError(
             "backward(create_graph=True) needs z_ref, task_ids and basis as they were in the "
             "forward pass, but one of them has been modified in place. Pass a clone."
         )
-    return ctx.constants
+    return matrix, task_ids
 
 
 def _differentiable_gradients(
@@ -36,9 +35,7 @@ def _differentiable_gradients(
 ) -> list[Tensor | None]:
     """Saved gradients carry no second derivative, so create_graph goes through the reference."""
     return [
-        torch.autograd.grad(loss, z, scale, create_graph=True)[0]
-        if z is not None and z.requires_grad
-        else None
+        torch.autograd.grad(loss, z, scale, create_graph=True)[0] if z is not None else None
         for z in inputs
     ]
 
@@ -57,7 +54,12 @@ class _CamelsLoss(torch.autograd.Function):
         loss, terms, grad_current, grad_replay = _ops.camels_loss(
             z_current, z_replay, z_ref, task_ids, *ctx.options, want_current, want_replay
         )
-        ctx.save_for_backward(z_current, z_replay, grad_current, grad_replay)
+        ctx.save_for_backward(
+            z_current if want_current else None,
+            z_replay if want_replay else None,
+            grad_current,
+            grad_replay,
+        )
         _keep_constants(ctx, z_ref, task_ids)
         if not with_terms:
             return loss
@@ -73,12 +75,15 @@ class _CamelsLoss(torch.autograd.Function):
             z_ref, task_ids = _constants(ctx)
             loss = reference.camels_terms(*inputs, z_ref, task_ids, *ctx.options)[0]
             return *_differentiable_gradients(loss, inputs, scale), None
-        want_current, want_replay = ctx.needs_input_grad[:2]
-        return (
-            grad_current * scale if want_current else None,
-            grad_replay * scale if want_replay else None,
-            None,
+        want_current, want_replay, _rest = ctx.needs_input_grad
+        for_current, for_replay = _ops.scale_gradients(
+            scale,
+            grad_current,
+            z_current.dtype if want_current else scale.dtype,
+            grad_replay,
+            z_replay.dtype if want_replay else scale.dtype,
         )
+        return for_current if want_current else None, for_replay if want_replay else None, None
 
 
 class _ProjectionLoss(torch.autograd.Function):
@@ -95,11 +100,35 @@ class _ProjectionLoss(torch.autograd.Function):
         if torch.is_grad_enabled():
             loss = reference.projection_term(z, _constants(ctx)[0], gradient.dtype)
             return *_differentiable_gradients(loss, [z], scale), None
-        return gradient * scale, None
+        return _ops.scale_gradients(scale, gradient, z.dtype, gradient[:0], z.dtype)[0], None
 
 
 def _needs_gradient(z: Tensor | None) -> bool:
     return z is not None and z.requires_grad and torch.is_grad_enabled()
+
+
+def _vary(lambda_man: float, lambda_orth: float) -> bool:
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    return not (has_static_value(lambda_man) and has_static_value(lambda_orth))
+
+
+def _weighted_outside(
+    z_current: Tensor | None,
+    z_replay: Tensor | None,
+    z_ref: Tensor,
+    task_ids: Tensor | None,
+    options: tuple[float, float, bool],
+    with_terms: bool,
+) -> Any:
+    """torch.compile would recompile for each value of a scheduled weight that an operator took."""
+    lambda_man, lambda_orth, per_pair = options
+    only_manifold = 1.0 if lambda_man != 0 else 0.0, 0.0, per_pair
+    only_orthogonality = 0.0, 1.0 if lambda_orth != 0 else 0.0, per_pair
+    manifold = camels_terms(None, z_replay, z_ref, task_ids, only_manifold, False)
+    orthogonality = camels_terms(z_current, None, z_ref, None, only_orthogonality, False)
+    loss = lambda_man * manifold + lambda_orth * orthogonality
+    return (loss, torch.stack([manifold, orthogonality]).detach()) if with_terms else loss
 
 
 def camels_terms(
@@ -113,7 +142,9 @@ def camels_terms(
     """The weighted loss, paired with the two unweighted terms if ``with_terms``."""
     if z_ref.requires_grad:
         z_ref = z_ref.detach()
-    if not (_needs_gradient(z_current) or _needs_gradient(z_replay)):
+    if torch.compiler.is_compiling() and _vary(*options[:2]):
+        return _weighted_outside(z_current, z_replay, z_ref, task_ids, options, with_terms)
+    if not (_needs_gradient(z_replay) or _needs_gradient(z_current)):
         outputs = _ops.camels_loss(z_current, z_replay, z_ref, task_ids, *options, False, False)
         return outputs[:2] if with_terms else outputs[0]
     if z_current is z_replay:  # torch.compile refuses a Function that is given one tensor twice

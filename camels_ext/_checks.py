@@ -9,6 +9,7 @@ from types import FrameType
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from camels_ext import _library
 
@@ -87,6 +88,33 @@ def check_replay(name: str, z: Tensor, z_ref: Tensor, task_ids: Tensor | None) -
     check_device("task_ids", task_ids, name, z)
 
 
+def check_batch(
+    z_current: Tensor, z_replay: Tensor, z_ref: Tensor, task_ids: Tensor | None
+) -> None:
+    # At the paper's size the checks below would cost a third of the kernel, so the usual batch is
+    # recognised in one expression.
+    if type(z_current) is type(z_replay) is type(z_ref) is type(task_ids) is Tensor:
+        shape = z_ref.shape
+        if (
+            z_current.dtype is z_replay.dtype is z_ref.dtype is torch.float32
+            and task_ids.dtype is torch.int64
+            and len(shape) == z_current.ndim == 2
+            and z_replay.shape == shape
+            and z_current.shape[1] == shape[1]
+            and task_ids.shape == (shape[0],)
+            and z_current.layout
+            is z_replay.layout
+            is z_ref.layout
+            is task_ids.layout
+            is torch.strided
+            and z_current.device == z_replay.device == z_ref.device == task_ids.device
+        ):
+            return
+    check_matrix("z_ref", z_ref)
+    check_current("z_current", z_current, z_ref)
+    check_replay("z_replay", z_replay, z_ref, task_ids)
+
+
 def check_weight(name: str, value: float) -> float:
     if type(value) is not float:
         if not isinstance(value, numbers.Real):
@@ -114,11 +142,13 @@ def use_native(backend: str, like: Tensor) -> bool:
         return False
     device_type = "cpu" if like.is_cpu else like.device.type
     problem = _library.problem(device_type)
-    if problem is None and not torch._C._are_functorch_transforms_active():
+    # The operators have no rule for these, and forward mode would lose its tangents silently.
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    if problem is None and not transformed:
         return True
     topic = device_type
     if problem is None:
-        topic, problem = "torch.func", "the kernels do not run under torch.func transforms."
+        topic, problem = "transforms", "the kernels support neither torch.func nor forward-mode AD."
     if backend == "native":
         raise RuntimeError(f'backend="native" is not available: {problem}')
     if not torch.compiler.is_compiling():

@@ -45,10 +45,20 @@ def _fake_span_basis(z_ref: Tensor) -> Tensor:
     return z_ref.new_empty(torch.sym_min(*z_ref.shape), z_ref.shape[1], dtype=compute_dtype(z_ref))
 
 
+def _fake_scale_gradients(
+    scale: Tensor, first: Tensor, first_type: torch.dtype, second: Tensor, second_type: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    return first.new_empty(first.shape, dtype=first_type), second.new_empty(
+        second.shape, dtype=second_type
+    )
+
+
 if _library.problem("cpu") is None:
     camels_loss = torch.ops.camels_ext.camels_loss.default
     projection_loss = torch.ops.camels_ext.projection_loss.default
     span_basis = torch.ops.camels_ext.span_basis.default
+    scale_gradients = torch.ops.camels_ext.scale_gradients.default
     torch.library.register_fake(camels_loss, _fake_camels_loss)
     torch.library.register_fake(projection_loss, _fake_projection_loss)
     torch.library.register_fake(span_basis, _fake_span_basis)
+    torch.library.register_fake(scale_gradients, _fake_scale_gradients)

@@ -170,9 +170,7 @@ def camels_loss(
         >>> camels_loss(torch.ones(1, 3), z_ref, z_ref, return_terms=True, backend="reference")
         CamelsTerms(loss=tensor(0.6667), manifold=tensor(0.), orthogonality=tensor(0.6667))
     """
-    _checks.check_matrix("z_ref", z_ref)
-    _checks.check_current("z_current", z_current, z_ref)
-    _checks.check_replay("z_replay", z_replay, z_ref, task_ids)
+    _checks.check_batch(z_current, z_replay, z_ref, task_ids)
     options = (
         _checks.check_weight("lambda_man", lambda_man),
         _checks.check_weight("lambda_orth", lambda_orth),
@@ -189,9 +187,9 @@ class CamelsLoss(nn.Module):
     """:func:`camels_loss` as a module, which holds its options. It has no parameters or state.
 
     Example:
-        >>> criterion = CamelsLoss(lambda_man=2.0, lambda_orth=3.0, backend="reference")
+        >>> criterion = CamelsLoss(lambda_man=2.0, lambda_orth=0.5, backend="reference")
         >>> criterion(torch.ones(1, 3), torch.eye(2, 3), torch.eye(2, 3))
-        tensor(2.0000)
+        tensor(0.3333)
     """
 
     def __init__(
@@ -274,7 +272,7 @@ def subspace_basis(
 
     # On the host: this is once per task, and not every device has float64.
     span = basis.cpu().double()
-    coordinates = reference.unit_rows(z_ref.cpu(), torch.float64) @ span
+    coordinates = reference.unit_rows(z_ref.cpu()) @ span
     _, singular_values, rotation = torch.linalg.svd(coordinates, full_matrices=False)
     if energy is not None:
         held = singular_values.square().cumsum(0)

@@ -46,6 +46,15 @@ def _classes(y: Tensor) -> Tensor:
     return torch.zeros(len(y), dtype=torch.int64)
 
 
+def _resized(stored: Mapping[str, Tensor], rows: int) -> dict[str, Tensor]:
+    # A copy that was made in inference mode could never be updated outside it.
+    with torch.inference_mode(False), torch.no_grad():
+        copies = {name: old.new_empty(rows, *old.shape[1:]) for name, old in stored.items()}
+        for name, old in stored.items():
+            copies[name][: len(old)] = old[:rows]
+    return copies
+
+
 class ReplayMemory:
     """Keeps at most ``capacity`` samples, shared evenly between tasks and the classes of each.
 
@@ -122,31 +131,29 @@ class ReplayMemory:
         is_free = torch.ones(len(kept), dtype=torch.bool)
         is_free[kept[kept < held]] = False
         slots = is_free.nonzero()[:, 0]
-        self._write(slots, ReplayBatch(inputs, y[rows], references.float(), tasks[entering]))
+        self._write(
+            slots, ReplayBatch(inputs, y[rows], references.float(), tasks[entering]), len(kept)
+        )
 
         sources = torch.arange(len(kept))
         sources[slots] = entering
         self._tasks, self._classes, self._keys = tasks[sources], classes[sources], keys[sources]
         self._planned = self._planned[:0]
 
-    def _write(self, slots: Tensor, samples: ReplayBatch) -> None:
+    def _write(self, slots: Tensor, samples: ReplayBatch, size: int) -> None:
         fields = samples._asdict()
-        # Storage that was made in inference mode could never be updated outside it.
-        with torch.inference_mode(False), torch.no_grad():
-            stored = self._stored or {
-                name: new.new_zeros(self._capacity, *new.shape[1:], device=samples.x.device)
-                for name, new in fields.items()
-            }
-        for name, new in fields.items():
-            old = stored[name]
+        for name, old in self._stored.items():
+            new = fields[name]
             if new.shape[1:] != old.shape[1:] or new.dtype != old.dtype:
                 raise ValueError(
                     f"{name} has {new.dtype} rows of shape {tuple(new.shape[1:])}, but the memory "
                     f"holds {old.dtype} rows of shape {tuple(old.shape[1:])}"
                 )
+        if not self._stored or size > len(self._stored["y"]):
+            empty = {name: new[:0].to(samples.x.device) for name, new in fields.items()}
+            self._stored = _resized(self._stored or empty, min(2 * size, self._capacity))
         for name, new in fields.items():
-            stored[name][slots] = new.to(stored[name].device)
-        self._stored = stored
+            self._stored[name][slots] = new.to(self._stored[name].device)
 
     def sample(self, size: int) -> ReplayBatch:
         """``size`` distinct samples, or all if there are fewer, even over tasks and classes."""
@@ -173,7 +180,7 @@ class ReplayMemory:
         return {
             "format_version": _FORMAT_VERSION,
             "capacity": self._capacity,
-            "stored": {name: rows.clone() for name, rows in self._stored.items()},
+            "stored": _resized(self._stored, len(self)),
             "keys": self._keys.clone(),
             "planned": self._planned.clone(),
             "generator": self._generator.get_state(),
@@ -190,7 +197,7 @@ class ReplayMemory:
                 f"the state is that of a memory of capacity {state['capacity']}, but this one's "
                 f"is {self._capacity}"
             )
-        self._stored = {name: rows.clone() for name, rows in state["stored"].items()}
+        self._stored = _resized(state["stored"], len(state["keys"]))
         self._keys, self._planned = state["keys"].cpu(), state["planned"].cpu()
         self._generator.set_state(state["generator"].cpu())
         empty = torch.empty(0, dtype=torch.int64)

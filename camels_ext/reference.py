@@ -28,14 +28,15 @@ def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[
     return torch.autocast(device.type, enabled=False)
 
 
-def unit_rows(z: Tensor, dtype: torch.dtype) -> Tensor:
+def unit_rows(z: Tensor) -> Tensor:
     """Each row over its length. A row of zeros stays zero, and gets a zero gradient."""
-    z = z.to(torch.promote_types(z.dtype, dtype))
+    # Neither autocast nor TF32 can lower float64, in forward or in backward. Apple's GPUs lack it.
+    z = z.to(torch.float32 if z.is_mps else torch.float64)
     # Dividing by the largest entry first keeps the squares in range, and changes no derivative.
     largest = z.detach().abs().amax(dim=1, keepdim=True)
     is_zero = largest == 0
     z = torch.where(is_zero, 1, z / torch.where(is_zero, 1, largest))
-    return torch.where(is_zero, 0, z / z.square().sum(dim=1, keepdim=True).sqrt()).to(dtype)
+    return torch.where(is_zero, 0, z / z.square().sum(dim=1, keepdim=True).sqrt())
 
 
 def zero_term(z: Tensor, dtype: torch.dtype) -> Tensor:
@@ -58,19 +59,20 @@ def manifold_term(
     if per_pair:
         mask = mask & ~torch.eye(rows, dtype=torch.bool, device=z.device)
     with without_autocast(z.device):
-        now, then = unit_rows(z, dtype), unit_rows(z_ref.detach(), dtype)
+        now, then = unit_rows(z), unit_rows(z_ref.detach())
         total = (mask * (now @ now.T - then @ then.T)).square().sum()
-    return total / (mask.sum().clamp(min=1) if per_pair else rows * rows)
+    return (total / (mask.sum().clamp(min=1) if per_pair else rows * rows)).to(dtype)
 
 
 def projection_term(z: Tensor, basis: Tensor, dtype: torch.dtype) -> Tensor:
     """‖ẐQ‖² over the number of rows."""
     if z.numel() == 0 or basis.numel() == 0:
         return zero_term(z, dtype)
-    basis = basis.detach().to(dtype, copy=True)  # autograd cannot save an inference-mode tensor
+    unit = unit_rows(z)
+    basis = basis.detach().to(unit.dtype, copy=True)  # autograd can't save an inference-mode tensor
     with without_autocast(z.device):
-        loss = (unit_rows(z, dtype) @ basis).square().sum() / z.shape[0]
-    return loss * torch.where(loss.isfinite(), 1, torch.nan)
+        loss = (unit @ basis).square().sum() / z.shape[0]
+    return (loss * torch.where(loss.isfinite(), 1, torch.nan)).to(dtype)
 
 
 # An operator, so that torch.compile does not trace a loop whose length depends on the data.
@@ -86,8 +88,7 @@ def span_basis(z_ref: Tensor, dtype: torch.dtype) -> Tensor:
     if not z_ref.isfinite().all():
         return directions.fill_(torch.nan)
     tolerance = rank_tolerance(z_ref.dtype, dtype)
-    # Apple's GPUs have no float64.
-    residuals = unit_rows(z_ref.cpu() if z_ref.is_mps else z_ref, torch.float64)
+    residuals = unit_rows(z_ref.cpu() if z_ref.is_mps else z_ref)
 
     # No residual is shorter than the least singular value, so past this test plain QR is right.
     if torch.linalg.svdvals(residuals)[-1] > tolerance * len(residuals) ** 0.5:
@@ -96,13 +97,15 @@ def span_basis(z_ref: Tensor, dtype: torch.dtype) -> Tensor:
         return directions.copy_(torch.linalg.qr(residuals.T).Q.T.to(dtype))
 
     found = residuals[:0]
+    lengths = residuals.norm(dim=1).round()  # exactly 1, so that the first row is the first pivot
     for _ in range(len(directions)):
-        length, pivot = residuals.norm(dim=1).max(dim=0)
+        length, pivot = lengths.max(dim=0)
         if length < tolerance:
             break
         direction = residuals[pivot] - found.T @ (found @ residuals[pivot])
         direction = direction / direction.norm()
         residuals = residuals - torch.outer(residuals @ direction, direction)
+        lengths = residuals.norm(dim=1)
         found = torch.cat([found, direction[None]])
     directions[: len(found)] = found.to(dtype)
     return directions

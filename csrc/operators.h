@@ -161,11 +161,35 @@ Tensor span_basis_op(const Tensor& z_ref) {
   return directions;
 }
 
+template <class Backend>
+std::tuple<Tensor, Tensor> scale_gradients_op(const Tensor& scale, const Tensor& first,
+                                              ScalarType first_type, const Tensor& second,
+                                              ScalarType second_type) {
+  const Placement place(scale);
+  ScaleProblem problem;
+  problem.scale = scale.const_data_ptr();
+  problem.compute = float_type(scale.scalar_type());
+  STD_TORCH_CHECK(scale.numel() == 1 && problem.compute == compute_type(problem.compute),
+                  "scale must be one float32 or float64");
+  const auto describe = [&](ScaleProblem::Part& part, const Tensor& tensor, ScalarType type) {
+    const Matrix saved = place.matrix(tensor, "a gradient");
+    STD_TORCH_CHECK(saved.type == problem.compute && tensor.is_contiguous(),
+                    "a gradient must be contiguous, and of the type of scale");
+    part = {saved.data, nullptr, float_type(type), saved.rows * saved.cols};
+    return place.gradient(saved, true, part.type, part.scaled);
+  };
+  std::tuple scaled{describe(problem.parts[0], first, first_type),
+                    describe(problem.parts[1], second, second_type)};
+  Backend::run(problem, place);
+  return scaled;
+}
+
 template <class Backend, class Library>
 void register_operators(Library& library) {
   library.impl("camels_loss", TORCH_BOX(&camels_loss_op<Backend>));
   library.impl("projection_loss", TORCH_BOX(&projection_loss_op<Backend>));
   library.impl("span_basis", TORCH_BOX(&span_basis_op<Backend>));
+  library.impl("scale_gradients", TORCH_BOX(&scale_gradients_op<Backend>));
 }
 
 }  // namespace camels

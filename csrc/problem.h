@@ -75,4 +75,18 @@ struct BasisProblem {
   int64_t max_rank() const { return std::min(reference.rows, reference.cols); }
 };
 
+// Backward: each saved gradient times the loss's own, rounded to the type of its input.
+struct ScaleProblem {
+  struct Part {
+    const void* saved = nullptr;
+    void* scaled = nullptr;
+    Float type = Float::f32;
+    int64_t count = 0;
+  };
+
+  const void* scale = nullptr;
+  Float compute = Float::f32;
+  Part parts[2];
+};
+
 }  // namespace camels

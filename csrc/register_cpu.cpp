@@ -47,6 +47,9 @@ STABLE_TORCH_LIBRARY(camels_ext, library) {
   library.def(
       "projection_loss(Tensor z, Tensor basis, bool want_grad) -> (Tensor loss, Tensor grad)");
   library.def("span_basis(Tensor z_ref) -> Tensor");
+  library.def(
+      "scale_gradients(Tensor scale, Tensor first, ScalarType first_type, Tensor second, "
+      "ScalarType second_type) -> (Tensor, Tensor)");
   library.def("select_cpu_isa(str name) -> str");
 }
 

@@ -25,12 +25,16 @@ struct Kernels {
   void (*camels_loss)(const LossProblem&, const ThreadPool&);
   void (*projection_loss)(const ProjectionProblem&, const ThreadPool&);
   void (*span_basis)(const BasisProblem&, const ThreadPool&);
+  void (*scale_gradients)(const ScaleProblem&, const ThreadPool&);
 
   void run(const LossProblem& problem, const ThreadPool& pool) const { camels_loss(problem, pool); }
   void run(const ProjectionProblem& problem, const ThreadPool& pool) const {
     projection_loss(problem, pool);
   }
   void run(const BasisProblem& problem, const ThreadPool& pool) const { span_basis(problem, pool); }
+  void run(const ScaleProblem& problem, const ThreadPool& pool) const {
+    scale_gradients(problem, pool);
+  }
 };
 
 // The builds that this processor can run, fastest first.

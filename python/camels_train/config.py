@@ -23,6 +23,10 @@ def _setting(
     return dataclasses.field(default=default, metadata={"help": help, "choices": choices, **limits})
 
 
+# The defaults suit MNIST. The bundled digits are forty times fewer, and need more and larger steps.
+DIGITS_DEFAULTS: dict[str, Any] = {"epochs": 20, "lr": 1e-3}
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -42,7 +46,7 @@ class Config:
     data_dir: str = _setting("data", "Where data sets are kept, and downloaded to if missing.")
     method: str = _setting("camels", "The continual-learning method.", choices=methods.names())
     tasks: int = _setting(5, "The number of tasks.", at_least=1)
-    epochs: int = _setting(5, "Passes over each task.", at_least=1)
+    epochs: int = _setting(2, "Passes over each task.", at_least=1)
     buffer: int = _setting(600, "The most samples that the memory holds.", at_least=0)
     seed: int = _setting(0, "Seeds the tasks, weights and batches.", at_least=0, below=2**63)
     rotation_step: float = _setting(20.0, "Degrees between rotated tasks.")
@@ -57,9 +61,9 @@ class Config:
     replay_batch: int = _setting(48, "Replayed samples per step.", at_least=1)
     hidden_dim: int = _setting(256, "The width of the encoder's hidden layer.", at_least=1)
     latent_dim: int = _setting(64, "The width of the embeddings.", at_least=1)
-    logit_scale: float = _setting(1.0, "Multiplies the head's logits.", above=0)
-    lambda_man: float = _setting(2.0, "The manifold term's weight.", at_least=0)
-    lambda_orth: float = _setting(1.0, "The orthogonality term's weight.", at_least=0)
+    logit_scale: float = _setting(10.0, "Multiplies the head's logits.", above=0)
+    lambda_man: float = _setting(100.0, "The manifold term's weight.", at_least=0)
+    lambda_orth: float = _setting(0.1, "The orthogonality term's weight.", at_least=0)
     reduction: str = _setting(
         "batch",
         "Divide the manifold term by the squared replay batch, or by its same-task pairs.",
@@ -70,7 +74,7 @@ class Config:
     )
 
     optimizer: str = _setting("adam", "The optimiser.", choices=("adam", "sgd"))
-    lr: float = _setting(1e-3, "The learning rate.", above=0)
+    lr: float = _setting(1.25e-4, "The learning rate.", above=0)
     lr_schedule: str = _setting(
         "constant", "cosine decays the rate to 0 within each task.", choices=("constant", "cosine")
     )
@@ -84,6 +88,8 @@ class Config:
                 raise UserError(
                     f"{flag(field.name)} must be {fault}, got {getattr(self, field.name)}."
                 )
+        if self.momentum and self.optimizer != "sgd":
+            raise UserError("--momentum is for --optimizer sgd.")
 
 
 def _fault(

@@ -82,10 +82,12 @@ def rotate(images: Tensor, degrees: float) -> Tensor:
 
 def _split(config: Config, dataset: Dataset) -> Scenario:
     classes = len(dataset.class_names)
-    if config.tasks > classes:
+    # Where the task is given away, a task of one class would be right by construction.
+    most = classes if config.protocol == "class" else classes // 2
+    if config.tasks > most:
         raise UserError(
-            f"--scenario split cannot make {config.tasks} tasks from {classes} classes. "
-            f"Use --tasks {classes} or fewer."
+            f"--scenario split cannot make {config.tasks} tasks from {classes} classes under the "
+            f"{config.protocol} protocol. Use --tasks {most} or fewer."
         )
     groups = torch.arange(classes).tensor_split(config.tasks)
     shared_head = config.protocol == "domain"

@@ -21,7 +21,7 @@ from support.engines import make_batch
 
 Z = torch.ones(3, 4)
 VALID = {
-    camels_loss: {"z_current": Z, "z_replay": Z, "z_ref": Z},
+    camels_loss: {"z_current": Z, "z_replay": Z, "z_ref": Z, "task_ids": torch.arange(3)},
     manifold_loss: {"z": Z, "z_ref": Z},
     orthogonality_loss: {"z": Z, "z_ref": Z},
     projection_loss: {"z": Z, "basis": Z.T},
@@ -42,7 +42,9 @@ VALID = {
         (Z[None], ValueError, r"must have the shape \(.*\), got \(1, 3, 4\)"),
     ],
 )
-@pytest.mark.parametrize(("function", "name"), [(f, name) for f in VALID for name in VALID[f]])
+@pytest.mark.parametrize(
+    ("function", "name"), [(f, name) for f in VALID for name in VALID[f] if name != "task_ids"]
+)
 def test_a_bad_matrix_is_named(function, name, value, error, message):
     with pytest.raises(error, match=f"^{name} {message}"):
         function(**VALID[function] | {name: value})

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.autograd import forward_ad, grad, gradcheck, gradgradcheck
 
 from camels_ext.losses import (
     CamelsLoss,
@@ -121,6 +121,25 @@ def test_constants_made_in_inference_mode(engine):
     torch.testing.assert_close(projected.cpu(), expected[0])
 
 
+def test_an_input_made_in_inference_mode(engine):
+    batch = make_batch(5, 6, 8)
+    z_current, *rest = engine.inputs(*batch)
+    with torch.inference_mode():
+        z_current = z_current.clone()
+    camels_loss(z_current, *rest, backend=engine.backend).backward()
+    identical(rest[0].grad.cpu(), engine.evaluate(*batch)[1][1])
+
+
+def test_create_graph_under_autocast(engine):
+    batch = make_batch(5, 6, 8)
+    inputs = engine.inputs(*batch)
+    with torch.autocast(engine.device, dtype=torch.bfloat16):
+        actual = grad(camels_loss(*inputs, backend=engine.backend), inputs[:2], create_graph=True)
+    torch.testing.assert_close(
+        [g.cpu() for g in actual], engine.evaluate(*batch)[1], rtol=1e-4, atol=1e-7
+    )
+
+
 def test_references_overwritten_before_backward(engine):
     batch = make_batch(5, 6, 8)
     inputs = engine.inputs(*batch)
@@ -131,6 +150,34 @@ def test_references_overwritten_before_backward(engine):
     if engine.backend == "native":
         with pytest.raises(RuntimeError, match="modified in place"):
             grad(loss, inputs[:2], create_graph=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("scale", [2.0**power for power in (-12, -3, 8, 27)])
+def test_half_gradients_round_as_torch_does(engine, dtype, scale):
+    batch = make_batch(64, 20, 48, dtype=dtype)
+    narrow, wide = engine.inputs(*batch), engine.inputs(*(z.float() for z in batch[:2]), *batch[2:])
+    actual, expected = (
+        grad(scale * camels_loss(*i, backend=engine.backend), i[:2]) for i in (narrow, wide)
+    )
+    identical(actual, [g.to(dtype) for g in expected])
+
+
+def test_batched_backward(engine):
+    inputs = engine.inputs(*make_batch(5, 6, 8))
+    loss, scales = camels_loss(*inputs, backend=engine.backend), engine.put(torch.tensor([1.0, -2]))
+    (batched,) = grad(loss, inputs[1], scales, is_grads_batched=True, retain_graph=True)
+    torch.testing.assert_close(batched, scales[:, None, None] * grad(loss, inputs[1])[0])
+
+
+def test_forward_mode_is_served_by_the_reference():
+    z, *rest = make_batch(5, 6, 8)
+    tangent = torch.randn_like(z)
+    with forward_ad.dual_level():
+        actual = forward_ad.unpack_dual(
+            camels_loss(forward_ad.make_dual(z, tangent), *rest)
+        ).tangent
+    torch.testing.assert_close(actual, (oracle.camels(z, *rest)[1][0] * tangent).sum().float())
 
 
 def test_torch_func_is_served_by_the_reference():
@@ -187,3 +234,15 @@ def test_compile_with_the_default_backend():
     batch = make_batch(5, 10, 8)
     loss = torch.compile(camels_loss, fullgraph=True, backend="aot_eager")(*batch)
     oracle.assert_loss(loss, oracle.camels(*batch)[0])
+
+
+def test_compile_with_scheduled_weights(engine):
+    torch.compiler.reset()
+    batch = make_batch(5, 6, 8)
+    inputs = engine.inputs(*batch)
+    compiled = torch.compile(camels_loss, fullgraph=True, backend="aot_eager")
+    for step in range(12):  # more values than torch.compile will recompile for
+        weights = {"lambda_man": step / 4, "lambda_orth": 1 / (step + 2)}
+        loss = compiled(*inputs, backend=engine.backend, **weights)
+        gradients = [g.cpu() for g in grad(loss, inputs[:2])]
+        torch.testing.assert_close((loss.cpu(), gradients), engine.evaluate(*batch, **weights))

@@ -100,6 +100,15 @@ def test_a_nearly_dependent_pair_invents_no_direction(engine):
     assert subspace_basis(engine.put(z_ref), backend=engine.backend).shape[1] == 2
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_back_ends_agree_where_the_spectrum_crosses_the_tolerance(engine, seed):
+    torch.manual_seed(seed)
+    z_ref = (torch.randn(48, 48) * torch.logspace(0, -6, 48)) @ torch.randn(48, 64)
+    z = torch.randn(32, 64)
+    loss = orthogonality_loss(engine.put(z), engine.put(z_ref), backend=engine.backend)
+    oracle.assert_loss(loss, orthogonality_loss(z, z_ref, backend="reference"))
+
+
 def test_directions_that_only_late_rows_add(engine):
     z_current, z_replay, z_ref, task_ids = make_batch(5, 100, 8)
     z_ref[:, -1] = z_ref[:-1, -2] = 0

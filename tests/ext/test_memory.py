@@ -96,6 +96,7 @@ def test_a_memory_filled_in_inference_mode_can_be_updated():
     memory = ReplayMemory(4)
     with torch.inference_mode():
         offer(memory, 0, [5])
+        memory.load_state_dict(memory.state_dict())
     offer(memory, 1, [5])
     assert cells(memory.sample(4)) == {(0, 0): 2, (1, 0): 2}
 
@@ -114,6 +115,14 @@ def test_a_restored_memory_carries_on_identically(tasks):
     for each in (memory, restored):
         offer(each, 5, [9, 9])
     torch.testing.assert_close(restored.sample(7), memory.sample(7))
+
+
+def test_storage_follows_the_contents_and_not_the_capacity():
+    memory = ReplayMemory(10**12)
+    for task in range(4):
+        offer(memory, task, [3**task])
+    assert_rows_belong_together(memory.contents())
+    assert len(memory.state_dict()["stored"]["x"]) == 40
 
 
 def test_a_capacity_of_zero_stays_empty():

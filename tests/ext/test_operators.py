@@ -25,6 +25,10 @@ def test_opcheck(engine, shape, dtype):
             (ops.camels_loss, (None, z_replay, z_ref, None, 1.0, 0.0, True, False, False)),
             (ops.projection_loss, (z_current, z_ref.T, True)),
             (ops.span_basis, (z_ref,)),
+            (
+                ops.scale_gradients,
+                (z_current.float().sum(), z_current.float(), dtype, z_ref.float(), dtype),
+            ),
         ]
     for operator, arguments in calls:
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}

@@ -8,6 +8,7 @@
 #include <string>
 #include <type_traits>
 
+#include "half.h"
 #include "oracle.h"
 #include "problem.h"
 
@@ -111,6 +112,21 @@ bool passes(const Case& c, bool transposed, const Run& run) {
   run(camels::BasisProblem{reference.matrix, type, directions.values.data()});
   run(camels::ProjectionProblem{current.matrix, directions.matrix, type, projected.values.data(),
                                 grad.values.data()});
+
+  const T factor = -2;
+  Buffer<T> scaled(c.current, c.cols);
+  std::vector<camels::Half> halves(replay.values.size(), camels::Half(0));
+  run(camels::ScaleProblem{
+      &factor,
+      type,
+      {{current.values.data(), scaled.values.data(), type, c.current * c.cols},
+       {replay.values.data(), halves.data(), camels::Float::f16, c.replay * c.cols}}});
+  for (size_t i = 0; i < scaled.values.size(); ++i) {
+    if (scaled.values[i] != factor * current.values[i]) return false;
+  }
+  for (size_t i = 0; i < halves.size(); ++i) {
+    if (!(std::abs(halves[i] - factor * replay.values[i]) < 5e-3)) return false;
+  }
 
   if (c.kind == Kind::not_finite)
     return std::isnan(loss.at(0, 0)) && std::isnan(projected.at(0, 0));

@@ -37,7 +37,7 @@ def test_both_terms_are_live_by_default(command):
 
 @pytest.mark.parametrize("method", ["camels", "er"])
 def test_replay_keeps_what_fine_tuning_forgets(command, method):
-    flags = "--scenario split --epochs 40 --buffer 100"
+    flags = "--scenario split --epochs 10 --buffer 100"
     assert command.train(f"{flags} --method {method}")["average_accuracy"] > 0.7
     assert command.train(f"{flags} --method sgd", out="sgd")["average_accuracy"] < 0.45
 
@@ -84,6 +84,9 @@ def test_a_data_set_on_disk_needs_no_download(command, mnist_folder):
         ("--lambda-man -1", "--lambda-man must be at least 0"),
         ("--data imagenet", "digits, mnist"),
         ("--scenario split --tasks 11", "Use --tasks 10 or fewer"),
+        ("--scenario split --protocol domain --tasks 10", "Use --tasks 5 or fewer"),
+        ("--momentum 0.9", "--momentum is for --optimizer sgd"),
+        ("--latent-dim 1000000000000", "Out of memory"),
         ("--optimizer sgd --lr 1e38 --weight-decay 1", "diverged in task 1"),
         ("--resume --overwrite", "not both"),
     ],

@@ -72,6 +72,26 @@ void span_basis_as(const BasisProblem& problem, const ThreadPool& pool) {
   }
 }
 
+template <class T, class Out>
+void scale_part(const ScaleProblem::Part& part, T factor, const ThreadPool& pool) {
+  for_ranges(pool, part.count, 1 << 15, kElementFlops * part.count,
+             [&](int64_t begin, int64_t end) {
+               const T* saved = static_cast<const T*>(part.saved);
+               Out* __restrict scaled = static_cast<Out*>(part.scaled);
+               const T scale = factor;
+               for (int64_t i = begin; i < end; ++i) scaled[i] = static_cast<Out>(scale * saved[i]);
+             });
+}
+
+template <class T>
+void scale_gradients_as(const ScaleProblem& problem, const ThreadPool& pool) {
+  constexpr std::array by_type = {scale_part<T, Half>, scale_part<T, BFloat16>,
+                                  scale_part<T, float>, scale_part<T, double>};
+  for (const ScaleProblem::Part& part : problem.parts) {
+    by_type[static_cast<int>(part.type)](part, *static_cast<const T*>(problem.scale), pool);
+  }
+}
+
 template <class Problem, auto AsFloat, auto AsDouble>
 void in_compute_type(const Problem& problem, const ThreadPool& pool) {
   (problem.compute == Float::f64 ? AsDouble : AsFloat)(problem, pool);
@@ -83,6 +103,7 @@ const Kernels kKernels = {
     in_compute_type<LossProblem, camels_loss_as<float>, camels_loss_as<double>>,
     in_compute_type<ProjectionProblem, projection_loss_as<float>, projection_loss_as<double>>,
     in_compute_type<BasisProblem, span_basis_as<float>, span_basis_as<double>>,
+    in_compute_type<ScaleProblem, scale_gradients_as<float>, scale_gradients_as<double>>,
 };
 
 }  // namespace camels::cpu::CAMELS_ISA

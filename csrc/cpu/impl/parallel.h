@@ -4,7 +4,7 @@
 namespace camels::cpu::CAMELS_ISA {
 
 // Below this much work for each thread, waking it costs more than it saves.
-constexpr double kFlopsPerWorker = 1.5e6;
+constexpr double kFlopsPerWorker = 1e6;
 // What reading, normalising or writing one element costs, in flops of a matrix product.
 constexpr double kElementFlops = 24;
 

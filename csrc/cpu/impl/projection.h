@@ -46,7 +46,9 @@ double projection_term(const Matrix& z, const Matrix& source, double weight, T* 
   constexpr int64_t kMaxBand = 96;
   const Directions<T> directions(source, pool);
   const double flops = double(z.rows) * z.cols * (4.0 * directions.count + 2 * kElementFlops);
-  const int64_t bands = round_up(ceil_div(z.rows, kMaxBand), pool.threads);
+  // Tall bands reuse large directions; with small ones, short bands keep all in the nearest cache.
+  const int64_t band_rows = directions.count * z.cols > 4096 ? kMaxBand : 2 * kTileRows;
+  const int64_t bands = round_up(ceil_div(z.rows, band_rows), pool.threads);
   const int64_t step = round_up(ceil_div(z.rows, bands), kTileRows);
   std::vector<T> energies(z.rows);
   run_workers(pool, ceil_div(z.rows, step), flops, [&](WorkQueue& queue) {

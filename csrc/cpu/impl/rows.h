@@ -5,28 +5,6 @@
 
 namespace camels::cpu::CAMELS_ISA {
 
-CAMELS_INLINE float float_from_bits(uint32_t bits) {
-  float value;
-  std::memcpy(&value, &bits, sizeof value);
-  return value;
-}
-
-struct BFloat16 {
-  uint16_t bits;
-  CAMELS_INLINE operator float() const { return float_from_bits(uint32_t{bits} << 16); }
-};
-
-struct Half {
-  uint16_t bits;
-  // Branch-free, so that it vectorises, and with no subnormal float for flush-to-zero to lose.
-  CAMELS_INLINE operator float() const {
-    const uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const auto significand = int32_t(fraction | uint32_t{exponent != 0} << 10);
-    const uint32_t power = (exponent + (exponent == 0) + 102) | (exponent == 31) * 255;
-    return float(significand) * float_from_bits(uint32_t(bits >> 15) << 31 | power << 23);
-  }
-};
-
 template <class Stored, class T>
 CAMELS_INLINE void convert_row(const Matrix& matrix, int64_t row, T* __restrict out) {
   const Stored* from = static_cast<const Stored*>(matrix.data) + row * matrix.row_stride;

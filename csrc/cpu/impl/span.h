@@ -2,7 +2,8 @@
 //
 // Each step takes the row with the longest residual, and the factorisation stops when that is
 // under the tolerance. Taking rows in their given order instead would let a nearly dependent pair
-// amplify the rounding in later rows into directions that are not there.
+// amplify the rounding in later rows into directions that are not there. Unit rows start with a
+// squared length of exactly 1, so that every back end takes the same first pivot: the first row.
 #pragma once
 
 #include "matmul.h"
@@ -36,7 +37,7 @@ inline void span_by_gram_schmidt(Panel<double>& rows, int64_t count, int64_t col
   const int64_t width = rows.width;
   const double floor = tolerance * tolerance;
   std::vector<double> squares(count);
-  for (int64_t i = 0; i < count; ++i) squares[i] = dot(rows[i], rows[i], width);
+  for (int64_t i = 0; i < count; ++i) squares[i] = dot(rows[i], rows[i], width) > 0;
   for (span.rank = 0; span.rank < std::min(count, cols); ++span.rank) {
     const int64_t pivot = std::max_element(squares.begin(), squares.end()) - squares.begin();
     if (squares[pivot] < floor) return;
@@ -85,7 +86,7 @@ inline int64_t factorise_gram(const Panel<double>& gram, int64_t max_rank, doubl
                               Panel<double>& factor, std::vector<int64_t>& order) {
   const auto count = static_cast<int64_t>(order.size());
   std::vector<double> squares(count);
-  for (int64_t i = 0; i < count; ++i) squares[i] = gram[i][i];
+  for (int64_t i = 0; i < count; ++i) squares[i] = gram[i][i] > 0;
   for (int64_t k = 0; k < max_rank; ++k) {
     const int64_t pivot = std::max_element(squares.begin() + k, squares.end()) - squares.begin();
     if (squares[pivot] < tolerance * tolerance) return k;

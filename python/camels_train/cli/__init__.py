@@ -13,6 +13,12 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"Warning: {message}", err=True)
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    # torch's CPU allocator raises a plain RuntimeError.
+    signs = "can't allocate memory", "out of memory"
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -21,6 +27,12 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except UserError as error:
                 raise click.ClickException(str(error)) from error
+            except (MemoryError, RuntimeError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                raise click.ClickException(
+                    "Out of memory. Use a smaller batch, buffer or network."
+                ) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

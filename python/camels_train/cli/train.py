@@ -1,5 +1,6 @@
 """`camels train`."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
@@ -9,19 +10,20 @@ from typing import Any
 import click
 
 from camels_train.cli import display
-from camels_train.config import Config, flag
+from camels_train.config import DIGITS_DEFAULTS, Config, flag
 from camels_train.errors import UserError
 
 
 def _config_options(command: Callable[..., None]) -> Callable[..., None]:
     for field in reversed(dataclasses.fields(Config)):
         choices = field.metadata["choices"]
+        digits = (
+            f"; {DIGITS_DEFAULTS[field.name]} for digits" if field.name in DIGITS_DEFAULTS else ""
+        )
         command = click.option(
             flag(field.name),
             type=click.Choice(choices) if choices else type(field.default),
-            default=field.default,
-            show_default=True,
-            help=field.metadata["help"],
+            help=f"{field.metadata['help']}  [default: {field.default}{digits}]",
         )(command)
     return command
 
@@ -29,13 +31,18 @@ def _config_options(command: Callable[..., None]) -> Callable[..., None]:
 def _default_folder(config: Config, reuse: bool) -> Path:
     """A new folder named after the run, or with ``reuse`` the latest one of that name."""
     name = f"{config.scenario}-{Path(config.data).stem}-{config.method}-seed{config.seed}"
-    latest = None
-    for number in itertools.count(1):
-        path = Path("runs") / (name if number == 1 else f"{name}-{number}")
-        if not path.exists():
-            break
-        latest = path
-    return latest if reuse and latest else path
+    paths = (Path("runs") / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
+    if reuse:
+        return [Path("runs") / name, *itertools.takewhile(Path.exists, paths)][-1]
+    while True:
+        path = next(paths)
+        try:
+            path.mkdir(parents=True)  # claims the name, against runs that start together
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise UserError(f"Could not make {path} ({error.strerror}). Give --out.") from error
+        return path
 
 
 @click.command()
@@ -49,7 +56,10 @@ def _default_folder(config: Config, reuse: bool) -> Path:
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
 def train(out: Path | None, resume: bool, overwrite: bool, **settings: Any) -> None:
     """Learn a sequence of tasks, and write the accuracies to results.json."""
-    config = Config(**settings)
+    given = {name: value for name, value in settings.items() if value is not None}
+    config = Config(
+        **(DIGITS_DEFAULTS if given.get("data", Config.data) == "digits" else {}) | given
+    )
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
 
@@ -62,11 +72,17 @@ def train(out: Path | None, resume: bool, overwrite: bool, **settings: Any) -> N
             f"{folder.path} already holds a run. Continue it with --resume, replace it with "
             "--overwrite, or choose another --out."
         )
+    if resume and not folder.holds_a_run():
+        click.echo(f"{folder.path} holds nothing to resume, so the run starts afresh.", err=True)
     try:
         with display.progress(config.tasks) as on_progress:
             results = runs.run(config, folder, resume, on_progress)
     except KeyboardInterrupt:
         click.echo(f"Interrupted. To continue, add: --out {folder.path} --resume", err=True)
         raise SystemExit(130) from None
+    finally:
+        if out is None:
+            with contextlib.suppress(OSError):
+                folder.path.rmdir()  # only if nothing was written
     display.show_results(results)
     click.echo(f"Results: {folder.results_file}")

@@ -43,8 +43,8 @@ class Camels(ExperienceReplay):
         backend: Any = self.config.backend
         return {
             "basis_rank": subspace_basis(replay.z_ref, backend=backend).shape[1],
-            "manifold_gradient_norm": from_manifold.norm().item(),
-            "orthogonality_gradient_norm": from_orthogonality.norm().item(),
+            "manifold_gradient_norm": from_manifold.double().norm().item(),
+            "orthogonality_gradient_norm": from_orthogonality.double().norm().item(),
         }
 
 
