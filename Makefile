@@ -1,25 +1,44 @@
-# Every target makes and uses its own virtual environment, in .venv.
+# Every target but test-gpu makes and uses its own virtual environment, in .venv.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
+CTEST := "$(BIN)/ctest" --test-dir build/cmake --output-on-failure --no-tests=error --parallel 2
 NATIVE := $(shell find csrc -type f) setup.py
 FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-sanitize test-fallback test-install lint format bench clean
+.PHONY: demo test test-cuda-host test-sanitize test-gpu test-fallback test-install host-runner \
+	lint format bench clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
 	"$(BIN)/camels" train --method camels --out runs/demo-camels --overwrite
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev host-runner
 	"$(BIN)/pytest" -q
+	$(CTEST) -R mutant
 
-test-sanitize: $(VENV)/.dev
-	"$(BIN)/cmake" -S . -B build/cmake -G Ninja
-	"$(BIN)/cmake" --build build/cmake
-	"$(BIN)/ctest" --test-dir build/cmake --output-on-failure --parallel 2
+# The CUDA kernels, executed on the CPU: the suite, the mutants, then the sanitizers.
+test-cuda-host: $(VENV)/.dev host-runner
+	"$(BIN)/pytest" -q -m cuda_host
+	"$(BIN)/cmake" --build build/cmake --target check_cuda
+	$(CTEST) -R cuda
+
+test-sanitize: build/cmake/build.ninja
+	"$(BIN)/cmake" --build build/cmake --target check_cpu check_cuda
+	$(CTEST) -R sanitized
+
+host-runner: build/cmake/build.ninja
+	"$(BIN)/cmake" --build build/cmake --target cuda_host mutants
+
+build/cmake/build.ninja: $(VENV)/.dev
+	"$(BIN)/cmake" -S . -B build/cmake -G Ninja -DPython_EXECUTABLE="$(BIN)/python"
+
+# Uses the environment of $(PYTHON) as it is, and no network.
+test-gpu:
+	PATH="$(USER_PATH)" PYTHON="$(PYTHON)" scripts/test-gpu.sh
 
 # The suite once more, on an install that found no compiler.
 test-fallback: $(VENV)/.dev

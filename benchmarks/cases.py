@@ -68,9 +68,13 @@ def one_pass(contender: str, inputs: Inputs) -> Callable[[], tuple[Tensor, tuple
     else:
         function = functions[contender]
     leaves = [z for z in inputs[:2] if z is not None]
+    on_gpu = inputs[1].is_cuda
 
     def run() -> tuple[Tensor, tuple[Tensor, ...]]:
         loss = function(*inputs)
-        return loss, torch.autograd.grad(loss, leaves)
+        gradients = torch.autograd.grad(loss, leaves)
+        if on_gpu:
+            torch.cuda.synchronize()
+        return loss, gradients
 
     return run

@@ -12,10 +12,19 @@ from cases import CONTENDERS
 _results = defaultdict(dict)  # case -> contender -> its times from all laps, and its extra_info
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu")
+
+
+@pytest.fixture
+def device(request):
+    return request.config.getoption("--device")
+
+
 def pytest_benchmark_update_machine_info(config, machine_info):
     machine_info["torch"] = torch.__version__
     machine_info["threads"] = torch.get_num_threads()
-    machine_info["kernels"] = native_status().detail
+    machine_info["kernels"] = native_status(config.getoption("--device")).detail
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +51,9 @@ def _speedup(row, peers):
     return f"{min(times) / medians['native']:.1f}x" if times and "native" in row else ""
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, config):
+    kernels = native_status(config.getoption("--device")).detail
+
     def table(title, headings, cells):
         terminalreporter.section(title)
         rows = [[case, *cells(row)] for case, row in _results.items()]
@@ -53,7 +64,7 @@ def pytest_terminal_summary(terminalreporter):
         return [show(row[name]) if name in row else "" for name in CONTENDERS]
 
     table(
-        f"median ± half the interquartile range, ms ({native_status().detail}, "
+        f"median ± half the interquartile range, ms ({kernels}, "
         f"{torch.get_num_threads()} threads, torch {torch.__version__})",
         [*CONTENDERS, "over eager", "over the best under autograd", "over the best"],
         lambda row: (

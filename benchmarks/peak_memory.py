@@ -1,10 +1,14 @@
-"""The most memory that one pass adds to the process. Linux with glibc only."""
+"""The most memory that one pass adds: to the process (Linux with glibc only), or on a GPU."""
 
 import ctypes
+import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+import torch
 
 from cases import CASES, MILLION, one_pass
 
@@ -36,7 +40,16 @@ def peak_bytes(case: str, contender: str) -> int | None:
     """Measured in a process of its own, since that changes how the allocator behaves."""
     if not Path("/proc/self/clear_refs").exists():
         return None
-    return int(subprocess.check_output([sys.executable, __file__, case, contender]))
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
+    command = [sys.executable, __file__, case, contender]
+    return int(subprocess.check_output(command, env=environment))
+
+
+def gpu_peak_bytes(run: Callable[[], object]) -> int:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    run()
+    return torch.cuda.max_memory_allocated() - before
 
 
 if __name__ == "__main__":

@@ -6,30 +6,30 @@ import pytest
 import torch
 
 from cases import CASES, CONTENDERS, MILLION, one_pass
-from peak_memory import peak_bytes
+from peak_memory import gpu_peak_bytes, peak_bytes
 
 # The contenders take turns, so that a slow spell of the machine falls on them all.
 LAPS = 5
 
 
 @functools.lru_cache(maxsize=len(CONTENDERS))
-def checked_pass(case, contender):
-    inputs = CASES[case].inputs()
+def checked_pass(case, contender, device):
+    inputs = CASES[case].inputs(device)
     run = one_pass(contender, inputs)
     expected_loss, expected_gradients = one_pass("native", inputs)()
     loss, gradients = run()
     torch.testing.assert_close(loss, expected_loss, rtol=1e-3, atol=0)
     for gradient, expected in zip(gradients, expected_gradients, strict=True):
         assert (gradient - expected).norm() < 1e-3 * expected.norm()
-    return run, peak_bytes(case, contender)
+    return run, gpu_peak_bytes(run) if device == "cuda" else peak_bytes(case, contender)
 
 
 @pytest.mark.benchmark(max_time=0.3, min_rounds=2)
 @pytest.mark.parametrize("contender", CONTENDERS)
 @pytest.mark.parametrize("lap", range(LAPS))
 @pytest.mark.parametrize("case", CASES)
-def test_speed(benchmark, case, lap, contender):
-    run, peak = checked_pass(case, contender)
+def test_speed(benchmark, case, lap, contender, device):
+    run, peak = checked_pass(case, contender, device)
     benchmark.group = case
     benchmark.extra_info.update(contender=contender, peak_bytes=peak)
     benchmark(run)

@@ -140,13 +140,12 @@ def use_native(backend: str, like: Tensor) -> bool:
     check_backend(backend)
     if backend == "reference":
         return False
-    device_type = "cpu" if like.is_cpu else like.device.type
-    problem = _library.problem(device_type)
+    problem = _library.PROBLEMS["cpu"] if like.is_cpu else _library.problem(like.device)
     # The operators have no rule for these, and forward mode would lose its tangents silently.
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     if problem is None and not transformed:
         return True
-    topic = device_type
+    topic = like.device.type
     if problem is None:
         topic, problem = "transforms", "the kernels support neither torch.func nor forward-mode AD."
     if backend == "native":

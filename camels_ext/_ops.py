@@ -53,7 +53,7 @@ def _fake_scale_gradients(
     )
 
 
-if _library.problem("cpu") is None:
+if _library.PROBLEMS["cpu"] is None:
     camels_loss = torch.ops.camels_ext.camels_loss.default
     projection_loss = torch.ops.camels_ext.projection_loss.default
     span_basis = torch.ops.camels_ext.span_basis.default

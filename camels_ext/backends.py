@@ -13,6 +13,7 @@ __all__ = ["NativeStatus", "native_status"]
 class NativeStatus:
     """``detail`` names the kernels where they are usable, and otherwise the cause and the cure."""
 
+    built: bool
     usable: bool
     detail: str
 
@@ -22,9 +23,19 @@ def native_status(device: torch.device | str = "cpu") -> NativeStatus:
 
     Example:
         >>> native_status("cpu")  # doctest: +SKIP
-        NativeStatus(usable=True, detail='avx2')
+        NativeStatus(built=True, usable=True, detail='avx2')
     """
-    problem = _library.problem(torch.device(device).type)
+    device = torch.device(device)
+    built = _library.path(device.type) is not None
+    if (
+        device.type == "cuda"
+        and _library.PROBLEMS["cuda"] is None
+        and not torch.cuda.is_available()
+    ):
+        return NativeStatus(built, False, "torch sees no GPU. Check the driver with nvidia-smi.")
+    problem = _library.problem(device)
     if problem is not None:
-        return NativeStatus(False, problem)
-    return NativeStatus(True, torch.ops.camels_ext.select_cpu_isa(""))
+        return NativeStatus(built, False, problem)
+    if device.type == "cuda":
+        return NativeStatus(built, True, torch.cuda.get_device_name(device))
+    return NativeStatus(built, True, torch.ops.camels_ext.select_cpu_isa(""))

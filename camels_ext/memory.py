@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -46,10 +46,14 @@ def _classes(y: Tensor) -> Tensor:
     return torch.zeros(len(y), dtype=torch.int64)
 
 
-def _resized(stored: Mapping[str, Tensor], rows: int) -> dict[str, Tensor]:
+def _resized(
+    stored: Mapping[str, Tensor], rows: int, device: torch.device | None = None
+) -> dict[str, Tensor]:
     # A copy that was made in inference mode could never be updated outside it.
     with torch.inference_mode(False), torch.no_grad():
-        copies = {name: old.new_empty(rows, *old.shape[1:]) for name, old in stored.items()}
+        copies = {
+            name: old.new_empty(rows, *old.shape[1:], device=device) for name, old in stored.items()
+        }
         for name, old in stored.items():
             copies[name][: len(old)] = old[:rows]
     return copies
@@ -79,6 +83,7 @@ class ReplayMemory:
         seed = int(torch.randint(2**62, ())) if seed is None else _check_integer("seed", seed)
         self._generator = torch.Generator().manual_seed(seed)
         self._stored: dict[str, Tensor] = {}
+        self._device: torch.device | None = None
         # The bookkeeping stays on the CPU, so that drawing a batch never waits for a device.
         self._tasks = torch.empty(0, dtype=torch.int64)
         self._classes = torch.empty(0, dtype=torch.int64)
@@ -150,7 +155,9 @@ class ReplayMemory:
                     f"holds {old.dtype} rows of shape {tuple(old.shape[1:])}"
                 )
         if not self._stored or size > len(self._stored["y"]):
-            empty = {name: new[:0].to(samples.x.device) for name, new in fields.items()}
+            empty = {
+                name: new[:0].to(self._device or samples.x.device) for name, new in fields.items()
+            }
             self._stored = _resized(self._stored or empty, min(2 * size, self._capacity))
         for name, new in fields.items():
             self._stored[name][slots] = new.to(self._stored[name].device)
@@ -175,6 +182,12 @@ class ReplayMemory:
         slots = slots.to(self._stored["y"].device, non_blocking=True)
         return ReplayBatch(**{k: v.index_select(0, slots) for k, v in self._stored.items()})
 
+    def to(self, device: torch.device | str) -> Self:
+        """Moves the samples, and keeps later ones there too. By default they stay where x was."""
+        self._device = torch.device(device)
+        self._stored = _resized(self._stored, len(self), self._device)
+        return self
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of the whole state, which ``torch.load(weights_only=True)`` can read back."""
         return {
@@ -197,7 +210,7 @@ class ReplayMemory:
                 f"the state is that of a memory of capacity {state['capacity']}, but this one's "
                 f"is {self._capacity}"
             )
-        self._stored = _resized(state["stored"], len(state["keys"]))
+        self._stored = _resized(state["stored"], len(state["keys"]), self._device)
         self._keys, self._planned = state["keys"].cpu(), state["planned"].cpu()
         self._generator.set_state(state["generator"].cpu())
         empty = torch.empty(0, dtype=torch.int64)

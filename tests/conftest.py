@@ -6,7 +6,7 @@ from camels_ext import _checks
 from camels_ext.backends import native_status
 
 pytest.register_assert_rewrite("support")
-from support.engines import CPU_FLAGS, open_engine  # noqa: E402
+from support.engines import CPU_FLAGS, HOST_ENGINES, open_engine  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -21,6 +21,9 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="whose kernels to test"
+    )
+    parser.addoption(
         "--without-native",
         action="store_true",
         help="test an install that has no compiled kernels; without this, their absence fails",
@@ -33,15 +36,27 @@ def pytest_sessionstart(session):
 
 
 def pytest_generate_tests(metafunc):
-    if "engine" in metafunc.fixturenames:
-        native = [pytest.param(name, marks=pytest.mark.native) for name in CPU_FLAGS]
-        metafunc.parametrize("engine", ["reference", *native], indirect=True)
+    if "engine" not in metafunc.fixturenames:
+        return
+    native = pytest.mark.native
+    if metafunc.config.getoption("--device") == "cuda":
+        engines = ["gpu-reference", pytest.param("gpu", marks=native)]
+    else:
+        engines = ["reference", *(pytest.param(name, marks=native) for name in CPU_FLAGS)]
+        if not metafunc.definition.get_closest_marker("dispatcher"):
+            engines += [
+                pytest.param(name, marks=[native, pytest.mark.cuda_host]) for name in HOST_ENGINES
+            ]
+    metafunc.parametrize("engine", engines, indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
+    left_out = {"gpu"} if config.getoption("--device") == "cpu" else set()
     if config.getoption("--without-native"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("native")])
-        items[:] = [item for item in items if not item.get_closest_marker("native")]
+        left_out.add("native")
+    dropped = {item for item in items if left_out & {mark.name for mark in item.iter_markers()}}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture

@@ -72,6 +72,12 @@ class Config:
     backend: str = _setting(
         "auto", "What computes the CAMELS terms.", choices=("auto", "native", "reference")
     )
+    device: str = _setting("cpu", "cpu, cuda or cuda:N. The memory stays on it.")
+    precision: str = _setting(
+        "float32",
+        "A 16-bit type trains in mixed precision.",
+        choices=("float32", "bfloat16", "float16"),
+    )
 
     optimizer: str = _setting("adam", "The optimiser.", choices=("adam", "sgd"))
     lr: float = _setting(1.25e-4, "The learning rate.", above=0)

@@ -31,6 +31,10 @@ class Classifier(nn.Module):
         self.head = nn.Linear(config.latent_dim, scenario.outputs, bias=False)
         self.register_buffer("allowed_outputs", scenario.allowed_outputs)
 
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
     def embed(self, x: Tensor) -> Tensor:
         """Raw embeddings: the head and the losses each normalise them."""
         z: Tensor = self.encoder(x / self.input_scale)

@@ -6,26 +6,17 @@ from typing import Any
 
 import torch
 
-from camels_ext.backends import native_status
 from camels_train import metrics
 from camels_train.config import Config, flag
 from camels_train.data import load_dataset
+from camels_train.devices import describe_backend, resolve_device
 from camels_train.errors import UserError
 from camels_train.scenarios import build_scenario
 from camels_train.storage import RunFolder
 from camels_train.training import OnProgress, Trainer
 
 # Settings that may change when a run is resumed, as they leave the experiment the same.
-_FREE_ON_RESUME = {"data_dir"}
-
-
-def _backend(config: Config) -> dict[str, str]:
-    status = native_status("cpu")
-    if config.backend == "native" and not status.usable:
-        raise UserError(f"--backend native is not available: {status.detail}")
-    if config.backend == "reference":
-        return {"backend": "reference", "backend_detail": "chosen by --backend"}
-    return {"backend": "native" if status.usable else "reference", "backend_detail": status.detail}
+_FREE_ON_RESUME = {"data_dir", "device"}
 
 
 def _check_same_settings(config: Config, stored: dict[str, Any], folder: RunFolder) -> None:
@@ -45,13 +36,14 @@ def run(config: Config, folder: RunFolder, resume: bool, on_progress: OnProgress
     """Trains into ``folder``, replacing any run there unless ``resume``. Returns the results."""
     # Adam's moments for idle weights decay into subnormal numbers, which are slow to compute with.
     torch.set_flush_denormal(True)
-    backend = _backend(config)
+    device = resolve_device(config)
+    backend = describe_backend(config, device)
     checkpoint = folder.read_checkpoint() if resume and folder.holds_a_run() else None
     if checkpoint is not None:
         _check_same_settings(config, checkpoint["config"], folder)
     dataset = load_dataset(config)
     scenario = build_scenario(config, dataset)
-    trainer = Trainer(config, dataset, scenario)
+    trainer = Trainer(config, dataset, scenario, device)
     if checkpoint is None:
         folder.create()
     else:

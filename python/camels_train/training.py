@@ -1,5 +1,6 @@
 """The one training loop, which serves every method."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -43,12 +44,16 @@ def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
 
 
 class Trainer:
-    def __init__(self, config: Config, dataset: Dataset, scenario: Scenario) -> None:
+    def __init__(
+        self, config: Config, dataset: Dataset, scenario: Scenario, device: torch.device
+    ) -> None:
+        self.device = device
         self.config = config
         self.scenario = scenario
         torch.manual_seed(seeding.derive_seed(config.seed, "weights"))
-        self.model = Classifier(config, dataset, scenario)
+        self.model = Classifier(config, dataset, scenario).to(device)
         self.optimizer = _optimizer(config, self.model)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=config.precision == "float16")
         self.method = methods.load(config.method)(config, self.model)
         self.history = History()
 
@@ -56,7 +61,7 @@ class Trainer:
         """Trains from wherever ``history`` stands to the end of the last task."""
         first_task, first_epoch = divmod(self.history.epochs_done, self.config.epochs)
         for task in range(first_task, len(self.scenario.tasks)):
-            samples = self.scenario.tasks[task].train()
+            samples = self.scenario.tasks[task].train().to(self.device)
             for epoch in range(first_epoch if task == first_task else 0, self.config.epochs):
                 started = time.perf_counter()
                 self._train_epoch(samples, task, epoch, on_progress)
@@ -70,7 +75,8 @@ class Trainer:
         self, samples: Samples, task: int, epoch: int, on_progress: OnProgress
     ) -> None:
         generator = seeding.generator(self.config.seed, "order", task, epoch)
-        batches = torch.randperm(len(samples), generator=generator).split(self.config.batch_size)
+        order = torch.randperm(len(samples), generator=generator).to(self.device)
+        batches = order.split(self.config.batch_size)
         steps = self.config.epochs * len(batches)
         recent: list[Losses] = []
         for step, rows in enumerate(batches, start=epoch * len(batches)):
@@ -84,11 +90,18 @@ class Trainer:
                 recent.clear()
 
     def _step(self, batch: Batch) -> Losses:
-        losses = self.method.losses(batch)
+        with self._mixed_precision():
+            losses = self.method.losses(batch)
         self.optimizer.zero_grad()
-        losses["loss"].backward()
-        self.optimizer.step()
+        self.scaler.scale(losses["loss"]).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         return {name: value.detach() for name, value in losses.items()}
+
+    def _mixed_precision(self) -> contextlib.AbstractContextManager[object]:
+        if self.config.precision == "float32":
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, getattr(torch, self.config.precision))
 
     def _log(self, recent: list[Losses], task: int, step: int) -> float:
         means = {
@@ -103,7 +116,9 @@ class Trainer:
         return means["loss"]
 
     def _end_task(self, samples: Samples, task: int) -> None:
-        probe = samples.take(torch.arange(min(len(samples), self.config.batch_size)))
+        probe = samples.take(
+            torch.arange(min(len(samples), self.config.batch_size), device=self.device)
+        )
         self.history.diagnostics.append(self.method.diagnose(Batch(probe.x, probe.y, task)))
         self.method.end_task(samples, task)
         self.history.accuracy_matrix.append(
@@ -112,6 +127,7 @@ class Trainer:
 
     @torch.no_grad()
     def _accuracy(self, samples: Samples, task: int) -> float:
+        samples = samples.to(self.device)
         predicted = self.model.classify(self.model.snapshot(samples.x), task).argmax(dim=1)
         return int((predicted == samples.y).sum()) / len(samples)
 
@@ -119,6 +135,7 @@ class Trainer:
         return {
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
             "method": self.method.state_dict(),
             "history": dataclasses.asdict(self.history),
             "random": torch.get_rng_state(),
@@ -127,6 +144,7 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
+        self.scaler.load_state_dict(state["scaler"])
         self.method.load_state_dict(state["method"])
         self.history = History(**state["history"])
         torch.set_rng_state(state["random"])

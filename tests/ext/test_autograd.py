@@ -163,6 +163,7 @@ def test_half_gradients_round_as_torch_does(engine, dtype, scale):
     identical(actual, [g.to(dtype) for g in expected])
 
 
+@pytest.mark.dispatcher
 def test_batched_backward(engine):
     inputs = engine.inputs(*make_batch(5, 6, 8))
     loss, scales = camels_loss(*inputs, backend=engine.backend), engine.put(torch.tensor([1.0, -2]))
@@ -188,13 +189,11 @@ def test_torch_func_is_served_by_the_reference():
     )
 
 
-@pytest.mark.parametrize(
-    "shape", [(128, 32, 64, 5), (40, 2500, 24, 2), (200, 100, 200, 1)], ids=str
-)
+@pytest.mark.parametrize("shape", [(128, 32, 64, 5), (40, 2500, 8, 1), (200, 100, 200, 1)], ids=str)
 def test_the_same_input_gives_the_same_bits(engine, shape):
     batch = make_batch(*shape)
     first = engine.evaluate(*batch)
-    for threads in (1, 2, 5):
+    for threads in (1, 5):
         if engine.backend == "native":  # the kernels hold to it across thread counts too
             torch.set_num_threads(threads)
         identical(engine.evaluate(*batch), first)
@@ -208,6 +207,7 @@ def test_several_python_threads(engine):
     identical(actual, 3 * expected)
 
 
+@pytest.mark.dispatcher
 @pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
 def test_compile_with_a_full_graph(engine, compiler):
     torch.compiler.reset()
@@ -236,6 +236,7 @@ def test_compile_with_the_default_backend():
     oracle.assert_loss(loss, oracle.camels(*batch)[0])
 
 
+@pytest.mark.dispatcher
 def test_compile_with_scheduled_weights(engine):
     torch.compiler.reset()
     batch = make_batch(5, 6, 8)

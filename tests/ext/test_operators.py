@@ -12,6 +12,7 @@ from camels_ext import losses, memory, reference
 from support.engines import make_batch
 
 
+@pytest.mark.dispatcher
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("shape", [(5, 6, 8), (3, 0, 8)], ids=str)
 def test_opcheck(engine, shape, dtype):

@@ -106,6 +106,16 @@ def test_any_strides(engine, layout, replay):
     engine.check(*map(LAYOUTS[layout], matrices), task_ids.repeat_interleave(3)[::3])
 
 
+def test_offsets_beyond_32_bits(engine):
+    z_current, z_replay, z_ref, task_ids = make_batch(3, 3, 8, tasks=1, dtype=torch.float16)
+    # Four gigabytes, of which the system provides only the pages that are touched.
+    storage = torch.empty(2**31 + 64, dtype=torch.float16, device=engine.device)
+    far_apart = storage.as_strided((3, 8), (2**30 + 8, 1)).copy_(z_replay)
+    inputs = engine.put(z_current), far_apart, engine.put(z_ref)
+    expected, _ = oracle.camels(z_current, z_replay, z_ref, task_ids)
+    oracle.assert_loss(camels_loss(*inputs, backend=engine.backend), expected)
+
+
 def test_inputs_are_never_written_to(engine):
     batch = make_batch(7, 80, 16, tasks=2)
     inputs = engine.inputs(*batch)

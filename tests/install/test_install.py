@@ -22,7 +22,11 @@ def run(*command, cwd):
     path = [
         p for p in os.environ["PATH"].split(os.pathsep) if Path(p) != Path(sys.executable).parent
     ]
-    environment = os.environ | {"PATH": os.pathsep.join(path), "PYTHONPATH": ""}
+    environment = os.environ | {
+        "PATH": os.pathsep.join(path),
+        "PYTHONPATH": "",
+        "TORCH_CUDA_ARCH_LIST": "8.0",
+    }
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

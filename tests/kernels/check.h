@@ -141,7 +141,7 @@ bool passes(const Case& c, bool transposed, const Run& run) {
 
 // Returns the number of failures.
 template <class Run>
-int run_all(const std::string& name, const Run& run) {
+int run_all(const std::string& name, const Run& run, bool stop_at_failure = false) {
   int passed = 0, failed = 0;
   for (const Case& c : cases()) {
     const bool transposed = (passed + failed) % 3 == 2;
@@ -152,6 +152,7 @@ int run_all(const std::string& name, const Run& run) {
     ++failed;
     std::printf("FAILED %s: %d current rows, %d replay rows, D = %d, kind %d\n", name.c_str(),
                 int(c.current), int(c.replay), int(c.cols), int(c.kind));
+    if (stop_at_failure) break;
   }
   std::printf("%s: %d passed, %d failed\n", name.c_str(), passed, failed);
   return failed;

@@ -10,8 +10,11 @@ import torch
 from camels_ext.backends import native_status
 from camels_ext.losses import camels_loss
 from support import oracle
+from support.cuda_host import on_the_host
 
 CPU_FLAGS = {"portable": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512vl"}}
+
+HOST_ENGINES = [f"cuda-host-{order}" for order in ("forward", "reverse", "random")]
 
 
 def make_batch(current, replay, width, tasks=3, *, drift=0.3, dtype=torch.float32, seed=0):
@@ -34,9 +37,9 @@ class Engine:
         """A new leaf on the engine's device, with the same strides and offset."""
         if tensor is None:
             return None
-        storage = tensor.untyped_storage().clone().to(device=self.device)
-        leaf = torch.empty(0, dtype=tensor.dtype, device=self.device)
-        return leaf.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        elements = tensor.untyped_storage().nbytes() // tensor.element_size()
+        storage = tensor.detach().as_strided([elements], [1], 0).to(self.device, copy=True)
+        return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).detach()
 
     def inputs(self, z_current, z_replay, z_ref, task_ids):
         leaves = [self.put(z).requires_grad_() for z in (z_current, z_replay)]
@@ -68,8 +71,18 @@ def open_engine(name):
     if name == "reference":
         yield Engine("reference")
         return
-    status = native_status("cpu")
+    if name == "gpu-reference":
+        yield Engine("reference", "cuda")
+        return
+    status = native_status("cuda" if name == "gpu" else "cpu")
     assert status.usable, status.detail
+    if name == "gpu":
+        yield Engine("native", "cuda")
+        return
+    if name in HOST_ENGINES:
+        with on_the_host(name.removeprefix("cuda-host-")):
+            yield Engine("native")
+        return
     if not CPU_FLAGS[name] <= _processor_flags():
         pytest.skip(f"this processor has no {name}")
     assert torch.ops.camels_ext.select_cpu_isa(name) == name

@@ -4,6 +4,7 @@ import urllib.error
 import urllib.request
 
 import pytest
+import torch
 
 from camels_train.storage import RunFolder
 
@@ -63,6 +64,18 @@ def test_unusual_settings_run(command, flags):
     assert 0 < command.train(f"--tasks 2 --epochs 1 {flags}")["average_accuracy"] < 1
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_follows_float32_and_stores_exact_references(command, precision):
+    flags = "--tasks 2 --epochs 2 --hidden-dim 32"
+    exact, mixed = command.train(flags, "exact"), command.train(f"{flags} --precision {precision}")
+    assert mixed["losses"] != exact["losses"]
+    assert mixed["average_accuracy"] == pytest.approx(exact["average_accuracy"], abs=0.03)
+    z_ref = RunFolder(command.folder / "run").read_checkpoint()["method"]["memory"]["stored"][
+        "z_ref"
+    ]
+    assert not torch.equal(z_ref, z_ref.to(getattr(torch, precision)).float())
+
+
 @pytest.mark.filterwarnings("always:z_ref has")
 def test_a_full_span_is_warned_of(command):
     assert "smaller replay batch" in command(f"train {QUICK} --replay-batch 64").stderr
@@ -85,6 +98,8 @@ def test_a_data_set_on_disk_needs_no_download(command, mnist_folder):
         ("--data imagenet", "digits, mnist"),
         ("--scenario split --tasks 11", "Use --tasks 10 or fewer"),
         ("--scenario split --protocol domain --tasks 10", "Use --tasks 5 or fewer"),
+        ("--device gpu", "--device must be cpu, cuda or cuda:N"),
+        ("--device cuda:99", "camels doctor"),
         ("--momentum 0.9", "--momentum is for --optimizer sgd"),
         ("--latent-dim 1000000000000", "Out of memory"),
         ("--optimizer sgd --lr 1e38 --weight-decay 1", "diverged in task 1"),

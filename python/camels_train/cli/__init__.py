@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from camels_train.cli.doctor import doctor
 from camels_train.cli.train import train
 from camels_train.errors import UserError
 
@@ -42,3 +43,4 @@ def camels() -> None:
 
 
 camels.add_command(train)
+camels.add_command(doctor)

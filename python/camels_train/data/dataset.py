@@ -20,6 +20,9 @@ class Samples:
     def take(self, rows: Tensor) -> "Samples":
         return Samples(self.x.index_select(0, rows), self.y.index_select(0, rows))
 
+    def to(self, device: torch.device) -> "Samples":
+        return Samples(self.x.to(device), self.y.to(device))
+
     def hold_out(self, share: float) -> tuple["Samples", "Samples"]:
         """The rest, and ``share`` of each class. The same for every seed, so that runs compare."""
         order = torch.randperm(len(self), generator=seeding.generator(0, "hold out"))

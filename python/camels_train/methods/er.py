@@ -18,6 +18,7 @@ class ExperienceReplay(Method):
     def __init__(self, config: Config, model: Classifier) -> None:
         super().__init__(config, model)
         self.memory = ReplayMemory(config.buffer, seed=seeding.derive_seed(config.seed, "memory"))
+        self.memory.to(model.device)
 
     def losses(self, batch: Batch) -> Losses:
         if len(self.memory) == 0:

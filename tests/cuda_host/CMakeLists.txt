@@ -1,0 +1,63 @@
+# Compiles csrc/cuda, as it is, with the host compiler.
+set(csrc ${PROJECT_SOURCE_DIR}/csrc)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include_directories(. ${csrc})
+# Fortified longjmp refuses to change stacks, and so would a shadow stack.
+add_compile_options(-O2 -fno-strict-aliasing -U_FORTIFY_SOURCE -fcf-protection=none)
+
+function(add_kernels target source)
+  set_source_files_properties(${source} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -xc++)
+  target_sources(${target} PRIVATE ${source})
+endfunction()
+
+add_library(host_runtime OBJECT host_runtime.cpp)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir OUTPUT_VARIABLE pybind11_DIR
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(pybind11 CONFIG REQUIRED)
+pybind11_add_module(cuda_host NO_EXTRAS module.cpp)
+add_kernels(cuda_host ${csrc}/cuda/losses.cu)
+target_link_libraries(cuda_host PRIVATE host_runtime)
+
+add_executable(check_cuda check_cuda.cpp host_runtime.cpp)
+add_kernels(check_cuda ${csrc}/cuda/losses.cu)
+target_link_libraries(check_cuda PRIVATE sanitizers)
+add_test(NAME cuda_sanitized COMMAND check_cuda)
+
+# A mutant is a copy of the kernels with one fault. Its test passes only if the check catches it.
+add_library(mutant_main OBJECT check_cuda.cpp)
+add_custom_target(mutants)
+file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${csrc} ${csrc}/*.h ${csrc}/cuda/*)
+
+function(add_mutant name file right wrong symptom)
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  foreach(path IN LISTS kernel_files)
+    file(READ ${csrc}/${path} text)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${csrc}/${path})
+    if(path STREQUAL file)
+      string(FIND "${text}" "${right}" position)
+      if(position EQUAL -1)
+        message(FATAL_ERROR "The mutant ${name} needs this in ${file}: ${right}")
+      endif()
+      string(REPLACE "${right}" "${wrong}" text "${text}")
+    endif()
+    file(WRITE ${copy}/${path}.new "${text}")
+    configure_file(${copy}/${path}.new ${copy}/${path} COPYONLY)
+  endforeach()
+  add_executable(mutant_${name})
+  add_kernels(mutant_${name} ${copy}/cuda/losses.cu)
+  target_include_directories(mutant_${name} BEFORE PRIVATE ${copy})
+  target_link_libraries(mutant_${name} PRIVATE mutant_main host_runtime)
+  add_dependencies(mutants mutant_${name})
+  add_test(NAME cuda_mutant_${name} COMMAND mutant_${name} --stop-at-failure)
+  set_tests_properties(cuda_mutant_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${symptom}")
+endfunction()
+
+add_mutant(read_before_write cuda/term.cuh "__syncthreads();  // both tiles are loaded" "" "FAILED")
+add_mutant(write_before_read cuda/term.cuh "__syncthreads();  // and may be replaced" "" "FAILED")
+add_mutant(off_by_one cuda/term.cuh "if (k < width) out[k]" "if (k + 1 < width) out[k]" "FAILED")
+add_mutant(past_the_end cuda/warp.cuh "out[k] = " "out[k + 1] = " "FAILED: a kernel wrote outside")
+add_mutant(divergent_barrier cuda/term.cuh "__syncthreads();  // every warp's"
+           "if (threadIdx.x < kWarp) __syncthreads();  //" "FAILED: divergent barrier")

@@ -1,0 +1,83 @@
+// The host runner for Python. It takes tensors by their attributes, and so needs no torch header.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <map>
+
+#include "host_runtime.h"
+
+namespace py = pybind11;
+using namespace camels;
+
+namespace {
+
+void* address(py::handle tensor) {
+  return reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<uintptr_t>());
+}
+
+Float type_of(py::handle tensor) {
+  static const std::map<std::string, Float> types = {{"torch.float16", Float::f16},
+                                                     {"torch.bfloat16", Float::bf16},
+                                                     {"torch.float32", Float::f32},
+                                                     {"torch.float64", Float::f64}};
+  return types.at(py::str(tensor.attr("dtype")));
+}
+
+Matrix matrix(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const auto [rows, cols] = tensor.attr("shape").cast<std::pair<int64_t, int64_t>>();
+  const auto [down, across] = tensor.attr("stride")().cast<std::pair<int64_t, int64_t>>();
+  return {address(tensor), type_of(tensor), rows, cols, down, across};
+}
+
+TaskIds task_ids(py::handle ids) {
+  if (ids.is_none()) return {};
+  return {address(ids), ids.attr("element_size")().cast<int>(),
+          ids.attr("stride")(0).cast<int64_t>()};
+}
+
+ScaleProblem::Part part(py::handle saved, py::handle scaled) {
+  return {address(saved), address(scaled), type_of(scaled), saved.attr("numel")().cast<int64_t>()};
+}
+
+}  // namespace
+
+// Each method takes its operator's arguments, then its outputs. An empty tensor's address is null.
+PYBIND11_MODULE(cuda_host, module) {
+  using Tensor = py::handle;
+  py::enum_<host::Order>(module, "Order")
+      .value("forward", host::Order::forward)
+      .value("reverse", host::Order::reverse)
+      .value("random", host::Order::random);
+  py::class_<host::Launch>(module, "Launch")
+      .def_readonly("kernel", &host::Launch::kernel)
+      .def_readonly("blocks", &host::Launch::blocks)
+      .def_readonly("shared_bytes", &host::Launch::shared_bytes);
+  py::class_<host::Stream>(module, "Stream")
+      .def(py::init<host::Order, unsigned>())
+      .def_readonly("launches", &host::Stream::launches)
+      .def_readonly("scratch_bytes", &host::Stream::scratch_bytes)
+      .def("camels_loss",
+           [](host::Stream& stream, Tensor current, Tensor replay, Tensor reference, Tensor ids,
+              double lambda_man, double lambda_orth, bool per_pair, bool, bool, Tensor loss,
+              Tensor terms, Tensor grad_current, Tensor grad_replay) {
+             stream.run(LossProblem{matrix(current), matrix(replay), matrix(reference),
+                                    task_ids(ids), lambda_man, lambda_orth, per_pair, type_of(loss),
+                                    address(loss), address(terms), address(grad_current),
+                                    address(grad_replay)});
+           })
+      .def("projection_loss",
+           [](host::Stream& stream, Tensor z, Tensor basis, bool, Tensor loss, Tensor grad) {
+             stream.run(ProjectionProblem{matrix(z), matrix(basis).transposed(), type_of(loss),
+                                          address(loss), address(grad)});
+           })
+      .def("span_basis",
+           [](host::Stream& stream, Tensor reference, Tensor directions) {
+             stream.run(BasisProblem{matrix(reference), type_of(directions), address(directions)});
+           })
+      .def("scale_gradients", [](host::Stream& stream, Tensor scale, Tensor first, py::handle,
+                                 Tensor second, py::handle, Tensor first_out, Tensor second_out) {
+        stream.run(ScaleProblem{
+            address(scale), type_of(scale), {part(first, first_out), part(second, second_out)}});
+      });
+}
