@@ -97,6 +97,7 @@ def cuda_extension() -> tuple[Extension, dict[str, Any]]:
             "nvcc": [
                 "-O3",
                 "--threads=0",
+                "-lineinfo",
                 "-Xptxas=-v",
                 "-Xcompiler=-fvisibility=hidden",
                 *architectures,
@@ -117,9 +118,12 @@ LIBRARIES: dict[str, Callable[[], tuple[Extension, dict[str, Any]]]] = {
 
 
 class BuildWherePossible(cpp_extension.BuildExtension):
+    extensions: list[Extension]
+
     def build_extensions(self) -> None:
+        self.force = True  # setuptools alone sees no change in a header or in the flags
         # One at a time: torch's checks of the CUDA toolkit would fail the CPU library too.
-        declared: list[Extension] = self.extensions
+        declared = self.extensions
         self.outcomes: dict[str, dict[str, Any]] = {}
         for name in LIBRARIES:
             variable = f"CAMELS_BUILD_{name.upper()}"

@@ -72,8 +72,11 @@ class Placement {
   Tensor empty(std::initializer_list<int64_t> sizes, int32_t dtype) const {
     const int64_t strides[2] = {sizes.size() == 2 ? std::max<int64_t>(sizes.begin()[1], 1) : 1, 1};
     AtenTensorHandle handle;
-    TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
-        static_cast<int64_t>(sizes.size()), sizes.begin(), strides, dtype, type_, index_, &handle));
+    const auto error = aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.begin(),
+                                                strides, dtype, type_, index_, &handle);
+    // The stable ABI drops the exception's type, so use the words that retry handlers look for.
+    STD_TORCH_CHECK(error == AOTI_TORCH_SUCCESS, "camels_ext could not allocate a tensor: ",
+                    type_ == aoti_torch_device_type_cuda() ? "CUDA " : "", "out of memory.");
     return Tensor(handle);
   }
 

@@ -36,8 +36,9 @@ stage benchmarks "$python" -m pytest -q benchmarks --device "$device" -k "not ro
   --benchmark-quiet --benchmark-json=build/benchmarks-gpu.json
 if [ "$device" = cuda ] && command -v compute-sanitizer >/dev/null; then
   for tool in memcheck racecheck synccheck; do
-    stage "$tool" env PYTORCH_NO_CUDA_MEMORY_CACHING=1 timeout 80 compute-sanitizer --tool "$tool" \
-      --kernel-name kns=camels --error-exitcode 1 "$python" -m camels_train doctor
+    stage "$tool" env PYTORCH_NO_CUDA_MEMORY_CACHING=1 timeout 90 compute-sanitizer --tool "$tool" \
+      --kernel-name kns=camels --error-exitcode 1 "$python" -m pytest -q tests/ext/test_values.py \
+      --device cuda -m native -k "(any_size and float32) or strides or half_precision or integer"
   done
 else
   echo "compute-sanitizer was not run"

@@ -40,6 +40,8 @@ def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
     shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
     if config.optimizer == "adam":
         return torch.optim.Adam(model.parameters(), **shared)
+    # Fused SGD leaves its momentum uninitialised if GradScaler skips the first step.
+    shared["fused"] = config.precision != "float16"
     return torch.optim.SGD(model.parameters(), momentum=config.momentum, **shared)
 
 

@@ -29,6 +29,7 @@ def test_on_a_side_stream(shape):
     ready, side = GPU.inputs(*batch), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
+        step(ready)  # the first launch loads the kernels, which synchronises
         late = torch.zeros_like(ready[2])
         torch.cuda._sleep(10**8)  # a kernel on any other stream would now read the zeros
         actual = step((*ready[:2], late.copy_(ready[2]), ready[3]))
