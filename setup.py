@@ -107,7 +107,7 @@ def cuda_extension() -> tuple[Extension, dict[str, Any]]:
     )
     return extension, {
         "cuda": wanted,
-        "targets": [flag.split("code=")[1] for flag in architectures],
+        "targets": [flag.split(",code=")[1] for flag in architectures],
     }
 
 

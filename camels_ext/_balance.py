@@ -26,17 +26,21 @@ def _renumber(values: Tensor) -> tuple[Tensor, int]:
     return numbers, len(distinct)
 
 
-def keeping_order(tasks: Tensor, classes: Tensor, keys: Tensor) -> Tensor:
+def keeping_order(
+    tasks: Tensor, classes: Tensor, keys: Tensor, weights: Tensor | None = None
+) -> Tensor:
     """An order of which every prefix is balanced: tasks take turns, as do the classes of each.
 
     Within a class, samples come in the order of their random keys, so a prefix holds a uniform
     sample of each class however the data arrived. A group that runs out just loses its turns.
+    ``weights`` gives, for each sample, how many turns its task takes in a round.
     """
     classes, class_count = _renumber(classes)
     order = keys.argsort(stable=True)
     cells = _renumber(tasks)[0] * class_count + classes
     order = _sorted_by(_rank_within(cells, order), order)
-    return _sorted_by(_rank_within(tasks, order), order)
+    turns = _rank_within(tasks, order)
+    return _sorted_by(turns if weights is None else turns / weights, order)
 
 
 def _even_shares(sizes: Tensor, total: Tensor) -> Tensor:
@@ -57,6 +61,10 @@ def even_batches(tasks: Tensor, classes: Tensor, size: int, generator: torch.Gen
     """
     tasks, task_count = _renumber(tasks)
     classes, class_count = _renumber(classes)
+    # Classes are numbered within their task, so that the table of sizes is not mostly empty.
+    occupied, cells = (tasks * class_count + classes).unique(return_inverse=True)
+    classes = _rank_within(occupied // class_count, torch.arange(len(occupied)))[cells]
+    class_count = int(classes.max()) + 1
     cells = tasks * class_count + classes
     sizes = cells.bincount(minlength=task_count * class_count).view(task_count, -1).double()
     shares = _even_shares(sizes, _even_shares(sizes.sum(dim=1), sizes.new_tensor(size)))

@@ -1,8 +1,9 @@
-"""A bounded replay memory of (x, y, z_ref, task), balanced over tasks and classes."""
+"""A bounded replay memory of (x, y, z_ref, task)."""
 
+import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -29,6 +30,12 @@ def _check_integer(name: str, value: int, minimum: int | None = None) -> int:
     if minimum is not None and value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, got {value}")
     return int(value)
+
+
+def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, got {value!r}")
+    return value
 
 
 def _check_rows(name: str, value: Tensor, rows: int | None = None) -> None:
@@ -60,13 +67,17 @@ def _resized(
 
 
 class ReplayMemory:
-    """Keeps at most ``capacity`` samples, shared evenly between tasks and the classes of each.
+    """Keeps at most ``capacity`` samples, by default even over tasks and the classes of each.
 
     What a small task or a rare class cannot fill goes to the others. Inputs keep their type and
     device. References are kept in float32, since their span is that of the values as stored.
 
     Args:
         capacity: The most samples to hold.
+        balance: What gets equal shares of the capacity: ``"task-class"``, ``"class"`` (whatever
+            the task) or ``"none"`` (a plain reservoir).
+        draw: How a batch is drawn: ``"even"`` over tasks and classes, from one task's ``"bank"``,
+            or ``"uniform"`` over samples.
         seed: Seeds the memory's own random numbers. By default it is drawn from torch's.
 
     Example:
@@ -78,7 +89,17 @@ class ReplayMemory:
         [0, 1]
     """
 
-    def __init__(self, capacity: int, *, seed: int | None = None) -> None:
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        balance: Literal["task-class", "class", "none"] = "task-class",
+        draw: Literal["even", "bank", "uniform"] = "even",
+        seed: int | None = None,
+    ) -> None:
+        self._balance = _check_choice("balance", balance, ("task-class", "class", "none"))
+        self._draw = _check_choice("draw", draw, ("even", "bank", "uniform"))
+        self._weights: dict[int, float] = {}
         self._capacity = _check_integer("capacity", capacity, minimum=0)
         seed = int(torch.randint(2**62, ())) if seed is None else _check_integer("seed", seed)
         self._generator = torch.Generator().manual_seed(seed)
@@ -122,7 +143,7 @@ class ReplayMemory:
         classes = torch.cat([self._classes, _classes(y)])
         keys = torch.rand(len(x), dtype=torch.float64, generator=self._generator)
         keys = torch.cat([self._keys, keys])
-        kept = _balance.keeping_order(tasks, classes, keys)[: self._capacity]
+        kept = self._keeping_order(tasks, classes, keys)[: self._capacity]
         entering = kept[kept >= held]
         if len(entering) == 0:
             return
@@ -145,6 +166,31 @@ class ReplayMemory:
         self._tasks, self._classes, self._keys = tasks[sources], classes[sources], keys[sources]
         self._planned = self._planned[:0]
 
+    def _keeping_order(self, tasks: Tensor, classes: Tensor, keys: Tensor) -> Tensor:
+        if self._balance == "none":
+            return keys.argsort(stable=True)
+        if self._balance == "class":
+            return _balance.keeping_order(torch.zeros_like(tasks), classes, keys)
+        if not self._weights:
+            return _balance.keeping_order(tasks, classes, keys)
+        distinct, which = tasks.unique(return_inverse=True)
+        weights = keys.new_tensor([self._weights.get(task, 1.0) for task in distinct.tolist()])
+        return _balance.keeping_order(tasks, classes, keys, weights[which])
+
+    def reallocate(self, forgetting: Mapping[int, float]) -> None:
+        """Lets the tasks that are forgotten more keep more, when later samples need room.
+
+        Half of the named tasks' room stays evenly shared, and half goes in proportion to
+        ``forgetting``, which maps task ids to any measure that is not negative.
+        """
+        if self._balance != "task-class":
+            raise ValueError(f'reallocate needs balance="task-class", not {self._balance!r}')
+        amounts = {_check_integer("a task", task): float(f) for task, f in forgetting.items()}
+        if not all(0 <= amount < math.inf for amount in amounts.values()):
+            raise ValueError(f"forgetting must be finite and not negative, got {amounts}")
+        mean = sum(amounts.values()) / max(len(amounts), 1)
+        self._weights = {task: (1 + f / mean) / 2 for task, f in amounts.items()} if mean else {}
+
     def _write(self, slots: Tensor, samples: ReplayBatch, size: int) -> None:
         fields = samples._asdict()
         for name, old in self._stored.items():
@@ -163,14 +209,27 @@ class ReplayMemory:
             self._stored[name][slots] = new.to(self._stored[name].device)
 
     def sample(self, size: int) -> ReplayBatch:
-        """``size`` distinct samples, or all if there are fewer, even over tasks and classes."""
+        """``size`` distinct samples, or all that the memory (or the bank) has if that is fewer."""
         size = min(_check_integer("size", size, minimum=1), len(self))
         if size == 0:
             raise ValueError("the memory is empty: check len(memory) before drawing from it")
+        if self._draw == "uniform":
+            return self._gather(torch.randperm(len(self), generator=self._generator)[:size])
+        if self._draw == "bank":
+            return self._gather(self._draw_from_a_bank(size))
         if len(self._planned) == 0 or self._planned.shape[1] != size:
             self._planned = _balance.even_batches(self._tasks, self._classes, size, self._generator)
         slots, self._planned = self._planned[0], self._planned[1:]
         return self._gather(slots)
+
+    def _draw_from_a_bank(self, size: int) -> Tensor:
+        banks = self._tasks.unique()
+        bank = banks[torch.randint(len(banks), (), generator=self._generator)]
+        slots = (self._tasks == bank).nonzero()[:, 0]
+        tasks, classes = self._tasks[slots], self._classes[slots]
+        return slots[
+            _balance.even_batches(tasks, classes, min(size, len(slots)), self._generator)[0]
+        ]
 
     def contents(self) -> ReplayBatch:
         """Everything that the memory holds."""
@@ -194,6 +253,7 @@ class ReplayMemory:
             "format_version": _FORMAT_VERSION,
             "capacity": self._capacity,
             "stored": _resized(self._stored, len(self)),
+            "weights": dict(self._weights),
             "keys": self._keys.clone(),
             "planned": self._planned.clone(),
             "generator": self._generator.get_state(),
@@ -212,6 +272,7 @@ class ReplayMemory:
             )
         self._stored = _resized(state["stored"], len(state["keys"]), self._device)
         self._keys, self._planned = state["keys"].cpu(), state["planned"].cpu()
+        self._weights = dict(state["weights"])
         self._generator.set_state(state["generator"].cpu())
         empty = torch.empty(0, dtype=torch.int64)
         self._tasks = self._stored.get("task_ids", empty)[: len(self)].to("cpu", copy=True)

@@ -9,7 +9,7 @@ site=$PWD/build/gpu
 
 "$python" - "$device" <<'EOF'
 import importlib.util, sys
-needed = "torch setuptools pytest pytest_benchmark hypothesis sklearn click rich".split()
+needed = "torch setuptools pytest pytest_benchmark hypothesis sklearn click rich matplotlib PIL".split()
 missing = [name for name in needed if importlib.util.find_spec(name) is None]
 if missing:
     sys.exit(f"{sys.executable} lacks {', '.join(missing)}. Install them, or set PYTHON.")

@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 
-_NEEDED = ("click", "rich", "sklearn")
+_NEEDED = ("click", "rich", "sklearn", "matplotlib", "PIL")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The settings of a run. Each field is a flag of `camels train`, and is stored with the results."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,7 +43,11 @@ class Config:
         "share. task: logits masked to the task's classes.",
         choices=("class", "domain", "task"),
     )
-    data: str = _setting("digits", "digits, mnist, fashion-mnist, cifar10 or cifar100.")
+    data: str = _setting(
+        "digits",
+        "digits, mnist, fashion-mnist, cifar10, cifar100, or a folder with images in "
+        "train/CLASS/ and test/CLASS/.",
+    )
     data_dir: str = _setting("data", "Where data sets are kept, and downloaded to if missing.")
     method: str = _setting("camels", "The continual-learning method.", choices=methods.names())
     tasks: int = _setting(5, "The number of tasks.", at_least=1)
@@ -59,7 +64,38 @@ class Config:
 
     batch_size: int = _setting(128, "Current samples per step.", at_least=1)
     replay_batch: int = _setting(48, "Replayed samples per step.", at_least=1)
-    hidden_dim: int = _setting(256, "The width of the encoder's hidden layer.", at_least=1)
+    memory: str = _setting(
+        "task-class",
+        "What shares the memory evenly. forgetting gives more room to tasks that drift more.",
+        choices=("task-class", "class", "reservoir", "forgetting"),
+    )
+    memory_fill: str = _setting(
+        "task", "Store samples at each task's end, or at every step.", choices=("task", "step")
+    )
+    memory_draw: str = _setting(
+        "even",
+        "Draw evenly over tasks and classes, from one task's bank, or uniformly.",
+        choices=("even", "bank", "uniform"),
+    )
+    stream: bool = _setting(False, "Give no task boundaries: detect them from the data.")
+    staging: int = _setting(2048, "Recent samples that --stream holds for a snapshot.", at_least=1)
+    task_shares: str = _setting(
+        "1", "The share of each task's training data to use, as a repeating list such as 1,0.3."
+    )
+    augment: str = _setting("none", "Augmentation of images.", choices=("none", "crop-flip"))
+
+    model: str = _setting(
+        "mlp",
+        "The encoder. plain-mlp has two ReLU layers, and a head on unnormalised embeddings.",
+        choices=("mlp", "plain-mlp", "dla", "resnet18"),
+    )
+    width: int = _setting(64, "The first stage's channels, for dla and resnet18.", at_least=1)
+    classifier: str = _setting(
+        "linear",
+        "Predict with the head, or by the nearest mean embedding of the memory's classes.",
+        choices=("linear", "prototype"),
+    )
+    hidden_dim: int = _setting(256, "The width of an MLP's hidden layer.", at_least=1)
     latent_dim: int = _setting(64, "The width of the embeddings.", at_least=1)
     logit_scale: float = _setting(10.0, "Multiplies the head's logits.", above=0)
     lambda_man: float = _setting(100.0, "The manifold term's weight.", at_least=0)
@@ -87,8 +123,23 @@ class Config:
     momentum: float = _setting(0.0, "Momentum, for --optimizer sgd.", at_least=0, below=1)
     weight_decay: float = _setting(0.0, "The L2 penalty on the weights.", at_least=0)
 
+    # The method's own settings, which --set changes.
+    options: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    @property
+    def shares(self) -> list[float]:
+        try:
+            shares = [float(share) for share in self.task_shares.split(",")]
+        except ValueError:
+            shares = []
+        if not shares or not all(0 < share <= 1 for share in shares):
+            raise UserError(
+                f"--task-shares must be numbers above 0 and at most 1, got {self.task_shares}."
+            )
+        return list(itertools.islice(itertools.cycle(shares), self.tasks))
+
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
+        for field in flag_fields():
             fault = _fault(getattr(self, field.name), **field.metadata)
             if fault:
                 raise UserError(
@@ -96,6 +147,31 @@ class Config:
                 )
         if self.momentum and self.optimizer != "sgd":
             raise UserError("--momentum is for --optimizer sgd.")
+        if self.stream and self.lr_schedule != "constant":
+            raise UserError("--stream needs --lr-schedule constant: a decay gives the tasks away.")
+        if self.stream and self.protocol == "task":
+            raise UserError("--stream gives no task ids, so it needs --protocol class or domain.")
+
+
+def flag_fields() -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(Config) if field.metadata]
+
+
+def make_config(settings: dict[str, Any]) -> Config:
+    """Fills in the data's and the method's defaults. A name that is no flag is an option."""
+    flags = {field.name for field in flag_fields()}
+    name = Config(method=settings.get("method", Config.method)).method
+    defaults = methods.load(name).defaults
+    for key in settings.keys() - flags - defaults.keys():
+        own = ", ".join(sorted(defaults.keys() - flags)) or "none"
+        raise UserError(f"{name} has no option {key!r}. Its options: {own}.")
+    for_data = DIGITS_DEFAULTS if settings.get("data", Config.data) == "digits" else {}
+    merged = for_data | defaults | settings
+    options = {key: float(merged.pop(key)) for key in sorted(merged.keys() - flags)}
+    for key, value in options.items():
+        if not 0 <= value < math.inf:
+            raise UserError(f"The option {key} must be finite and not negative, got {value}.")
+    return Config(**merged, options=options)
 
 
 def _fault(

@@ -1,2 +1,6 @@
 class UserError(Exception):
     """A fault that the user can mend. The command prints the message, with no traceback."""
+
+
+class Diverged(UserError):
+    """The loss is no longer finite."""

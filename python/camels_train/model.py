@@ -10,9 +10,10 @@ from torch.nn import functional as F
 
 from camels_train.config import Config
 from camels_train.data import Dataset
+from camels_train.encoders import build_encoder
 from camels_train.scenarios import Scenario
 
-_EVALUATION_BATCH = 1024
+_EVALUATION_BATCH = 256
 
 
 class Classifier(nn.Module):
@@ -22,13 +23,10 @@ class Classifier(nn.Module):
         super().__init__()
         self.input_scale = dataset.input_scale
         self.logit_scale = config.logit_scale
-        self.encoder = nn.Sequential(
-            nn.Flatten(),
-            nn.Linear(math.prod(dataset.train.x.shape[1:]), config.hidden_dim),
-            nn.ReLU(),
-            nn.Linear(config.hidden_dim, config.latent_dim),
-        )
-        self.head = nn.Linear(config.latent_dim, scenario.outputs, bias=False)
+        self.encoder = build_encoder(config, dataset.train.x.shape[1:])
+        self.on_sphere = config.model != "plain-mlp"
+        self.head = nn.Linear(config.latent_dim, scenario.outputs, bias=not self.on_sphere)
+        self.has_batch_norm = any(isinstance(m, nn.BatchNorm2d) for m in self.modules())
         self.register_buffer("allowed_outputs", scenario.allowed_outputs)
 
     @property
@@ -40,14 +38,18 @@ class Classifier(nn.Module):
         z: Tensor = self.encoder(x / self.input_scale)
         return z
 
-    def classify(self, z: Tensor, task: Tensor | int) -> Tensor:
-        """Logits. ``task`` is read under the task protocol only."""
-        logits: Tensor = self.head(F.normalize(z, dim=1))
-        if self.logit_scale != 1:
-            logits = logits * self.logit_scale
+    def logits(self, z: Tensor) -> Tensor:
+        logits: Tensor = self.head(F.normalize(z, dim=1) if self.on_sphere else z)
+        return logits if self.logit_scale == 1 else logits * self.logit_scale
+
+    def restrict(self, scores: Tensor, task: Tensor | int) -> Tensor:
+        """Under the task protocol, rules out other tasks' classes. Nothing else reads ``task``."""
         if self.allowed_outputs is None:
-            return logits
-        return logits.masked_fill(~self.allowed_outputs[task], -math.inf)
+            return scores
+        return scores.masked_fill(~self.allowed_outputs[task], -math.inf)
+
+    def classify(self, z: Tensor, task: Tensor | int) -> Tensor:
+        return self.restrict(self.logits(z), task)
 
     def forward(self, x: Tensor, task: Tensor | int) -> Tensor:
         return self.classify(self.embed(x), task)

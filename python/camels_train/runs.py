@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from camels_train import metrics
+from camels_train import evaluation, metrics, stream
 from camels_train.config import Config, flag
 from camels_train.data import load_dataset
 from camels_train.devices import describe_backend, resolve_device
@@ -19,16 +19,17 @@ from camels_train.training import OnProgress, Trainer
 _FREE_ON_RESUME = {"data_dir", "device"}
 
 
-def _check_same_settings(config: Config, stored: dict[str, Any], folder: RunFolder) -> None:
+def check_same_settings(config: Config, stored: dict[str, Any], folder: RunFolder) -> None:
     before = dataclasses.asdict(Config(**stored))
     differences = [
-        f"{flag(name)} was {before[name]} and is now {value}"
+        f"{flag('set' if name == 'options' else name)} was {before[name]} and is now {value}"
         for name, value in dataclasses.asdict(config).items()
         if value != before[name] and name not in _FREE_ON_RESUME
     ]
     if differences:
         raise UserError(
-            f"Cannot resume {folder.path} with other settings: {'; '.join(differences)}."
+            f"{folder.path} holds a run with other settings: {'; '.join(differences)}. "
+            "Restore them, or choose another --out."
         )
 
 
@@ -40,7 +41,7 @@ def run(config: Config, folder: RunFolder, resume: bool, on_progress: OnProgress
     backend = describe_backend(config, device)
     checkpoint = folder.read_checkpoint() if resume and folder.holds_a_run() else None
     if checkpoint is not None:
-        _check_same_settings(config, checkpoint["config"], folder)
+        check_same_settings(config, checkpoint["config"], folder)
     dataset = load_dataset(config)
     scenario = build_scenario(config, dataset)
     trainer = Trainer(config, dataset, scenario, device)
@@ -59,10 +60,21 @@ def run(config: Config, folder: RunFolder, resume: bool, on_progress: OnProgress
         "threads": torch.get_num_threads(),
         "seconds": history.seconds,
         "task_names": [task.name for task in scenario.tasks],
+        "output_names": scenario.output_names,
         "accuracy_matrix": history.accuracy_matrix,
         **metrics.summarise(history.accuracy_matrix),
         "diagnostics": history.diagnostics,
         "losses": history.losses,
     }
+    if config.stream:
+        true = history.task_ends[:-1]
+        results["boundaries"] = stream.score_boundaries(true, history.detected_shifts)
+    folder.write_embeddings(
+        {
+            "expert": history.expert_embeddings,
+            "final": [evaluation.embed_probe(trainer.model, task.test) for task in scenario.tasks],
+            "labels": [evaluation.probe(task.test).y for task in scenario.tasks],
+        }
+    )
     folder.write_results(results)
     return results

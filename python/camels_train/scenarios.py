@@ -1,7 +1,7 @@
 """Turning one data set into a sequence of tasks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -24,13 +24,28 @@ class Task:
 @dataclass(frozen=True)
 class Scenario:
     tasks: list[Task]
-    outputs: int
+    output_names: list[str]
     allowed_outputs: Tensor | None = None  # (tasks, outputs), under the task protocol
+
+    @property
+    def outputs(self) -> int:
+        return len(self.output_names)
 
 
 def build_scenario(config: Config, dataset: Dataset) -> Scenario:
-    if config.scenario == "split":
-        return _split(config, dataset)
+    scenario = _split(config, dataset) if config.scenario == "split" else _views(config, dataset)
+    tasks = [
+        task if share == 1 else replace(task, train=partial(_shortened, task.train, share))
+        for task, share in zip(scenario.tasks, config.shares, strict=True)
+    ]
+    return replace(scenario, tasks=tasks)
+
+
+def _shortened(train: Callable[[], Samples], share: float) -> Samples:
+    return train().hold_out(share)[1]
+
+
+def _views(config: Config, dataset: Dataset) -> Scenario:
     views = [
         _permuted_view(config, index)
         if config.scenario == "permuted"
@@ -38,7 +53,7 @@ def build_scenario(config: Config, dataset: Dataset) -> Scenario:
         for index in range(config.tasks)
     ]
     tasks = [Task(name, partial(view, dataset.train), view(dataset.test)) for name, view in views]
-    return Scenario(tasks, len(dataset.class_names))
+    return Scenario(tasks, dataset.class_names)
 
 
 _View = tuple[str, Callable[[Samples], Samples]]
@@ -104,7 +119,11 @@ def _split(config: Config, dataset: Dataset) -> Scenario:
         )
         for group in groups
     ]
-    if config.protocol != "task":
-        return Scenario(tasks, len(groups[0]) if shared_head else classes)
+    if shared_head:
+        return Scenario(
+            tasks, [f"class {place + 1} of its task" for place in range(len(groups[0]))]
+        )
+    if config.protocol == "class":
+        return Scenario(tasks, dataset.class_names)
     allowed = torch.stack([torch.isin(torch.arange(classes), group) for group in groups])
-    return Scenario(tasks, classes, allowed)
+    return Scenario(tasks, dataset.class_names, allowed)

@@ -1,4 +1,4 @@
-"""A run's folder: its results and its checkpoint, each versioned and replaced atomically."""
+"""A run's folder: results, checkpoint and embeddings, each versioned and replaced atomically."""
 
 import contextlib
 import io
@@ -53,11 +53,23 @@ def _checked(content: dict[str, Any], path: Path) -> dict[str, Any]:
     return content
 
 
+def _write_tensors(path: Path, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **content}, buffer)
+    write_atomically(path, buffer.getvalue())
+
+
+def _read_tensors(path: Path) -> dict[str, Any]:
+    with _reading(path):
+        return _checked(torch.load(path, map_location="cpu", weights_only=True), path)
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.results_file = path / "results.json"
         self.checkpoint_file = path / "checkpoint.pt"
+        self.embeddings_file = path / "embeddings.pt"
 
     def holds_a_run(self) -> bool:
         return self.results_file.exists() or self.checkpoint_file.exists()
@@ -66,8 +78,8 @@ class RunFolder:
         """Makes the folder, without the files of any run that it held."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self.results_file.unlink(missing_ok=True)
-            self.checkpoint_file.unlink(missing_ok=True)
+            for file in (self.results_file, self.checkpoint_file, self.embeddings_file):
+                file.unlink(missing_ok=True)
         except OSError as error:
             raise UserError(
                 f"Could not use {self.path} for the run ({error.strerror}). Choose another --out."
@@ -82,11 +94,13 @@ class RunFolder:
             return _checked(json.loads(self.results_file.read_bytes()), self.results_file)
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
-        buffer = io.BytesIO()
-        torch.save({"format_version": FORMAT_VERSION, **state}, buffer)
-        write_atomically(self.checkpoint_file, buffer.getvalue())
+        _write_tensors(self.checkpoint_file, state)
 
     def read_checkpoint(self) -> dict[str, Any]:
-        with _reading(self.checkpoint_file):
-            state = torch.load(self.checkpoint_file, map_location="cpu", weights_only=True)
-            return _checked(state, self.checkpoint_file)
+        return _read_tensors(self.checkpoint_file)
+
+    def write_embeddings(self, embeddings: dict[str, Any]) -> None:
+        _write_tensors(self.embeddings_file, embeddings)
+
+    def read_embeddings(self) -> dict[str, Any]:
+        return _read_tensors(self.embeddings_file)

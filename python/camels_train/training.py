@@ -1,6 +1,7 @@
 """The one training loop, which serves every method."""
 
 import contextlib
+import copy
 import dataclasses
 import math
 import time
@@ -10,13 +11,14 @@ from typing import Any
 
 import torch
 
-from camels_train import methods, seeding
+from camels_train import evaluation, methods, seeding
 from camels_train.config import Config
 from camels_train.data import Dataset, Samples
-from camels_train.errors import UserError
+from camels_train.errors import Diverged, UserError
 from camels_train.methods._base import Batch, Losses
 from camels_train.model import Classifier
 from camels_train.scenarios import Scenario
+from camels_train.stream import ShiftDetector
 
 # Losses are read back this often, since reading one waits for the device.
 _STEPS_PER_LOG = 25
@@ -30,10 +32,14 @@ class History:
     """How far training has come, and what it has measured."""
 
     epochs_done: int = 0
+    steps_done: int = 0
     seconds: float = 0.0
+    task_ends: list[int] = field(default_factory=list)  # in steps
+    detected_shifts: list[int] = field(default_factory=list)
     accuracy_matrix: list[list[float]] = field(default_factory=list)
     diagnostics: list[dict[str, float]] = field(default_factory=list)
     losses: list[dict[str, float]] = field(default_factory=list)
+    expert_embeddings: list[torch.Tensor] = field(default_factory=list)  # of each task's probe
 
 
 def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
@@ -58,14 +64,23 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(device.type, enabled=config.precision == "float16")
         self.method = methods.load(config.method)(config, self.model)
         self.history = History()
+        self.detector = ShiftDetector(scenario.outputs, config.staging) if config.stream else None
+        self._initial = copy.deepcopy(self.model.state_dict()) if self.method.restarts else None
+        if config.stream and self.method.restarts:
+            raise UserError(f"--method {config.method} needs the tasks, so it has no --stream.")
+        if config.classifier == "prototype" and (self.method.memory is None or not config.buffer):
+            raise UserError("--classifier prototype needs a method with a memory, and a --buffer.")
 
     def run(self, on_progress: OnProgress, on_epoch_end: Callable[[], None]) -> None:
         """Trains from wherever ``history`` stands to the end of the last task."""
         first_task, first_epoch = divmod(self.history.epochs_done, self.config.epochs)
         for task in range(first_task, len(self.scenario.tasks)):
-            samples = self.scenario.tasks[task].train().to(self.device)
+            samples = self.method.training_data(self.scenario, task).to(self.device)
             for epoch in range(first_epoch if task == first_task else 0, self.config.epochs):
                 started = time.perf_counter()
+                if epoch == 0 and self._initial is not None:
+                    self.model.load_state_dict(self._initial)
+                    self.optimizer = _optimizer(self.config, self.model)
                 self._train_epoch(samples, task, epoch, on_progress)
                 if epoch == self.config.epochs - 1:
                     self._end_task(samples, task)
@@ -85,19 +100,33 @@ class Trainer:
             if self.config.lr_schedule == "cosine":
                 for group in self.optimizer.param_groups:
                     group["lr"] = self.config.lr * (1 + math.cos(math.pi * step / steps)) / 2
-            chosen = samples.take(rows)
-            recent.append(self._step(Batch(chosen.x, chosen.y, task)))
+            recent.append(self.step(self._batch(samples.take(rows), task)))
             if len(recent) == _STEPS_PER_LOG or rows is batches[-1]:
                 on_progress(task, (step + 1) / steps, self._log(recent, task, step + 1))
                 recent.clear()
 
-    def _step(self, batch: Batch) -> Losses:
+    def _batch(self, samples: Samples, task: int) -> Batch:
+        """In a stream, the method sees the number of shifts detected so far instead of `task`."""
+        if self.detector is None:
+            return Batch(samples.x, samples.y, task if samples.tasks is None else samples.tasks)
+        shifts = self.history.detected_shifts
+        ended = self.detector.observe(samples)
+        if ended is not None:
+            self.method.end_task(ended, len(shifts))
+            shifts.append(self.history.steps_done)
+        return Batch(samples.x, samples.y, len(shifts))
+
+    def step(self, batch: Batch) -> Losses:
         with self._mixed_precision():
             losses = self.method.losses(batch)
         self.optimizer.zero_grad()
         self.scaler.scale(losses["loss"]).backward()
+        self.scaler.unscale_(self.optimizer)
+        self.method.adjust_gradients(batch)
         self.scaler.step(self.optimizer)
         self.scaler.update()
+        self.method.end_step(batch)
+        self.history.steps_done += 1
         return {name: value.detach() for name, value in losses.items()}
 
     def _mixed_precision(self) -> contextlib.AbstractContextManager[object]:
@@ -110,8 +139,8 @@ class Trainer:
             name: torch.stack([losses[name] for losses in recent if name in losses]).mean().item()
             for name in recent[-1]
         }
-        if not math.isfinite(means["loss"]):
-            raise UserError(
+        if not all(map(math.isfinite, means.values())):
+            raise Diverged(
                 f"The loss diverged in task {task + 1}, by step {step}. Try a smaller --lr."
             )
         self.history.losses.append({"task": task, "step": step, **means})
@@ -122,16 +151,18 @@ class Trainer:
             torch.arange(min(len(samples), self.config.batch_size), device=self.device)
         )
         self.history.diagnostics.append(self.method.diagnose(Batch(probe.x, probe.y, task)))
-        self.method.end_task(samples, task)
+        if self.detector is None:
+            self.method.end_task(samples, task)
+        elif task == len(self.scenario.tasks) - 1:  # the stream's end is the one boundary known
+            self.method.end_task(self.detector.staged(), len(self.history.detected_shifts))
+        by_prototype = self.config.classifier == "prototype" and self.method.memory
+        memory = self.method.memory if by_prototype else None
         self.history.accuracy_matrix.append(
-            [self._accuracy(other.test, index) for index, other in enumerate(self.scenario.tasks)]
+            evaluation.accuracies(self.model, self.scenario, memory)
         )
-
-    @torch.no_grad()
-    def _accuracy(self, samples: Samples, task: int) -> float:
-        samples = samples.to(self.device)
-        predicted = self.model.classify(self.model.snapshot(samples.x), task).argmax(dim=1)
-        return int((predicted == samples.y).sum()) / len(samples)
+        self.history.task_ends.append(self.history.steps_done)
+        test = self.scenario.tasks[task].test
+        self.history.expert_embeddings.append(evaluation.embed_probe(self.model, test))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -139,6 +170,7 @@ class Trainer:
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
             "method": self.method.state_dict(),
+            "detector": None if self.detector is None else self.detector.state_dict(),
             "history": dataclasses.asdict(self.history),
             "random": torch.get_rng_state(),
         }
@@ -148,5 +180,7 @@ class Trainer:
         self.optimizer.load_state_dict(state["optimizer"])
         self.scaler.load_state_dict(state["scaler"])
         self.method.load_state_dict(state["method"])
+        if self.detector is not None:
+            self.detector.load_state_dict(state["detector"], self.device)
         self.history = History(**state["history"])
         torch.set_rng_state(state["random"])

@@ -24,7 +24,7 @@ target_link_libraries(cuda_host PRIVATE host_runtime)
 add_executable(check_cuda check_cuda.cpp host_runtime.cpp)
 add_kernels(check_cuda ${csrc}/cuda/losses.cu)
 target_link_libraries(check_cuda PRIVATE sanitizers)
-add_test(NAME cuda_sanitized COMMAND check_cuda)
+add_test(NAME cuda_sanitized COMMAND check_cuda random)
 
 # A mutant is a copy of the kernels with one fault. Its test passes only if the check catches it.
 add_library(mutant_main OBJECT check_cuda.cpp)
@@ -51,7 +51,7 @@ function(add_mutant name file right wrong symptom)
   target_include_directories(mutant_${name} BEFORE PRIVATE ${copy})
   target_link_libraries(mutant_${name} PRIVATE mutant_main host_runtime)
   add_dependencies(mutants mutant_${name})
-  add_test(NAME cuda_mutant_${name} COMMAND mutant_${name} --stop-at-failure)
+  add_test(NAME cuda_mutant_${name} COMMAND mutant_${name} forward reverse)
   set_tests_properties(cuda_mutant_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${symptom}")
 endfunction()
 

@@ -1,26 +1,25 @@
-// Runs the CUDA kernels on the host against the oracle, in each order of threads and blocks.
-// With an argument it stops at the first failure, which is all that a mutant needs to show.
+// Runs the CUDA kernels on the host against the oracle, up to the first failure. Each argument
+// names an order of threads and blocks.
 #include <cstdlib>
+#include <map>
 #include <stdexcept>
 
 #include "../kernels/check.h"
 #include "host_runtime.h"
 
-int main(int argument_count, char**) {
-  const std::pair<const char*, host::Order> orders[] = {{"forward", host::Order::forward},
-                                                        {"reverse", host::Order::reverse},
-                                                        {"random", host::Order::random}};
-  int failed = 0;
+int main(int count, char** arguments) {
+  const std::map<std::string, host::Order> orders = {{"forward", host::Order::forward},
+                                                     {"reverse", host::Order::reverse},
+                                                     {"random", host::Order::random}};
   try {
-    for (const auto& [name, order] : orders) {
-      host::Stream stream(order, 1);
-      failed += check::run_all(
-          name, [&](const auto& problem) { stream.run(problem); }, argument_count > 1);
-      if (failed > 0 && argument_count > 1) break;
+    for (int i = 1; i < count; ++i) {
+      host::Stream stream(orders.at(arguments[i]), 1);
+      const auto run = [&](const auto& problem) { stream.run(problem); };
+      if (check::run_all(arguments[i], run, /*stop_at_failure=*/true) > 0) return EXIT_FAILURE;
     }
   } catch (const std::runtime_error& error) {
     std::printf("FAILED: %s\n", error.what());
     return EXIT_FAILURE;
   }
-  return failed != 0;
+  return count > 1 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -62,6 +62,82 @@ def test_contents_and_batches_are_balanced(tasks, capacity, size):
             assert_balanced(batch, cells(memory.contents()))
 
 
+@given(
+    task_lists,
+    st.integers(1, 40),
+    st.sampled_from(["task-class", "class", "none"]),
+    st.sampled_from(["even", "bank", "uniform"]),
+)
+def test_no_policy_exceeds_its_capacity_or_mixes_up_rows(tasks, capacity, balance, draw):
+    memory, offered = ReplayMemory(capacity, balance=balance, draw=draw, seed=1), 0
+    for task, class_sizes in enumerate(2 * tasks):
+        offer(memory, task // 2, class_sizes, start=offered)
+        offered += sum(class_sizes)
+        assert len(memory) == min(capacity, offered)
+        assert_rows_belong_together(memory.contents())
+        assert_rows_belong_together(memory.sample(7))
+
+
+def test_a_reservoir_mirrors_the_stream_and_class_balance_does_not():
+    shares = {}
+    for balance in ("none", "class"):
+        memory = ReplayMemory(200, balance=balance, draw="uniform", seed=0)
+        offer(memory, 0, [1700, 150])
+        offer(memory, 1, [100, 50, 2])
+        shares[balance] = memory.contents().y.bincount(minlength=3).tolist()
+        drawn = torch.cat([memory.sample(20).y for _ in range(200)])
+        assert (drawn == 0).float().mean() == pytest.approx(shares[balance][0] / 200, abs=0.03)
+    assert 168 < shares["none"][0] < 192
+    assert shares["class"] == [99, 99, 2]
+
+
+def test_a_bank_draw_takes_one_task_and_visits_them_all():
+    memory = ReplayMemory(100, draw="bank", seed=0)
+    for task, class_sizes in enumerate([[30, 9], [2, 1], [9, 9]]):
+        offer(memory, task, class_sizes)
+    seen = {tuple(sorted(cells(memory.sample(6)).items())) for _ in range(40)}
+    sizes = {0: (3, 3), 1: (2, 1), 2: (3, 3)}
+    assert seen == {(((task, 0), a), ((task, 1), b)) for task, (a, b) in sizes.items()}
+
+
+def test_reallocation_follows_forgetting_and_survives_a_restore():
+    memory, restored = ReplayMemory(120, seed=0), ReplayMemory(120)
+    for task in range(2):
+        offer(memory, task, [50, 50])
+    memory.reallocate({0: 0.3, 1: 0.1})
+    restored.load_state_dict(memory.state_dict())
+    offer(restored, 2, [50, 50])
+    assert restored.contents().task_ids.bincount().tolist() == [50, 30, 40]
+    with pytest.raises(ValueError, match="finite and not negative"):
+        memory.reallocate({0: -1})
+
+
+@pytest.mark.parametrize("draw", ["even", "bank", "uniform"])
+def test_a_step_takes_as_many_operations_for_many_tasks_as_for_few(draw):
+    class Counting(torch.overrides.TorchFunctionMode):
+        calls = largest = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            self.calls += 1
+            self.largest = max(self.largest, result.numel() if torch.is_tensor(result) else 0)
+            return result
+
+    counts = []
+    for tasks in (3, 60):
+        memory = ReplayMemory(240, draw=draw, seed=0)
+        for task in range(tasks):
+            memory.add(
+                torch.ones(300, 1), 2 * task + torch.arange(300) % 2, torch.ones(300, 1), task
+            )
+        with Counting() as counting:
+            memory.add(torch.ones(8, 1), torch.zeros(8).long(), torch.ones(8, 1), tasks)
+            memory.sample(16)
+        counts.append(counting.calls)
+        assert counting.largest <= 2 * 240
+    assert counts[0] == counts[1]
+
+
 def test_samples_offered_in_batches_have_equal_chances():
     early = 0
     for seed in range(100):

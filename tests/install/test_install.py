@@ -35,6 +35,9 @@ def run(*command, cwd):
 def programs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")
     venv.create(folder, with_pip=True)
+    run(
+        folder / "bin" / "pip", "install", "pip>=24.1", cwd=folder
+    )  # older ones refuse git+file:///
     yield folder / "bin"
     venv.create(folder, clear=True)  # it holds gigabytes
 

@@ -59,7 +59,18 @@ def test_the_seed_decides_the_result(command, scenario):
     assert first == again != other
 
 
-@pytest.mark.parametrize("flags", ["--tasks 1", "--buffer 0", "--buffer 1", "--optimizer sgd"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--tasks 1",
+        "--buffer 0",
+        "--buffer 1",
+        "--optimizer sgd",
+        "--memory-fill step --memory class",
+        "--memory-draw bank",
+        "--method derpp --memory forgetting",
+    ],
+)
 def test_unusual_settings_run(command, flags):
     assert 0 < command.train(f"--tasks 2 --epochs 1 {flags}")["average_accuracy"] < 1
 
@@ -100,6 +111,14 @@ def test_a_data_set_on_disk_needs_no_download(command, mnist_folder):
         ("--scenario split --protocol domain --tasks 10", "Use --tasks 5 or fewer"),
         ("--device gpu", "--device must be cpu, cuda or cuda:N"),
         ("--device cuda:99", "camels doctor"),
+        ("--set alpha=1", "camels has no option 'alpha'"),
+        ("--method derpp --set alpha", "--set takes NAME=NUMBER"),
+        ("--method derpp --set beta=-1", "beta must be finite and not negative"),
+        ("--set lr=1", "use --lr"),
+        ("--task-shares 1,2", "--task-shares must be"),
+        ("--stream --lr-schedule cosine", "gives the tasks away"),
+        ("--stream --method joint", "joint needs the tasks"),
+        ("--method ewc --classifier prototype", "needs a method with a memory"),
         ("--momentum 0.9", "--momentum is for --optimizer sgd"),
         ("--latent-dim 1000000000000", "Out of memory"),
         ("--optimizer sgd --lr 1e38 --weight-decay 1", "diverged in task 1"),

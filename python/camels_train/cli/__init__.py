@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from camels_train.cli.doctor import doctor
+from camels_train.cli.report import report
+from camels_train.cli.reproduce import reproduce
 from camels_train.cli.train import train
 from camels_train.errors import UserError
 
@@ -43,4 +45,6 @@ def camels() -> None:
 
 
 camels.add_command(train)
+camels.add_command(reproduce)
+camels.add_command(report)
 camels.add_command(doctor)

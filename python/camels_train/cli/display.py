@@ -57,4 +57,7 @@ def show_results(results: dict[str, Any]) -> None:
         f"Average accuracy {results['average_accuracy']:.2%}, forgetting "
         f"{results['forgetting']:.2%}, backward transfer {results['backward_transfer']:+.2%}"
     )
+    if boundaries := results.get("boundaries"):
+        found = ", ".join(f"{len(boundaries[key])} {key}" for key in ("true", "missed", "false"))
+        print(f"Boundaries: {found}; longest delay {max(boundaries['delays'], default=0)} steps")
     print(f"Back end: {results['backend']} ({results['backend_detail']})")

@@ -1,7 +1,6 @@
 """`camels train`."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Callable
 from pathlib import Path
@@ -10,22 +9,35 @@ from typing import Any
 import click
 
 from camels_train.cli import display
-from camels_train.config import DIGITS_DEFAULTS, Config, flag
+from camels_train.config import DIGITS_DEFAULTS, Config, flag, flag_fields, make_config
 from camels_train.errors import UserError
 
 
 def _config_options(command: Callable[..., None]) -> Callable[..., None]:
-    for field in reversed(dataclasses.fields(Config)):
+    for field in reversed(flag_fields()):
         choices = field.metadata["choices"]
         digits = (
             f"; {DIGITS_DEFAULTS[field.name]} for digits" if field.name in DIGITS_DEFAULTS else ""
         )
         command = click.option(
             flag(field.name),
+            is_flag=isinstance(field.default, bool),
+            default=None,
             type=click.Choice(choices) if choices else type(field.default),
             help=f"{field.metadata['help']}  [default: {field.default}{digits}]",
         )(command)
     return command
+
+
+def _parse_option(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    name = name.replace("-", "_")
+    if any(name == field.name for field in flag_fields()):
+        raise UserError(f"{name} has a flag of its own: use {flag(name)}.")
+    try:
+        return name, float(value)
+    except ValueError:
+        raise UserError(f"--set takes NAME=NUMBER, got {text!r}.") from None
 
 
 def _default_folder(config: Config, reuse: bool) -> Path:
@@ -48,18 +60,28 @@ def _default_folder(config: Config, reuse: bool) -> Path:
 @click.command()
 @_config_options
 @click.option(
+    "--set",
+    "options",
+    multiple=True,
+    metavar="NAME=NUMBER",
+    help="Change one of the method's own options. May be repeated.",
+)
+@click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     help="The run's folder.  [default: a new one under runs/]",
 )
 @click.option("--resume", is_flag=True, help="Continue the run in --out from its last epoch.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
-def train(out: Path | None, resume: bool, overwrite: bool, **settings: Any) -> None:
-    """Learn a sequence of tasks, and write the accuracies to results.json."""
+def train(
+    options: tuple[str, ...], out: Path | None, resume: bool, overwrite: bool, **settings: Any
+) -> None:
+    """Learn a sequence of tasks, and write the accuracies to results.json.
+
+    A method may have defaults of its own, as its paper does. results.json records what was used.
+    """
     given = {name: value for name, value in settings.items() if value is not None}
-    config = Config(
-        **(DIGITS_DEFAULTS if given.get("data", Config.data) == "digits" else {}) | given
-    )
+    config = make_config(given | dict(map(_parse_option, options)))
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
 

@@ -13,15 +13,18 @@ from camels_train.errors import UserError
 class Samples:
     x: Tensor  # images are (n, channels, height, width), in the type they were stored in
     y: Tensor
+    tasks: Tensor | None = None  # only where the samples are not all of one task
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: Tensor) -> "Samples":
-        return Samples(self.x.index_select(0, rows), self.y.index_select(0, rows))
+        tasks = None if self.tasks is None else self.tasks[rows]
+        return Samples(self.x.index_select(0, rows), self.y.index_select(0, rows), tasks)
 
     def to(self, device: torch.device) -> "Samples":
-        return Samples(self.x.to(device), self.y.to(device))
+        tasks = None if self.tasks is None else self.tasks.to(device)
+        return Samples(self.x.to(device), self.y.to(device), tasks)
 
     def hold_out(self, share: float) -> tuple["Samples", "Samples"]:
         """The rest, and ``share`` of each class. The same for every seed, so that runs compare."""

@@ -23,6 +23,10 @@ class Camels(ExperienceReplay):
         self, batch: Batch, z_current: Tensor, replay: ReplayBatch, z_replay: Tensor
     ) -> Losses:
         losses = super().replay_losses(batch, z_current, replay, z_replay)
+        if self.config.augment != "none" or self.model.has_batch_norm:
+            # Like with like: the references came from the plain inputs, in eval mode.
+            with self.model.evaluating():
+                z_replay = self.model.embed(replay.x)
         terms = self.geometry(z_current, z_replay, replay)
         return losses | {
             "loss": losses["loss"] + terms.loss,
@@ -46,6 +50,29 @@ class Camels(ExperienceReplay):
             "manifold_gradient_norm": from_manifold.double().norm().item(),
             "orthogonality_gradient_norm": from_orthogonality.double().norm().item(),
         }
+
+
+class CamelsAblation(Camels):
+    """CAMELS with another term in place of the manifold term."""
+
+    def anchoring(self, z_replay: Tensor, replay: ReplayBatch) -> Tensor:
+        raise NotImplementedError
+
+    def geometry(self, z_current: Tensor, z_replay: Tensor, replay: ReplayBatch) -> CamelsTerms:
+        weight = self.config.lambda_orth
+        backend: Any = self.config.backend
+        rest = camels_loss(
+            z_current,
+            z_replay,
+            replay.z_ref,
+            lambda_man=0,
+            lambda_orth=weight,
+            return_terms=True,
+            backend=backend,
+        )
+        anchoring = self.anchoring(z_replay.float(), replay)
+        loss = self.config.lambda_man * anchoring + rest.loss
+        return CamelsTerms(loss, anchoring.detach(), rest.orthogonality)
 
 
 METHOD = Camels

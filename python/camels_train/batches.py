@@ -1,0 +1,50 @@
+"""Running many runs: each at most once, and several at a time if asked."""
+
+import multiprocessing
+import signal
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from camels_train import runs
+from camels_train.config import Config
+from camels_train.data import load_dataset
+from camels_train.errors import Diverged
+from camels_train.storage import RunFolder
+
+Job = tuple[Path, Config]
+Outcome = tuple[Path, dict[str, Any] | None]  # no results where the run diverged
+
+
+def _run(job: Job) -> Outcome:
+    path, config = job
+    try:
+        return path, runs.run(config, RunFolder(path), resume=True, on_progress=lambda *_: None)
+    except Diverged:
+        return path, None
+
+
+def _start_worker() -> None:
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports it, and ends the pool
+
+
+def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
+    """Yields each run as it ends. Finished runs are read back, and unfinished ones resumed."""
+    pending = []
+    for path, config in jobs:
+        folder = RunFolder(path)
+        if folder.results_file.exists():
+            results = folder.read_results()
+            runs.check_same_settings(config, results["config"], folder)
+            yield path, results
+        else:
+            pending.append((path, config))
+    if workers == 1 or not pending:
+        yield from map(_run, pending)
+        return
+    load_dataset(pending[0][1])  # so that the workers do not download it at the same time
+    with multiprocessing.get_context("spawn").Pool(workers, _start_worker) as pool:
+        yield from pool.imap_unordered(_run, pending)

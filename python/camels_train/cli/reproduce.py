@@ -1,0 +1,119 @@
+"""`camels reproduce`."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+import click
+from rich import box
+from rich.table import Table
+
+from camels_train.cli import display
+from camels_train.config import make_config
+from camels_train.presets import Benchmark, Settings, load_experiments
+
+Results = dict[str, Any] | None
+
+
+def _run(plan: dict[Path, Settings], overrides: Settings, jobs: int) -> dict[Path, Results]:
+    from camels_train.batches import run_all
+
+    configs = [(path, make_config(settings | overrides)) for path, settings in plan.items()]
+    outcomes = {}
+    click.echo(f"{len(plan)} runs; any that are finished are read back.", err=True)
+    for path, results in run_all(configs, jobs):
+        outcomes[path] = results
+        score = "diverged" if results is None else f"{results['average_accuracy']:.2%}"
+        click.echo(f"[{len(outcomes)}/{len(plan)}] {path}: {score}", err=True)
+    return outcomes
+
+
+def _mean_and_deviation(fractions: tuple[float, ...], digits: int) -> str:
+    mean = f"{100 * statistics.fmean(fractions):.{digits}f}"
+    return f"{mean} ± {100 * statistics.stdev(fractions):.{digits}f}" if fractions[1:] else mean
+
+
+def _show(benchmark: Benchmark, rows: dict[str, list[Results]], settings: Settings) -> None:
+    tasks, seeds = settings["tasks"], len(next(iter(rows.values())))
+    table = Table(box=box.MARKDOWN)
+    for heading in ("method", *(f"task {task + 1}" for task in range(tasks)), "average"):
+        table.add_column(heading)
+    for name in {**rows, **benchmark.published}:
+        finished = [results for results in rows.get(name, []) if results is not None]
+        if len(finished) < len(rows.get(name, [])):
+            table.add_row(name, *[""] * tasks, "diverged")
+        elif finished:
+            per_task = zip(*(results["accuracy_matrix"][-1] for results in finished), strict=True)
+            average = _mean_and_deviation(tuple(r["average_accuracy"] for r in finished), 2)
+            table.add_row(name, *(_mean_and_deviation(task, 1) for task in per_task), average)
+        if figures := benchmark.published.get(name):
+            cells = [f"{figure:.1f}" for figure in figures[:-1]]
+            cells = cells if len(cells) == tasks else [""] * tasks
+            table.add_row(f"{name}, published", *cells, f"{figures[-1]:.2f}")
+    click.echo(
+        f"\n{benchmark.title}. Data {settings['data']}, buffer {settings['buffer']}, epochs "
+        f"{settings['epochs']}, seeds {seeds}. Final test accuracy, %."
+    )
+    display.print_table(table)
+
+
+def _reproduce(benchmark: Benchmark, out: Path, seeds: int, overrides: Settings, jobs: int) -> None:
+    rows = benchmark.rows()
+    paths = {name: [out / f"{name}-seed{seed}" for seed in range(seeds)] for name in rows}
+    plan = {
+        paths[name][seed]: rows[name] | {"seed": seed} for seed in range(seeds) for name in rows
+    }
+    outcomes = _run(plan, overrides, jobs)
+    results = {name: [outcomes[path] for path in paths[name]] for name in rows}
+    _show(benchmark, results, benchmark.settings | overrides)
+
+
+def _tune(benchmark: Benchmark, out: Path, overrides: Settings, jobs: int) -> None:
+    plans = {
+        name: {out / "search" / f"{name}-{i}": c for i, c in enumerate(benchmark.candidates(name))}
+        for name in benchmark.chosen
+    }
+    outcomes = _run({p: c for plan in plans.values() for p, c in plan.items()}, overrides, jobs)
+    click.echo(f"\n[benchmarks.{benchmark.name}.chosen]")
+    for name, plan in plans.items():
+        scores = [(outcomes[path] or {}).get("average_accuracy", 0) for path in plan]
+        best = benchmark.search[name][scores.index(max(scores))]
+        line = ", ".join(f"{key} = {json.dumps(value)}" for key, value in best.items())
+        click.echo(f"{name} = {{ {line} }}  # {', '.join(f'{100 * s:.2f}' for s in scores)}")
+
+
+@click.command()
+@click.argument("experiment", type=click.Choice(list(load_experiments())))
+@click.option("--data", help="Other data than the preset's, such as a folder of CIFAR-10 images.")
+@click.option("--data-dir", default="data", show_default=True, help="Where data sets are kept.")
+@click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
+@click.option("--seeds", type=click.IntRange(min=1), help="How many.  [default: the preset's]")
+@click.option("--epochs", type=click.IntRange(min=1), help="Per task.  [default: the preset's]")
+@click.option(
+    "--buffer", type=click.IntRange(min=0), help="Stored samples.  [default: the preset's]"
+)
+@click.option(
+    "--jobs", type=click.IntRange(min=1), default=1, help="Runs at once, on one thread each."
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="runs/reproduce",
+    show_default=True,
+    help="Holds a folder for each run.",
+)
+@click.option("--tune", is_flag=True, help="Run the search on validation data instead.")
+def reproduce(
+    experiment: str, seeds: int | None, jobs: int, out: Path, tune: bool, **flags: Any
+) -> None:
+    """Run one of the paper's experiments, and print its table beside the paper's figures.
+
+    Started again, it skips the runs that are finished and resumes the others.
+    """
+    overrides = {name: value for name, value in flags.items() if value is not None}
+    for benchmark in load_experiments()[experiment]:
+        if tune:
+            _tune(benchmark, out / benchmark.name, overrides, jobs)
+        else:
+            _reproduce(benchmark, out / benchmark.name, seeds or benchmark.seeds, overrides, jobs)

@@ -1,0 +1,50 @@
+"""The base of the methods that store samples."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from camels_ext.memory import ReplayMemory
+from camels_train import seeding
+from camels_train.config import Config
+from camels_train.data import Samples
+from camels_train.methods._base import Batch, Method
+from camels_train.model import Classifier
+
+# The memory that the papers of the online methods use.
+RESERVOIR = {"memory": "reservoir", "memory_fill": "step", "memory_draw": "uniform"}
+
+
+class MemoryMethod(Method):
+    memory: ReplayMemory
+
+    def __init__(self, config: Config, model: Classifier) -> None:
+        super().__init__(config, model)
+        balance = {"reservoir": "none", "forgetting": "task-class"}.get(
+            config.memory, config.memory
+        )
+        policy: dict[str, Any] = {"balance": balance, "draw": config.memory_draw}
+        seed = seeding.derive_seed(config.seed, "memory")
+        self.memory = ReplayMemory(config.buffer, seed=seed, **policy).to(model.device)
+
+    def reference(self, x: Tensor) -> Tensor:
+        """What is stored beside each sample."""
+        return self.model.snapshot(x)
+
+    def end_step(self, batch: Batch) -> None:
+        if self.config.memory_fill == "step":
+            self.memory.add(batch.x, batch.y, self.reference, batch.task)
+
+    def end_task(self, samples: Samples, task: int) -> None:
+        if self.config.memory == "forgetting" and len(self.memory) > 0:
+            self.memory.reallocate(self._drift_of_tasks_before(task))
+        if self.config.memory_fill == "task":
+            self.memory.add(samples.x, samples.y, self.reference, task)
+
+    def _drift_of_tasks_before(self, task: int) -> dict[int, float]:
+        # Accuracy on samples that are replayed stays near 100%, and would show no forgetting.
+        x, _, stored, tasks = self.memory.contents()
+        drift = (1 - F.cosine_similarity(self.reference(x), stored)).clamp(min=0)
+        earlier = [old for old in tasks.unique().tolist() if old != task]
+        return {old: drift[tasks == old].mean().item() for old in earlier}

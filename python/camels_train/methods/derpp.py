@@ -1,0 +1,45 @@
+"""Dark experience replay++ (Buzzega et al. 2020).
+
+The memory holds the logits that each sample had when it was stored. One replayed batch is held to
+those, with weight alpha, and a second one to its labels, with weight beta.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from camels_train.methods._base import Batch, Losses
+from camels_train.methods._memory import RESERVOIR, MemoryMethod
+
+
+class DarkExperienceReplay(MemoryMethod):
+    defaults = {**RESERVOIR, "alpha": 0.5, "beta": 0.5}
+
+    def reference(self, x: Tensor) -> Tensor:
+        with torch.no_grad():
+            return self.model.logits(self.model.snapshot(x))
+
+    def losses(self, batch: Batch) -> Losses:
+        draws = 2 if len(self.memory) > 0 else 0
+        replays = [self.memory.sample(self.config.replay_batch) for _ in range(draws)]
+        inputs = [batch.x, *(replay.x for replay in replays)]
+        z = self.model.embed(self.augment(torch.cat(inputs)))
+        logits, *replayed_logits = self.model.logits(z).split([len(x) for x in inputs])
+        self.latest_logits = logits.detach()
+        current = F.cross_entropy(self.model.restrict(logits, batch.task), batch.y)
+        if not replays:
+            return {"loss": current, "current": current}
+        dark, labelled = replays
+        matching = F.mse_loss(replayed_logits[0], dark.z_ref)
+        replayed = F.cross_entropy(
+            self.model.restrict(replayed_logits[1], labelled.task_ids), labelled.y
+        )
+        loss = current + self.options["alpha"] * matching + self.options["beta"] * replayed
+        return {"loss": loss, "current": current, "replay": replayed, "logits": matching}
+
+    def end_step(self, batch: Batch) -> None:
+        if self.config.memory_fill == "step":
+            self.memory.add(batch.x, batch.y, self.latest_logits, batch.task)
+
+
+METHOD = DarkExperienceReplay

@@ -1,0 +1,47 @@
+"""Gradient episodic memory (Lopez-Paz and Ranzato 2017).
+
+The gradient becomes the nearest one that opposes no earlier task's gradient on its stored samples.
+"""
+
+import torch
+from scipy.optimize import nnls
+from torch import Tensor
+
+from camels_train.methods._base import Batch
+from camels_train.methods._gradients import PLAIN_SGD, gradient_of, read_gradient, write_gradient
+from camels_train.methods._memory import MemoryMethod
+
+# Keeps the problem well posed once a task's stored samples are fitted and its gradient vanishes.
+_RIDGE = 1e-3
+
+
+def _multipliers(gram: Tensor, overlaps: Tensor, margin: float) -> Tensor:
+    """The paper's dual: v >= margin that minimises v'Gv / 2 + overlaps'v, as least squares."""
+    gram = gram + _RIDGE * torch.eye(len(gram))
+    factor = torch.linalg.cholesky(gram)
+    slope = overlaps + margin * gram.sum(dim=1)
+    target = -torch.linalg.solve_triangular(factor, slope[:, None], upper=False)[:, 0]
+    return margin + torch.from_numpy(nnls(factor.T.numpy(), target.numpy())[0])
+
+
+class Gem(MemoryMethod):
+    defaults = {**PLAIN_SGD, "margin": 0.5}
+
+    def adjust_gradients(self, batch: Batch) -> None:
+        if len(self.memory) == 0:
+            return
+        x, y, _, tasks = self.memory.contents()
+        earlier = [task for task in tasks.unique().tolist() if task != batch.task]
+        if not earlier:
+            return
+        losses = (self.task_loss(x[tasks == task], y[tasks == task], task) for task in earlier)
+        remembered = torch.stack([gradient_of(loss, self.model) for loss in losses])
+        gradient = read_gradient(self.model)
+        overlaps = (remembered @ gradient).cpu().double()
+        if (overlaps < 0).any() and overlaps.isfinite().all():
+            exact = remembered.double()
+            multipliers = _multipliers((exact @ exact.T).cpu(), overlaps, self.options["margin"])
+            write_gradient(self.model, gradient + multipliers.to(gradient) @ remembered)
+
+
+METHOD = Gem

@@ -1,0 +1,52 @@
+"""Reads presets.toml."""
+
+import tomllib
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+Settings = dict[str, Any]
+
+# Seeds for searches start here, apart from those that are reported.
+_SEARCH = {"seed": 100, "validation": 1 / 6}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    title: str
+    settings: Settings
+    chosen: dict[str, Settings]
+    search: dict[str, list[Settings]]
+    search_settings: Settings = field(default_factory=dict)
+    ablations: dict[str, Settings] = field(default_factory=dict)
+    published: dict[str, list[float]] = field(default_factory=dict)  # per task, then the average
+    seeds: int = 3
+
+    def rows(self) -> dict[str, Settings]:
+        rows = {name: {**self.settings, "method": name, **own} for name, own in self.chosen.items()}
+        for name, ablation in self.ablations.items():
+            changes = {key: value for key, value in ablation.items() if key != "row"}
+            rows[name] = rows[ablation["row"]] | changes
+        return rows
+
+    def candidates(self, method: str) -> list[Settings]:
+        shared = {**self.settings, **_SEARCH, **self.search_settings, "method": method}
+        return [shared | candidate for candidate in self.search[method]]
+
+
+def load_experiments() -> dict[str, list[Benchmark]]:
+    text = resources.files("camels_train").joinpath("presets.toml").read_text(encoding="utf-8")
+    presets = tomllib.loads(text)
+
+    def benchmark(name: str) -> Benchmark:
+        entry = dict(presets["benchmarks"][name])
+        if like := entry.pop("like", None):
+            original = benchmark(like)
+            entry |= {
+                "settings": original.settings | entry["settings"],
+                "published": original.published,
+            }
+        return Benchmark(name=name, **entry | {"search": presets["searches"][entry["search"]]})
+
+    return {name: list(map(benchmark, names)) for name, names in presets["experiments"].items()}

@@ -1,0 +1,1 @@
+"""`camels report`: what runs measured, as figures and one self-contained page."""

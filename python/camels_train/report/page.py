@@ -1,0 +1,76 @@
+"""Assembles the figures into a page."""
+
+import base64
+import io
+import os
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from camels_train.errors import UserError
+from camels_train.report import figures, measures
+from camels_train.storage import write_atomically
+
+_PER_RUN = {
+    "accuracy": figures.accuracy,
+    "losses": figures.losses,
+    "distances": figures.distances,
+    "tsne": figures.embedding_map,
+    "overlaps": figures.overlaps,
+}
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """The shortest ends of the paths that still tell them apart."""
+    shared = os.path.commonpath([path.parent for path in paths])
+    # A file name that is not valid text would stop both the figures and the page.
+    return [str(path.relative_to(shared)).encode(errors="replace").decode() for path in paths]
+
+
+def _settings(runs: Sequence[measures.Run]) -> dict[str, list[Any]]:
+    each = [run.results["config"] | run.results["config"]["options"] for run in runs]
+    names = dict.fromkeys(name for settings in each for name in settings if name != "options")
+    return {name: [settings.get(name, "") for settings in each] for name in names}
+
+
+def write_report(folders: Sequence[Path], out: Path) -> Path:
+    paths = list(dict.fromkeys(folder.resolve() for folder in folders))
+    runs = list(map(measures.load_run, paths, _names(paths)))
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Could not make {out} ({error.strerror}). Choose another --out."
+        ) from error
+
+    def save(name: str, figure: Figure) -> str:
+        png = io.BytesIO()
+        figure.savefig(png, format="png")
+        write_atomically(out / f"{name}.png", png.getvalue())
+        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+    with matplotlib.rc_context(figures.STYLE):
+        shared = {"theorem": save("theorem", figures.theorem(runs))}
+        if len(runs) > 1:
+            shared["comparison"] = save("comparison", figures.comparison(runs))
+        own = [
+            {name: save(f"run{number}-{name}", draw(run)) for name, draw in _PER_RUN.items()}
+            for number, run in enumerate(runs, start=1)
+        ]
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    html = environment.from_string(template).render(
+        runs=runs,
+        shared=shared,
+        own=own,
+        settings=_settings(runs),
+        quantities=[measures.theorem_quantities(run) for run in runs],
+        energy=measures.SUBSPACE_ENERGY,
+    )
+    write_atomically(out / "report.html", html.encode(errors="replace"))
+    return out / "report.html"

@@ -1,0 +1,261 @@
+"""Each method's defining property."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from camels_ext.losses import manifold_loss, orthogonality_loss
+from camels_train import methods
+from camels_train.config import make_config
+from camels_train.data import load_dataset
+from camels_train.methods._base import Batch
+from camels_train.methods._gradients import gradient_of, read_gradient, write_gradient
+from camels_train.scenarios import build_scenario
+from camels_train.training import Trainer
+
+SMALL = {"tasks": 3, "epochs": 2, "hidden_dim": 24, "latent_dim": 16, "replay_batch": 12}
+
+
+class Stop(Exception):
+    pass
+
+
+def build(method, **settings):
+    config = make_config({**SMALL, "scenario": "split", "method": method, **settings})
+    dataset = load_dataset(config)
+    return Trainer(config, dataset, build_scenario(config, dataset), torch.device("cpu"))
+
+
+def train(trainer, epochs):
+    def stop_in_time():
+        if trainer.history.epochs_done == epochs:
+            raise Stop
+
+    with pytest.raises(Stop):
+        trainer.run(lambda *_: None, stop_in_time)
+    return trainer
+
+
+def before_the_last_task(method, **settings):
+    """The trainer after two tasks, and a batch of the third."""
+    trainer = build(method, **settings)
+    train(trainer, 2 * trainer.config.epochs)
+    samples = trainer.scenario.tasks[2].train()
+    return trainer, Batch(samples.x[:40], samples.y[:40], 2)
+
+
+def next_draws(trainer, count=1):
+    memory = copy.deepcopy(trainer.method.memory)
+    return [memory.sample(trainer.config.replay_batch) for _ in range(count)]
+
+
+def gradient_before_and_after(trainer, batch):
+    trainer.model.zero_grad()
+    trainer.method.losses(batch)["loss"].backward()
+    before = read_gradient(trainer.model)
+    trainer.method.adjust_gradients(batch)
+    return before, read_gradient(trainer.model)
+
+
+def cross_entropy(model, x, y):
+    return F.cross_entropy(model(x, 0), y)
+
+
+def test_sgd_trains_on_the_current_batch_alone():
+    trainer, batch = before_the_last_task("sgd")
+    expected = gradient_of(cross_entropy(trainer.model, *batch[:2]), trainer.model)
+    torch.testing.assert_close(gradient_before_and_after(trainer, batch)[1], expected)
+
+
+def pairwise_distance_loss(z, replay):
+    now, then = F.normalize(z), F.normalize(replay.z_ref)
+    rows = range(len(z))
+    pairs = [(i, j) for i in rows for j in rows if replay.task_ids[i] == replay.task_ids[j]]
+    return (
+        sum(((now[i] - now[j]).norm() - (then[i] - then[j]).norm()) ** 2 for i, j in pairs)
+        / len(z) ** 2
+    )
+
+
+ANCHORING = {
+    "camels": lambda z, replay: manifold_loss(z, replay.z_ref, replay.task_ids),
+    "ana": lambda z, replay: 2 - 2 * F.cosine_similarity(z, replay.z_ref).mean(),
+    "amal": pairwise_distance_loss,
+}
+
+
+@pytest.mark.parametrize("method", ["er", *ANCHORING])
+def test_replay_and_its_anchored_forms(method):
+    trainer, batch = before_the_last_task(method, lambda_man=50.0, lambda_orth=0.5)
+    model, (replay,) = trainer.model, next_draws(trainer)
+    expected = cross_entropy(model, *batch[:2]) + cross_entropy(model, *replay[:2])
+    if method != "er":
+        anchoring = ANCHORING[method](model.embed(replay.x), replay)
+        assert anchoring > 1e-5
+        expected += 50 * anchoring + 0.5 * orthogonality_loss(model.embed(batch.x), replay.z_ref)
+    torch.testing.assert_close(trainer.method.losses(batch)["loss"], expected, rtol=1e-4, atol=0)
+
+
+def test_derpp_matches_logits_on_one_batch_and_labels_on_another():
+    trainer, batch = before_the_last_task("derpp", alpha=0.3, beta=0.7)
+    model, (dark, labelled) = trainer.model, next_draws(trainer, 2)
+    expected = cross_entropy(model, *batch[:2]) + 0.7 * cross_entropy(model, *labelled[:2])
+    expected += 0.3 * F.mse_loss(model(dark.x, 0), dark.z_ref)
+    torch.testing.assert_close(trainer.method.losses(batch)["loss"], expected)
+
+
+def test_derpp_stores_the_logits_from_before_the_step():
+    trainer = build("derpp")
+    samples, before = trainer.scenario.tasks[0].train(), copy.deepcopy(trainer.model)
+    trainer.step(Batch(samples.x[:9], samples.y[:9], 0))
+    stored = trainer.method.memory.contents()
+    torch.testing.assert_close(stored.z_ref, before(stored.x, 0))
+
+
+def test_er_ace_never_lets_new_data_push_old_classes_down():
+    trainer, batch = before_the_last_task("er-ace")
+    losses, head = trainer.method.losses(batch), trainer.model.head.weight
+    (from_current,) = torch.autograd.grad(losses["current"], head, retain_graph=True)
+    assert from_current.any(dim=1).tolist() == 7 * [False] + 3 * [True]
+    assert torch.autograd.grad(losses["replay"], head)[0].any(dim=1).all()
+
+
+def adjusted(trainer, batch, gradient):
+    write_gradient(trainer.model, gradient)
+    trainer.method.adjust_gradients(batch)
+    return read_gradient(trainer.model)
+
+
+def test_agem_never_opposes_the_memory():
+    trainer, batch = before_the_last_task("agem", replay_batch=600)
+    x, y, *_ = trainer.method.memory.contents()
+    remembered = F.normalize(gradient_of(cross_entropy(trainer.model, x, y), trainer.model), dim=0)
+    across = torch.randn_like(remembered) / 100
+    across -= (across @ remembered) * remembered
+    torch.testing.assert_close(adjusted(trainer, batch, across - remembered), across)
+    assert torch.equal(adjusted(trainer, batch, across + remembered), across + remembered)
+
+
+@pytest.mark.parametrize("margin", [0, 0.5])
+def test_gem_opposes_no_earlier_task(margin):
+    trainer, batch = before_the_last_task("gem", margin=margin)
+    x, y, _, tasks = trainer.method.memory.contents()
+    losses = (cross_entropy(trainer.model, x[tasks == t], y[tasks == t]) for t in (0, 1))
+    remembered = torch.stack([gradient_of(loss, trainer.model) for loss in losses])
+    agreeing = torch.linalg.pinv(remembered) @ torch.ones(2)
+    assert torch.equal(adjusted(trainer, batch, agreeing), agreeing)
+    # Far enough against the first task, and with the second, that the answer is known.
+    opposing = (
+        agreeing * 1e-3
+        - 2 * remembered[0]
+        + 50 * torch.linalg.pinv(remembered)[:, 1] * remembered.square().sum()
+    )
+    after = adjusted(trainer, batch, opposing)
+    assert (remembered @ opposing)[0] < 0
+    assert F.cosine_similarity(remembered, after[None]).min() > -1e-4
+    multipliers = (after - opposing) @ torch.linalg.pinv(remembered)
+    assert multipliers[1] == pytest.approx(margin, abs=1e-3)
+    assert multipliers[0] == pytest.approx(
+        2 - margin * (remembered[0] @ remembered[1] / remembered[0].square().sum()).item(), rel=1e-2
+    )
+
+
+@pytest.mark.parametrize("model", ["mlp", "resnet18"])
+def test_ogd_moves_orthogonally_to_the_true_logits_of_earlier_samples(model):
+    trainer = build("ogd", model=model, width=2)
+    net = trainer.model.eval()
+    old, new = (task.train().take(torch.arange(6)) for task in trainer.scenario.tasks[:2])
+    trainer.method.end_task(old, 0)
+    logits = [net(x[None], 0)[0, y] for x, y in zip(old.x, old.y, strict=True)]
+    stored = torch.stack([gradient_of(logit, net) for logit in logits])
+    before, after = gradient_before_and_after(trainer, Batch(new.x, new.y, 1))
+    basis = torch.linalg.qr(stored.T.double()).Q.float()
+    assert (before - after).norm() > 0.05 * before.norm()
+    assert (after - (before - basis @ (before @ basis))).norm() < 1e-3 * before.norm()
+
+
+@pytest.mark.parametrize("method", ["ewc", "mas"])
+def test_importance_and_its_penalty(method):
+    trainer = build(method, strength=7, samples=3000)
+    model, one = trainer.model, trainer.scenario.tasks[0].train().take(torch.zeros(3000).long())
+    trainer.method.end_task(one, 0)
+    logits = [model(one.x[:1], 0)[0] for _ in range(10)]
+    if method == "ewc":  # the Fisher information: an expectation under the model's own beliefs
+        terms = (
+            z.softmax(0)[c].item() * gradient_of(z.log_softmax(0)[c], model) ** 2
+            for c, z in enumerate(logits)
+        )
+        expected = sum(terms)
+    else:
+        expected = gradient_of(logits[0].square().sum(), model).abs()
+    importance = torch.cat([each.flatten() for each in trainer.method.importance.values()])
+    assert (importance - expected).norm() < (0.15 if method == "ewc" else 1e-4) * expected.norm()
+
+    batch = Batch(one.x[:1], one.y[:1], 1)
+    assert trainer.method.losses(batch)["penalty"] == 0
+    for weight in model.parameters():
+        weight.data += 0.1
+    losses = trainer.method.losses(batch)
+    torch.testing.assert_close(
+        losses["loss"], losses["current"] + 7 * 0.01 * importance.sum(), rtol=1e-4, atol=0
+    )
+
+
+def test_joint_starts_afresh_on_all_tasks_so_far():
+    trainer, spoiled = train(build("joint", epochs=15), 30), train(build("joint", epochs=15), 15)
+    torch.nn.init.zeros_(spoiled.model.head.weight)
+    torch.testing.assert_close(train(spoiled, 30).model.state_dict(), trainer.model.state_dict())
+    assert min(trainer.history.accuracy_matrix[1][:2]) > 0.7
+
+
+@pytest.mark.parametrize("protocol", ["class", "task"])
+@pytest.mark.parametrize("method", methods.names())
+def test_every_method_resumes_exactly(method, protocol, tmp_path):
+    whole = train(build(method, protocol=protocol), 6)
+    torch.save(train(build(method, protocol=protocol), 3).state_dict(), tmp_path / "state")
+    resumed = build(method, protocol=protocol)
+    resumed.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
+    assert train(resumed, 6).history.losses == whole.history.losses
+
+
+def test_adding_a_method_means_adding_a_file(tmp_path, monkeypatch):
+    (tmp_path / "my_own.py").write_text(
+        "from camels_train.methods._base import Method\n"
+        "class METHOD(Method):\n    defaults = {'knob': 2}\n"
+    )
+    monkeypatch.setattr(methods, "__path__", [*methods.__path__, str(tmp_path)])
+    assert "my-own" in methods.names()
+    assert methods.load("my-own").defaults == {"knob": 2}
+
+
+@pytest.mark.parametrize("method", ["camels", "ana", "amal"])
+def test_anchoring_compares_like_with_like(method):
+    """With augmentation and BatchNorm, an unchanged model is exactly where it was anchored."""
+    trainer = build(method, model="dla", width=4, augment="crop-flip")
+    for module in trainer.model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 0.0
+    samples = trainer.scenario.tasks[0].train()
+    trainer.method.end_task(samples, 0)
+    assert trainer.method.losses(Batch(samples.x[:9], samples.y[:9], 1))["manifold"] < 1e-10
+
+
+@pytest.mark.parametrize("method", ["camels", "derpp", "ewc", "ogd"])
+def test_batch_norm_learns_from_training_steps_alone(method):
+    extra = {"ewc": {"samples": 4}, "ogd": {"directions": 4}}.get(method, {})
+    trainer = build(method, model="resnet18", width=2, epochs=1, augment="crop-flip", **extra)
+    train(trainer, 3)
+    norms = [m for m in trainer.model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    assert {int(norm.num_batches_tracked) for norm in norms} == {trainer.history.steps_done}
+    assert all(module.training for module in trainer.model.modules())
+
+
+def test_the_forgetting_memory_favours_the_task_that_drifted():
+    trainer = build("er", memory="forgetting", buffer=90)
+    for index, task in enumerate(trainer.scenario.tasks):
+        trainer.method.end_task(task.train(), index)
+        if index == 0:
+            trainer.model.encoder[-1].bias.data += 1
+    assert trainer.method.memory.contents().task_ids.bincount().tolist() == [45, 15, 30]

@@ -1,0 +1,54 @@
+import statistics
+import tomllib
+
+import pytest
+
+from camels_train.config import make_config
+from camels_train.presets import load_experiments
+from camels_train.storage import RunFolder
+from camels_train.training import Trainer
+
+BENCHMARKS = {b.name: b for experiment in load_experiments().values() for b in experiment}
+QUICK = "reproduce baselines --data digits --buffer 20 --out out"
+
+
+@pytest.mark.parametrize("benchmark_name", BENCHMARKS)
+def test_presets_are_valid_and_every_rival_had_the_same_search(benchmark_name):
+    preset = BENCHMARKS[benchmark_name]
+    assert len({len(preset.search[name]) for name in preset.chosen}) == 1
+    for name, chosen in preset.chosen.items():
+        assert chosen in preset.search[name]
+        assert all(make_config(settings).validation > 0 for settings in preset.candidates(name))
+    for settings in preset.rows().values():
+        config = make_config(settings)
+        assert config.validation == 0
+        assert config.method != "camels" or config.replay_batch < config.latent_dim
+    for figures in preset.published.values():
+        assert statistics.fmean(figures[:-1] or figures) == pytest.approx(figures[-1], abs=0.01)
+
+
+def test_the_table_and_a_restart(command, monkeypatch):
+    first = command(f"{QUICK} --seeds 2")
+    folders = [RunFolder(command.folder / f"out/split-online/er-seed{seed}") for seed in (0, 1)]
+    scores = [100 * folder.read_results()["average_accuracy"] for folder in folders]
+    rows = {line.split("|")[1].strip(): line for line in first.stdout.splitlines() if "|" in line}
+    assert f"{statistics.fmean(scores):.2f} ± {statistics.stdev(scores):.2f}" in rows["er"]
+    assert "86.10" in rows["er, published"]
+
+    trained, run = [], Trainer.run
+    monkeypatch.setattr(
+        Trainer, "run", lambda self, *rest: trained.append(self) or run(self, *rest)
+    )
+    for file in folders[1].path.iterdir():
+        file.unlink()
+    assert command(f"{QUICK} --seeds 2").stdout == first.stdout
+    assert [(each.config.method, each.config.seed) for each in trained] == [("er", 1)]
+    assert "--epochs was 1 and is now 2" in command.error(f"{QUICK} --epochs 2")
+
+
+def test_tuning_picks_the_best_on_validation_data(command):
+    printed = tomllib.loads(command(f"{QUICK} --tune --jobs 2").stdout)
+    for name, chosen in printed["benchmarks"]["split-online"]["chosen"].items():
+        folders = sorted((command.folder / "out/split-online/search").glob(f"{name}-?"))
+        scores = [RunFolder(folder).read_results()["average_accuracy"] for folder in folders]
+        assert chosen == BENCHMARKS["split-online"].search[name][scores.index(max(scores))]
