@@ -227,9 +227,8 @@ class ReplayMemory:
         bank = banks[torch.randint(len(banks), (), generator=self._generator)]
         slots = (self._tasks == bank).nonzero()[:, 0]
         tasks, classes = self._tasks[slots], self._classes[slots]
-        return slots[
-            _balance.even_batches(tasks, classes, min(size, len(slots)), self._generator)[0]
-        ]
+        batches = _balance.even_batches(tasks, classes, min(size, len(slots)), self._generator)
+        return slots.index_select(0, batches[0])
 
     def contents(self) -> ReplayBatch:
         """Everything that the memory holds."""
