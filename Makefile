@@ -9,8 +9,8 @@ CTEST := "$(BIN)/ctest" --test-dir build/cmake --output-on-failure --no-tests=er
 NATIVE := $(shell find csrc -type f) setup.py
 FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-cuda-host test-sanitize test-gpu test-fallback test-install host-runner \
-	lint format bench clean
+.PHONY: demo test test-cuda-host test-sanitize test-gpu test-fallback test-install \
+	test-integrations host-runner lint format bench clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -47,6 +47,9 @@ test-fallback: $(VENV)/.dev
 		--target build/fallback .
 	PYTHONSAFEPATH=1 PYTHONPATH="$(CURDIR)/build/fallback" "$(BIN)/pytest" -q --without-native
 
+test-integrations: $(VENV)/.integrations
+	"$(BIN)/pytest" -q -m integrations
+
 test-install: $(VENV)/.dev
 	"$(BIN)/pytest" -q -m install
 
@@ -81,4 +84,8 @@ $(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE)
 $(VENV)/.dev: $(VENV)/.built
 	"$(BIN)/pip" install -q "pip>=25.1"
 	"$(BIN)/pip" install -q --group dev
+	touch $@
+
+$(VENV)/.integrations: $(VENV)/.dev
+	"$(BIN)/pip" install -q --group integrations
 	touch $@

@@ -1,5 +1,5 @@
-"""Continual learning by the CAMELS method: its losses on fused kernels, and a replay memory."""
+"""Continual learning by the CAMELS method: losses on fused kernels, a memory and a loop helper."""
 
-from camels_ext import backends, losses, memory
+from camels_ext import backends, losses, memory, rehearsal
 
-__all__ = ["backends", "losses", "memory"]
+__all__ = ["backends", "losses", "memory", "rehearsal"]

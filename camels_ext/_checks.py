@@ -4,8 +4,10 @@ import math
 import numbers
 import sys
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -169,3 +171,21 @@ def warn_if_span_is_full(z_ref: Tensor) -> None:
             "smaller replay batch, a wider latent, or a truncated basis: "
             "projection_loss(z, subspace_basis(z_ref, rank=... or energy=...)).",
         )
+
+
+def check_integer(name: str, value: int, minimum: int | None = None) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
+    if minimum is not None and value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+    return int(value)
+
+
+def check_state(state: Mapping[str, Any], version: int, own_key: str, owner: str) -> None:
+    if state.get("format_version") != version:
+        raise ValueError(
+            f"the state has format_version {state.get('format_version')!r}, and this release "
+            f"of camels-ext reads {version}"
+        )
+    if own_key not in state:
+        raise ValueError(f"the state is not from {owner}.state_dict(): it lacks {own_key!r}")

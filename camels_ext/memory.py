@@ -1,14 +1,13 @@
 """A bounded replay memory of (x, y, z_ref, task)."""
 
 import math
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from camels_ext import _balance
+from camels_ext import _balance, _checks, _rows
 
 __all__ = ["ReplayBatch", "ReplayMemory"]
 
@@ -18,18 +17,10 @@ _FORMAT_VERSION = 1
 class ReplayBatch(NamedTuple):
     """Stored samples, one per row. They are copies: later updates leave them as they are."""
 
-    x: Tensor
-    y: Tensor
+    x: Any  # a tensor or a dict of tensors, as it was given
+    y: Any
     z_ref: Tensor
     task_ids: Tensor
-
-
-def _check_integer(name: str, value: int, minimum: int | None = None) -> int:
-    if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
-    if minimum is not None and value < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, got {value}")
-    return int(value)
 
 
 def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
@@ -38,19 +29,11 @@ def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
     return value
 
 
-def _check_rows(name: str, value: Tensor, rows: int | None = None) -> None:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
-    if value.ndim == 0 or rows not in (None, len(value)):
-        wanted = "one row for each sample" + ("" if rows is None else f" ({rows})")
-        raise ValueError(f"{name} must have {wanted}, got the shape {tuple(value.shape)}")
-
-
-def _classes(y: Tensor) -> Tensor:
+def _classes(y: _rows.Rows, count: int) -> Tensor:
     """Integer labels are classes. Any other kind of target counts as a single class."""
-    if y.ndim == 1 and not y.is_floating_point():
+    if isinstance(y, Tensor) and y.ndim == 1 and not y.is_floating_point():
         return y.cpu().long()
-    return torch.zeros(len(y), dtype=torch.int64)
+    return torch.zeros(count, dtype=torch.int64)
 
 
 def _resized(
@@ -100,8 +83,10 @@ class ReplayMemory:
         self._balance = _check_choice("balance", balance, ("task-class", "class", "none"))
         self._draw = _check_choice("draw", draw, ("even", "bank", "uniform"))
         self._weights: dict[int, float] = {}
-        self._capacity = _check_integer("capacity", capacity, minimum=0)
-        seed = int(torch.randint(2**62, ())) if seed is None else _check_integer("seed", seed)
+        self._capacity = _checks.check_integer("capacity", capacity, minimum=0)
+        seed = (
+            int(torch.randint(2**62, ())) if seed is None else _checks.check_integer("seed", seed)
+        )
         self._generator = torch.Generator().manual_seed(seed)
         self._stored: dict[str, Tensor] = {}
         self._device: torch.device | None = None
@@ -123,25 +108,25 @@ class ReplayMemory:
 
     @torch.no_grad()
     def add(
-        self, x: Tensor, y: Tensor, z_ref: Tensor | Callable[[Tensor], Tensor], task: int
+        self, x: _rows.Rows, y: _rows.Rows, z_ref: Tensor | Callable[[Any], Tensor], task: int
     ) -> None:
         """Offers samples of one task, all at once or batch by batch. A balanced subset stays.
 
         Args:
-            x: Inputs, one per row.
-            y: Their targets. Integers of shape (n,) are the classes to balance.
+            x: Inputs, one per row: a tensor, or a dict of tensors.
+            y: Their targets, likewise. Integers of shape (n,) are the classes to balance.
             z_ref: Their embeddings, of shape (n, D), or a function that computes them from inputs.
                 It is called without gradients, on just the samples that stay.
             task: The task's id.
         """
-        _check_rows("x", x)
-        _check_rows("y", y, len(x))
+        count = _rows.count("x", x)
+        _rows.count("y", y, count)
         if not callable(z_ref):
-            _check_rows("z_ref", z_ref, len(x))
+            _rows.count("z_ref", z_ref, count)
         held = len(self)
-        tasks = torch.cat([self._tasks, torch.full((len(x),), _check_integer("task", task))])
-        classes = torch.cat([self._classes, _classes(y)])
-        keys = torch.rand(len(x), dtype=torch.float64, generator=self._generator)
+        tasks = torch.cat([self._tasks, torch.full((count,), _checks.check_integer("task", task))])
+        classes = torch.cat([self._classes, _classes(y, count)])
+        keys = torch.rand(count, dtype=torch.float64, generator=self._generator)
         keys = torch.cat([self._keys, keys])
         kept = self._keeping_order(tasks, classes, keys)[: self._capacity]
         entering = kept[kept >= held]
@@ -149,17 +134,17 @@ class ReplayMemory:
             return
 
         rows = entering - held
-        inputs = x[rows]
+        inputs = _rows.select(x, rows)
         references = z_ref(inputs) if callable(z_ref) else z_ref[rows]
-        _check_rows("z_ref", references, len(rows))
+        _rows.count("z_ref", references, len(rows))
         if references.ndim != 2:
             raise ValueError(f"z_ref must have the shape (n, D), got {tuple(references.shape)}")
         is_free = torch.ones(len(kept), dtype=torch.bool)
         is_free[kept[kept < held]] = False
         slots = is_free.nonzero()[:, 0]
-        self._write(
-            slots, ReplayBatch(inputs, y[rows], references.float(), tasks[entering]), len(kept)
-        )
+        fields = _rows.flatten("x", inputs) | _rows.flatten("y", _rows.select(y, rows))
+        fields |= {"z_ref": references.float(), "task_ids": tasks[entering]}
+        self._write(slots, fields, len(kept))
 
         sources = torch.arange(len(kept))
         sources[slots] = entering
@@ -185,42 +170,53 @@ class ReplayMemory:
         """
         if self._balance != "task-class":
             raise ValueError(f'reallocate needs balance="task-class", not {self._balance!r}')
-        amounts = {_check_integer("a task", task): float(f) for task, f in forgetting.items()}
+        amounts = {
+            _checks.check_integer("a task", task): float(f) for task, f in forgetting.items()
+        }
         if not all(0 <= amount < math.inf for amount in amounts.values()):
             raise ValueError(f"forgetting must be finite and not negative, got {amounts}")
         mean = sum(amounts.values()) / max(len(amounts), 1)
         self._weights = {task: (1 + f / mean) / 2 for task, f in amounts.items()} if mean else {}
 
-    def _write(self, slots: Tensor, samples: ReplayBatch, size: int) -> None:
-        fields = samples._asdict()
+    def _write(self, slots: Tensor, fields: dict[str, Tensor], size: int) -> None:
+        if self._stored and fields.keys() != self._stored.keys():
+            raise ValueError(
+                f"the samples have {sorted(fields)}, but the memory holds {sorted(self._stored)}"
+            )
         for name, old in self._stored.items():
             new = fields[name]
             if new.shape[1:] != old.shape[1:] or new.dtype != old.dtype:
                 raise ValueError(
                     f"{name} has {new.dtype} rows of shape {tuple(new.shape[1:])}, but the memory "
-                    f"holds {old.dtype} rows of shape {tuple(old.shape[1:])}"
+                    f"holds {old.dtype} rows of shape {tuple(old.shape[1:])}. All samples need one "
+                    "type and shape: pad sequences to a fixed length."
                 )
-        if not self._stored or size > len(self._stored["y"]):
-            empty = {
-                name: new[:0].to(self._device or samples.x.device) for name, new in fields.items()
-            }
+        if not self._stored or size > len(self._stored["z_ref"]):
+            device = self._device or next(iter(fields.values())).device
+            empty = {name: new[:0].to(device) for name, new in fields.items()}
             self._stored = _resized(self._stored or empty, min(2 * size, self._capacity))
         for name, new in fields.items():
             self._stored[name][slots] = new.to(self._stored[name].device)
 
     def sample(self, size: int) -> ReplayBatch:
         """``size`` distinct samples, or all that the memory (or the bank) has if that is fewer."""
-        size = min(_check_integer("size", size, minimum=1), len(self))
+        return self._gather(self._draw_slots(size))
+
+    def _draw_seed(self) -> int:
+        return int(torch.randint(2**62, (), generator=self._generator))
+
+    def _draw_slots(self, size: int) -> Tensor:
+        size = min(_checks.check_integer("size", size, minimum=1), len(self))
         if size == 0:
             raise ValueError("the memory is empty: check len(memory) before drawing from it")
         if self._draw == "uniform":
-            return self._gather(torch.randperm(len(self), generator=self._generator)[:size])
+            return torch.randperm(len(self), generator=self._generator)[:size]
         if self._draw == "bank":
-            return self._gather(self._draw_from_a_bank(size))
+            return self._draw_from_a_bank(size)
         if len(self._planned) == 0 or self._planned.shape[1] != size:
             self._planned = _balance.even_batches(self._tasks, self._classes, size, self._generator)
         slots, self._planned = self._planned[0], self._planned[1:]
-        return self._gather(slots)
+        return slots
 
     def _draw_from_a_bank(self, size: int) -> Tensor:
         banks = self._tasks.unique()
@@ -237,8 +233,9 @@ class ReplayMemory:
         return self._gather(torch.arange(len(self)))
 
     def _gather(self, slots: Tensor) -> ReplayBatch:
-        slots = slots.to(self._stored["y"].device, non_blocking=True)
-        return ReplayBatch(**{k: v.index_select(0, slots) for k, v in self._stored.items()})
+        slots = slots.to(self._stored["z_ref"].device, non_blocking=True)
+        fields = {name: part.index_select(0, slots) for name, part in self._stored.items()}
+        return ReplayBatch(*(_rows.unflatten(name, fields) for name in ReplayBatch._fields))
 
     def to(self, device: torch.device | str) -> Self:
         """Moves the samples, and keeps later ones there too. By default they stay where x was."""
@@ -259,11 +256,7 @@ class ReplayMemory:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if state.get("format_version") != _FORMAT_VERSION:
-            raise ValueError(
-                f"the state has format_version {state.get('format_version')!r}, and this release "
-                f"of camels-ext reads {_FORMAT_VERSION}"
-            )
+        _checks.check_state(state, _FORMAT_VERSION, "stored", "ReplayMemory")
         if state["capacity"] != self._capacity:
             raise ValueError(
                 f"the state is that of a memory of capacity {state['capacity']}, but this one's "
@@ -275,4 +268,4 @@ class ReplayMemory:
         self._generator.set_state(state["generator"].cpu())
         empty = torch.empty(0, dtype=torch.int64)
         self._tasks = self._stored.get("task_ids", empty)[: len(self)].to("cpu", copy=True)
-        self._classes = _classes(self._stored.get("y", empty)[: len(self)]).clone()
+        self._classes = _classes(self._stored.get("y", {}), len(self)).clone()

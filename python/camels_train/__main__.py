@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 
-_NEEDED = ("click", "rich", "sklearn", "matplotlib", "PIL")
+_NEEDED = ("click", "rich", "sklearn", "matplotlib", "PIL", "charset_normalizer")
 
 
 def main() -> None:
@@ -11,7 +11,7 @@ def main() -> None:
     if missing:
         sys.exit(
             f"camels needs the trainer's dependencies ({', '.join(missing)} not found).\n"
-            'Install them with: pip install "camels-ext[train]"'
+            'Install the extra camels-ext[train]: in the source folder, pip install ".[train]"'
         )
     from camels_train.cli import camels
 

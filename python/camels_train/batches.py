@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from camels_train import runs
+from camels_train import runs, settling
 from camels_train.config import Config
 from camels_train.data import load_dataset
 from camels_train.errors import Diverged
@@ -21,7 +21,7 @@ Outcome = tuple[Path, dict[str, Any] | None]  # no results where the run diverge
 def _run(job: Job) -> Outcome:
     path, config = job
     try:
-        return path, runs.run(config, RunFolder(path), resume=True, on_progress=lambda *_: None)
+        return path, runs.run(runs.Request(config.settings, RunFolder(path)))
     except Diverged:
         return path, None
 
@@ -38,7 +38,7 @@ def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
         folder = RunFolder(path)
         if folder.results_file.exists():
             results = folder.read_results()
-            runs.check_same_settings(config, results["config"], folder)
+            settling.check_same_settings(config.settings, results["config"], path)
             yield path, results
         else:
             pending.append((path, config))

@@ -24,6 +24,7 @@ def _setting(
     return dataclasses.field(default=default, metadata={"help": help, "choices": choices, **limits})
 
 
+NAMED_DATA = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
 # The defaults suit MNIST. The bundled digits are forty times fewer, and need more and larger steps.
 DIGITS_DEFAULTS: dict[str, Any] = {"epochs": 20, "lr": 1e-3}
 
@@ -35,7 +36,9 @@ def flag(name: str) -> str:
 @dataclass(frozen=True)
 class Config:
     scenario: str = _setting(
-        "permuted", "How tasks are made from the data.", choices=("permuted", "rotated", "split")
+        "permuted",
+        "How tasks are made. Your own data is split by class, unless its tasks are given in it.",
+        choices=("permuted", "rotated", "split", "given"),
     )
     protocol: str = _setting(
         "class",
@@ -44,9 +47,7 @@ class Config:
         choices=("class", "domain", "task"),
     )
     data: str = _setting(
-        "digits",
-        "digits, mnist, fashion-mnist, cifar10, cifar100, or a folder with images in "
-        "train/CLASS/ and test/CLASS/.",
+        "digits", f"{', '.join(NAMED_DATA)}; or your own image folder, .npz or .csv."
     )
     data_dir: str = _setting("data", "Where data sets are kept, and downloaded to if missing.")
     method: str = _setting("camels", "The continual-learning method.", choices=methods.names())
@@ -61,6 +62,13 @@ class Config:
         at_least=0,
         below=1,
     )
+
+    label_column: str = _setting("", "A CSV's label column, if not label, class, target or y.")
+    task_column: str = _setting("", "A CSV's task column, if not task.")
+    ignore_columns: str = _setting("", "A CSV's columns to leave out, separated by commas.")
+    decimal: str = _setting("auto", "A CSV's decimal mark.", choices=("auto", "point", "comma"))
+    image_size: int = _setting(32, "The side that images are resized to.", at_least=8, below=4097)
+    image_cache: int = _setting(4096, "MiB of images to hold. More are read lazily.", at_least=0)
 
     batch_size: int = _setting(128, "Current samples per step.", at_least=1)
     replay_batch: int = _setting(48, "Replayed samples per step.", at_least=1)
@@ -127,6 +135,11 @@ class Config:
     options: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """Flags and options together, as `make_config` takes them."""
+        return {field.name: getattr(self, field.name) for field in flag_fields()} | self.options
+
+    @property
     def shares(self) -> list[float]:
         try:
             shares = [float(share) for share in self.task_shares.split(",")]
@@ -157,7 +170,7 @@ def flag_fields() -> list[dataclasses.Field[Any]]:
     return [field for field in dataclasses.fields(Config) if field.metadata]
 
 
-def make_config(settings: dict[str, Any]) -> Config:
+def make_config(settings: dict[str, Any], for_data: dict[str, Any] | None = None) -> Config:
     """Fills in the data's and the method's defaults. A name that is no flag is an option."""
     flags = {field.name for field in flag_fields()}
     name = Config(method=settings.get("method", Config.method)).method
@@ -165,7 +178,8 @@ def make_config(settings: dict[str, Any]) -> Config:
     for key in settings.keys() - flags - defaults.keys():
         own = ", ".join(sorted(defaults.keys() - flags)) or "none"
         raise UserError(f"{name} has no option {key!r}. Its options: {own}.")
-    for_data = DIGITS_DEFAULTS if settings.get("data", Config.data) == "digits" else {}
+    if for_data is None:
+        for_data = DIGITS_DEFAULTS if settings.get("data", Config.data) == "digits" else {}
     merged = for_data | defaults | settings
     options = {key: float(merged.pop(key)) for key in sorted(merged.keys() - flags)}
     for key, value in options.items():

@@ -1,4 +1,4 @@
-class UserError(Exception):
+class UserError(ValueError):
     """A fault that the user can mend. The command prints the message, with no traceback."""
 
 

@@ -1,6 +1,7 @@
 """Scoring a model on a scenario's test data."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -20,24 +21,26 @@ def class_prototypes(z: Tensor, y: Tensor, classes: int) -> Tensor:
     return F.normalize(F.one_hot(y, classes).T.to(z.dtype) @ F.normalize(z))
 
 
+def scorer(model: Classifier, memory: ReplayMemory | None) -> Callable[[Tensor], Tensor]:
+    """Logits from embeddings: by the head, or with a memory by its prototypes (Lemma 5)."""
+    if memory is None:
+        return model.logits
+    x, y, *_ = memory.contents()
+    prototypes = class_prototypes(model.snapshot(x), y, model.head.out_features)
+    unseen = ~prototypes.any(dim=1)
+    return lambda z: (model.logit_scale * F.normalize(z) @ prototypes.T).masked_fill(
+        unseen, -math.inf
+    )
+
+
 @torch.no_grad()
 def accuracies(
     model: Classifier, scenario: Scenario, prototypes_from: ReplayMemory | None
 ) -> list[float]:
-    """On every task: by the head, or with a memory by the nearest prototype (Lemma 5)."""
-    prototypes = None
-    if prototypes_from is not None:
-        x, y, *_ = prototypes_from.contents()
-        prototypes = class_prototypes(model.snapshot(x), y, scenario.outputs)
-    row = []
+    score, row = scorer(model, prototypes_from), []
     for index, task in enumerate(scenario.tasks):
-        test = task.test.to(model.device)
-        z = model.snapshot(test.x)
-        if prototypes is None:
-            scores = model.logits(z)
-        else:
-            scores = (z @ prototypes.T).masked_fill(~prototypes.any(dim=1), -math.inf)
-        row.append(int((model.restrict(scores, index).argmax(dim=1) == test.y).sum()) / len(test))
+        predicted = model.restrict(score(model.snapshot_of(task.test)), index).argmax(dim=1)
+        row.append(int((predicted.cpu() == task.test.y).sum()) / len(task.test))
     return row
 
 

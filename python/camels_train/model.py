@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from camels_train.config import Config
-from camels_train.data import Dataset
+from camels_train.data import InputFormat, Samples
 from camels_train.encoders import build_encoder
-from camels_train.scenarios import Scenario
 
 _EVALUATION_BATCH = 256
 
@@ -19,15 +18,17 @@ _EVALUATION_BATCH = 256
 class Classifier(nn.Module):
     allowed_outputs: Tensor | None
 
-    def __init__(self, config: Config, dataset: Dataset, scenario: Scenario) -> None:
+    def __init__(
+        self, config: Config, inputs: InputFormat, outputs: int, allowed: Tensor | None = None
+    ) -> None:
         super().__init__()
-        self.input_scale = dataset.input_scale
+        self.input_scale = inputs.scale
         self.logit_scale = config.logit_scale
-        self.encoder = build_encoder(config, dataset.train.x.shape[1:])
+        self.encoder = build_encoder(config, inputs.shape)
         self.on_sphere = config.model != "plain-mlp"
-        self.head = nn.Linear(config.latent_dim, scenario.outputs, bias=not self.on_sphere)
+        self.head = nn.Linear(config.latent_dim, outputs, bias=not self.on_sphere)
         self.has_batch_norm = any(isinstance(m, nn.BatchNorm2d) for m in self.modules())
-        self.register_buffer("allowed_outputs", scenario.allowed_outputs)
+        self.register_buffer("allowed_outputs", allowed)
 
     @property
     def device(self) -> torch.device:
@@ -68,3 +69,13 @@ class Classifier(nn.Module):
         """The embeddings of the frozen model, for any number of inputs."""
         with self.evaluating():
             return torch.cat([self.embed(part) for part in x.split(_EVALUATION_BATCH)])
+
+    def snapshot_of(self, samples: Samples) -> Tensor:
+        return torch.cat([self.snapshot(part.x.to(self.device)) for part in samples.chunks()])
+
+    def inherit(self, earlier: dict[str, Tensor]) -> None:
+        """Takes the weights of a model with fewer classes. The new classes keep their own."""
+        state = self.state_dict()
+        for name, value in earlier.items():
+            target = state[name][: len(value)] if name.startswith("head.") else state[name]
+            target.copy_(value)

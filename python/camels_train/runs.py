@@ -1,64 +1,139 @@
 """One run from start to finish: data, training, checkpoints and results."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
-from typing import Any
+from collections.abc import Callable
+from statistics import fmean
+from typing import Any, Literal
 
 import torch
 
-from camels_train import evaluation, metrics, stream
-from camels_train.config import Config, flag
-from camels_train.data import load_dataset
+from camels_train import evaluation, metrics, settling, stream
+from camels_train.config import Config
+from camels_train.data import Dataset
 from camels_train.devices import describe_backend, resolve_device
 from camels_train.errors import UserError
+from camels_train.live_log import LiveLog, tensorboard_writer
 from camels_train.scenarios import build_scenario
+from camels_train.settling import Checkpoint, Settings
 from camels_train.storage import RunFolder
-from camels_train.training import OnProgress, Trainer
+from camels_train.team import ALONE, Team
+from camels_train.training import Trainer
 
-# Settings that may change when a run is resumed, as they leave the experiment the same.
-_FREE_ON_RESUME = {"data_dir", "device"}
-
-
-def check_same_settings(config: Config, stored: dict[str, Any], folder: RunFolder) -> None:
-    before = dataclasses.asdict(Config(**stored))
-    differences = [
-        f"{flag('set' if name == 'options' else name)} was {before[name]} and is now {value}"
-        for name, value in dataclasses.asdict(config).items()
-        if value != before[name] and name not in _FREE_ON_RESUME
-    ]
-    if differences:
-        raise UserError(
-            f"{folder.path} holds a run with other settings: {'; '.join(differences)}. "
-            "Restore them, or choose another --out."
-        )
+Existing = Literal["refuse", "resume", "overwrite"]
 
 
-def run(config: Config, folder: RunFolder, resume: bool, on_progress: OnProgress) -> dict[str, Any]:
-    """Trains into ``folder``, replacing any run there unless ``resume``. Returns the results."""
+@dataclasses.dataclass(frozen=True)
+class Request:
+    settings: Settings  # those that the user gave
+    folder: RunFolder
+    existing: Existing = "resume"  # what to do with a run that the folder holds
+    earlier: Checkpoint | None = None  # the finished stage that this one continues
+    tensorboard: bool = False
+    team: Team = ALONE
+    # Takes the task, the number of tasks, the share of the task that is done, and the loss.
+    on_progress: Callable[[int, int, float, float], None] = lambda *_: None
+    on_note: Callable[[str], None] = lambda _: None
+
+
+def run(request: Request) -> dict[str, Any]:
+    """Trains into the request's folder, and returns the results. Only rank 0 touches the folder."""
     # Adam's moments for idle weights decay into subnormal numbers, which are slow to compute with.
     torch.set_flush_denormal(True)
-    device = resolve_device(config)
-    backend = describe_backend(config, device)
-    checkpoint = folder.read_checkpoint() if resume and folder.holds_a_run() else None
-    if checkpoint is not None:
-        check_same_settings(config, checkpoint["config"], folder)
-    dataset = load_dataset(config)
-    scenario = build_scenario(config, dataset)
-    trainer = Trainer(config, dataset, scenario, device)
-    if checkpoint is None:
-        folder.create()
-    else:
-        trainer.load_state_dict(checkpoint)
+    team, folder = request.team, request.folder
+    if request.tensorboard:
+        tensorboard_writer()
+    with contextlib.ExitStack() as stack:
+        team.on_leader(lambda: stack.enter_context(folder.claimed()))
+        checkpoint = team.on_leader(lambda: _checkpoint_to_resume(request))
+        config, dataset = team.leader_first(lambda: _settle(request, checkpoint))
+        fingerprint = dataset.fingerprint()
+        if checkpoint is not None and fingerprint != checkpoint["fingerprint"]:
+            raise UserError(
+                f"The data in {config.data} is not what {folder.path} was trained on "
+                f"({checkpoint['config']['data']}, as it was then). Restore it, or start a new run."
+            )
+        if fingerprint != team.on_leader(lambda: fingerprint):
+            raise UserError(f"{config.data} holds other data on rank {team.rank} than on rank 0.")
+        device = resolve_device(config, team)
+        backend = describe_backend(config, device)
+        trainer = Trainer(config, dataset, build_scenario(config, dataset), device, team)
+        if checkpoint is not None:
+            trainer.load_state_dict(checkpoint)
+        else:
+            if request.earlier is not None:
+                trainer.inherit(request.earlier)
+            team.on_leader(folder.clear)
+        for note in dataset.notes:
+            request.on_note(note)
 
-    settings = {"config": dataclasses.asdict(config)}
-    trainer.run(on_progress, lambda: folder.write_checkpoint(settings | trainer.state_dict()))
-    history = trainer.history
+        description = {
+            "config": dataclasses.asdict(config),
+            "inputs": dataclasses.asdict(dataset.inputs),
+            "output_names": trainer.scenario.output_names,
+            "fingerprint": fingerprint,
+        }
+        _train(request, trainer, description, stack)
+        return team.on_leader(lambda: _finish(folder, trainer, backend))
+
+
+def _checkpoint_to_resume(request: Request) -> Checkpoint | None:
+    folder = request.folder
+    if request.existing == "refuse" and folder.holds_a_run():
+        raise UserError(
+            f"{folder.path} already holds a run. Continue it with --resume, or replace it with "
+            "--overwrite" + ("." if request.earlier else ", or choose another --out.")
+        )
+    if request.existing != "resume":
+        return None
+    if not folder.holds_a_run():
+        request.on_note(f"{folder.path} holds nothing to resume, so the run starts afresh.")
+        return None
+    return folder.read_checkpoint()
+
+
+def _settle(request: Request, checkpoint: Checkpoint | None) -> tuple[Config, Dataset]:
+    given, earlier = request.settings, request.earlier
+    if checkpoint is not None:
+        return settling.for_resuming(given, checkpoint, earlier, request.folder.path)
+    return settling.for_later_stage(given, earlier) if earlier else settling.for_new_run(given)
+
+
+def _train(
+    request: Request, trainer: Trainer, description: dict[str, Any], stack: contextlib.ExitStack
+) -> None:
+    history, tasks = trainer.history, len(trainer.scenario.tasks)
+    if not request.team.is_leader:
+        trainer.run(lambda *_: None, lambda: request.team.on_leader(lambda: None))
+        return
+    log = LiveLog(request.folder, history.steps_done, request.tensorboard)
+    stack.callback(log.close)
+
+    def on_progress(task: int, done: float, losses: dict[str, float]) -> None:
+        log.write(history.steps_done, task, "losses", losses)
+        request.on_progress(task, tasks, done, losses["loss"])
+
+    def save() -> None:
+        if history.task_ends[-1:] == [history.steps_done]:
+            seen = history.accuracy_matrix[-1][: len(history.task_ends)]
+            scores = {f"task {task + 1}": score for task, score in enumerate(seen)}
+            log.write(history.steps_done, len(seen) - 1, "accuracy", scores | {"mean": fmean(seen)})
+        request.folder.write_checkpoint(description | trainer.state_dict())
+
+    trainer.run(on_progress, lambda: request.team.on_leader(save))
+
+
+def _finish(folder: RunFolder, trainer: Trainer, backend: dict[str, str]) -> dict[str, Any]:
+    history, scenario = trainer.history, trainer.scenario
     results = {
-        **settings,
+        "config": dataclasses.asdict(trainer.config),
         **backend,
         "versions": {name: importlib.metadata.version(name) for name in ("camels-ext", "torch")},
         "threads": torch.get_num_threads(),
+        "processes": trainer.team.size,
         "seconds": history.seconds,
+        "earlier_tasks": history.earlier_tasks,
         "task_names": [task.name for task in scenario.tasks],
         "output_names": scenario.output_names,
         "accuracy_matrix": history.accuracy_matrix,
@@ -66,7 +141,7 @@ def run(config: Config, folder: RunFolder, resume: bool, on_progress: OnProgress
         "diagnostics": history.diagnostics,
         "losses": history.losses,
     }
-    if config.stream:
+    if trainer.config.stream:
         true = history.task_ends[:-1]
         results["boundaries"] = stream.score_boundaries(true, history.detected_shifts)
     folder.write_embeddings(

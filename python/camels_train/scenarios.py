@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -33,7 +34,19 @@ class Scenario:
 
 
 def build_scenario(config: Config, dataset: Dataset) -> Scenario:
-    scenario = _split(config, dataset) if config.scenario == "split" else _views(config, dataset)
+    needs_images = {
+        "--scenario rotated": config.scenario == "rotated",
+        f"--model {config.model}": config.model in ("dla", "resnet18"),
+        f"--augment {config.augment}": config.augment != "none",
+    }
+    for option, is_used in needs_images.items():
+        if is_used and len(dataset.inputs.shape) != 3:
+            raise UserError(f"{option} needs images, and {config.data} holds rows of features.")
+    build = {"split": _split, "given": _given}.get(config.scenario, _views)
+    scenario = build(config, dataset)
+    for task in scenario.tasks:
+        if len(task.test) == 0:
+            raise UserError(f"{config.data} has no test samples for the task {task.name!r}.")
     tasks = [
         task if share == 1 else replace(task, train=partial(_shortened, task.train, share))
         for task, share in zip(scenario.tasks, config.shares, strict=True)
@@ -45,28 +58,48 @@ def _shortened(train: Callable[[], Samples], share: float) -> Samples:
     return train().hold_out(share)[1]
 
 
-def _views(config: Config, dataset: Dataset) -> Scenario:
-    views = [
-        _permuted_view(config, index)
-        if config.scenario == "permuted"
-        else _rotated_view(config, index)
-        for index in range(config.tasks)
+def _given(config: Config, dataset: Dataset) -> Scenario:
+    names = dataset.task_names or [Path(config.data).name]
+    if config.tasks != len(names):
+        raise UserError(f"--tasks is {config.tasks}, but {config.data} gives {len(names)}.")
+
+    def select(samples: Samples, index: int) -> Samples:
+        if samples.tasks is None:
+            return samples
+        return replace(samples.where(samples.tasks == index), tasks=None)
+
+    tasks = [
+        Task(name, partial(select, dataset.train, index), select(dataset.test, index))
+        for index, name in enumerate(names)
     ]
-    tasks = [Task(name, partial(view, dataset.train), view(dataset.test)) for name, view in views]
+    if config.protocol != "task":
+        return Scenario(tasks, dataset.class_names)
+    classes = torch.arange(len(dataset.class_names))
+    allowed = torch.stack([torch.isin(classes, task.train().y) for task in tasks])
+    return Scenario(tasks, dataset.class_names, allowed)
+
+
+def _views(config: Config, dataset: Dataset) -> Scenario:
+    make = _permuted_view if config.scenario == "permuted" else _rotated_view
+    train, test = (replace(part, tasks=None) for part in (dataset.train, dataset.test))
+    tasks = [
+        Task(name, partial(train.mapped, view), test.mapped(view))
+        for name, view in (make(config, index) for index in range(config.tasks))
+    ]
     return Scenario(tasks, dataset.class_names)
 
 
-_View = tuple[str, Callable[[Samples], Samples]]
+_View = tuple[str, Callable[[Tensor], Tensor]]
 
 
 def _permuted_view(config: Config, index: int) -> _View:
-    def permute(samples: Samples) -> Samples:
+    def permute(x: Tensor) -> Tensor:
         if index == 0:
-            return samples
-        pixels = samples.x.flatten(2)
+            return x
+        values = x.flatten(2) if x.ndim > 2 else x
         generator = seeding.generator(config.seed, "permutation", index)
-        order = torch.randperm(pixels.shape[-1], generator=generator)
-        return Samples(pixels.gather(-1, order.expand_as(pixels)).view_as(samples.x), samples.y)
+        order = torch.randperm(values.shape[-1], generator=generator)
+        return values.gather(-1, order.expand_as(values)).view_as(x)
 
     return f"permutation {index}", permute
 
@@ -74,10 +107,8 @@ def _permuted_view(config: Config, index: int) -> _View:
 def _rotated_view(config: Config, index: int) -> _View:
     degrees = index * config.rotation_step
 
-    def turn(samples: Samples) -> Samples:
-        if degrees == 0:
-            return samples
-        return Samples(torch.cat([rotate(x, degrees) for x in samples.x.split(4096)]), samples.y)
+    def turn(x: Tensor) -> Tensor:
+        return torch.cat([rotate(part, degrees) for part in x.split(4096)]) if degrees else x
 
     return f"{degrees:g}°", turn
 
@@ -108,8 +139,8 @@ def _split(config: Config, dataset: Dataset) -> Scenario:
     shared_head = config.protocol == "domain"
 
     def select(samples: Samples, group: Tensor) -> Samples:
-        chosen = samples.take(torch.isin(samples.y, group).nonzero()[:, 0])
-        return Samples(chosen.x, chosen.y - group[0]) if shared_head else chosen
+        chosen = samples.where(torch.isin(samples.y, group))
+        return replace(chosen, y=chosen.y - group[0] if shared_head else chosen.y, tasks=None)
 
     tasks = [
         Task(

@@ -4,10 +4,12 @@ import contextlib
 import io
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import torch
 
 from camels_train.errors import UserError
@@ -25,11 +27,14 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
+        raise write_failed(path, error) from error
+    finally:
         with contextlib.suppress(OSError):
             partial.unlink()
-        raise UserError(
-            f"Could not write {path} ({error.strerror}). What was saved before is intact."
-        ) from error
+
+
+def write_failed(path: Path, error: OSError) -> UserError:
+    return UserError(f"Could not write {path} ({error.strerror}). What was saved before is intact.")
 
 
 @contextlib.contextmanager
@@ -70,20 +75,61 @@ class RunFolder:
         self.results_file = path / "results.json"
         self.checkpoint_file = path / "checkpoint.pt"
         self.embeddings_file = path / "embeddings.pt"
+        self.metrics_file = path / "metrics.jsonl"
+        self.tensorboard_folder = path / "tensorboard"
 
     def holds_a_run(self) -> bool:
         return self.results_file.exists() or self.checkpoint_file.exists()
 
-    def create(self) -> None:
-        """Makes the folder, without the files of any run that it held."""
+    def is_finished(self) -> bool:
+        return self.results_file.exists()
+
+    def stage(self, number: int) -> "RunFolder":
+        """The first stage is the run itself. `camels learn` adds the others inside it."""
+        return self if number == 1 else RunFolder(self.path / f"stage-{number}")
+
+    def finished_stages(self) -> int:
+        count = 0
+        while self.stage(count + 1).is_finished():
+            count += 1
+        return count
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other runs out. A folder that was made here and never used is removed again."""
+        is_new = not self.path.exists()
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            for file in (self.results_file, self.checkpoint_file, self.embeddings_file):
-                file.unlink(missing_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"Another process is training in {self.path}.") from None
         except OSError as error:
             raise UserError(
                 f"Could not use {self.path} for the run ({error.strerror}). Choose another --out."
             ) from error
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                Path(lock.lock_file).unlink()
+                if not self.holds_a_run():
+                    self.metrics_file.unlink(missing_ok=True)
+                    if is_new:
+                        self.path.rmdir()
+            lock.release()
+
+    def clear(self) -> None:
+        """Removes a run's own files. Its newest go first, so that what is left is always a run."""
+        stages = [self.stage(number).path for number in range(self.finished_stages() + 1, 1, -1)]
+        files = self.results_file, self.embeddings_file, self.checkpoint_file, self.metrics_file
+        try:
+            for folder in filter(Path.exists, stages):
+                shutil.rmtree(folder)
+            for file in (*files, *self.tensorboard_folder.glob("events.out.tfevents.*")):
+                file.unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(f"Could not remove {error.filename} ({error.strerror}).") from error
 
     def write_results(self, results: dict[str, Any]) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **results}, indent=2, allow_nan=False)

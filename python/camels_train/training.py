@@ -15,22 +15,24 @@ from camels_train import evaluation, methods, seeding
 from camels_train.config import Config
 from camels_train.data import Dataset, Samples
 from camels_train.errors import Diverged, UserError
-from camels_train.methods._base import Batch, Losses
+from camels_train.methods._base import Batch, Losses, Method
 from camels_train.model import Classifier
 from camels_train.scenarios import Scenario
 from camels_train.stream import ShiftDetector
+from camels_train.team import ALONE, Team
 
 # Losses are read back this often, since reading one waits for the device.
 _STEPS_PER_LOG = 25
 
-# Takes the task, the share of it that is done, and the recent mean loss.
-OnProgress = Callable[[int, float, float], None]
+# Takes the task, the share of it that is done, and the recent mean of each loss term.
+OnProgress = Callable[[int, float, dict[str, float]], None]
 
 
 @dataclass
 class History:
     """How far training has come, and what it has measured."""
 
+    earlier_tasks: int = 0  # learned in the stages before this one
     epochs_done: int = 0
     steps_done: int = 0
     seconds: float = 0.0
@@ -51,15 +53,28 @@ def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
     return torch.optim.SGD(model.parameters(), momentum=config.momentum, **shared)
 
 
+def _diverged(task: int) -> Diverged:
+    return Diverged(
+        f"The loss diverged in task {task + 1}. The last checkpoint is whole. Try a smaller --lr."
+    )
+
+
 class Trainer:
     def __init__(
-        self, config: Config, dataset: Dataset, scenario: Scenario, device: torch.device
+        self,
+        config: Config,
+        dataset: Dataset,
+        scenario: Scenario,
+        device: torch.device,
+        team: Team = ALONE,
     ) -> None:
+        self.team = team
         self.device = device
         self.config = config
         self.scenario = scenario
         torch.manual_seed(seeding.derive_seed(config.seed, "weights"))
-        self.model = Classifier(config, dataset, scenario).to(device)
+        self.model = Classifier(config, dataset.inputs, scenario.outputs, scenario.allowed_outputs)
+        self.model.to(device)
         self.optimizer = _optimizer(config, self.model)
         self.scaler = torch.amp.GradScaler(device.type, enabled=config.precision == "float16")
         self.method = methods.load(config.method)(config, self.model)
@@ -82,6 +97,8 @@ class Trainer:
                     self.model.load_state_dict(self._initial)
                     self.optimizer = _optimizer(self.config, self.model)
                 self._train_epoch(samples, task, epoch, on_progress)
+                if not all(weight.isfinite().all() for weight in self.model.parameters()):
+                    raise _diverged(task)
                 if epoch == self.config.epochs - 1:
                     self._end_task(samples, task)
                 self.history.epochs_done += 1
@@ -108,7 +125,8 @@ class Trainer:
     def _batch(self, samples: Samples, task: int) -> Batch:
         """In a stream, the method sees the number of shifts detected so far instead of `task`."""
         if self.detector is None:
-            return Batch(samples.x, samples.y, task if samples.tasks is None else samples.tasks)
+            own = self.history.earlier_tasks + task
+            return Batch(samples.x, samples.y, own if samples.tasks is None else samples.tasks)
         shifts = self.history.detected_shifts
         ended = self.detector.observe(samples)
         if ended is not None:
@@ -117,34 +135,56 @@ class Trainer:
         return Batch(samples.x, samples.y, len(shifts))
 
     def step(self, batch: Batch) -> Losses:
-        with self._mixed_precision():
-            losses = self.method.losses(batch)
-        self.optimizer.zero_grad()
-        self.scaler.scale(losses["loss"]).backward()
+        losses = self._backward(batch) if self.team.size == 1 else self._backward_together(batch)
         self.scaler.unscale_(self.optimizer)
         self.method.adjust_gradients(batch)
+        if self.team.size > 1 and type(self.method).adjust_gradients is not Method.adjust_gradients:
+            self.team.copy_from_leader(self._gradients())  # GPUs may each round it differently
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.method.end_step(batch)
         self.history.steps_done += 1
+        return losses
+
+    def _backward(self, batch: Batch) -> Losses:
+        with self._mixed_precision():
+            losses = self.method.losses(batch)
+        self.optimizer.zero_grad()
+        self.scaler.scale(losses["loss"]).backward()
         return {name: value.detach() for name, value in losses.items()}
+
+    def _backward_together(self, batch: Batch) -> Losses:
+        rows, weight = self.team.share(len(batch.y))
+        task = batch.task if isinstance(batch.task, int) else batch.task[rows]
+        # Each rank augments in its own way, and then all must draw alike again.
+        self._reseed("rank", self.team.rank)
+        losses = self._backward(Batch(batch.x[rows], batch.y[rows], task))
+        self._reseed("all ranks")
+        statistics = [buffer for buffer in self.model.buffers() if buffer.is_floating_point()]
+        self.team.average([*self._gradients(), *statistics, *losses.values()], weight)
+        return losses
+
+    def _reseed(self, *purpose: str | int) -> None:
+        seed = seeding.derive_seed(self.config.seed, self.history.steps_done, *purpose)
+        torch.default_generator.manual_seed(seed)
+
+    def _gradients(self) -> list[torch.Tensor]:
+        return [weight.grad for weight in self.model.parameters() if weight.grad is not None]
 
     def _mixed_precision(self) -> contextlib.AbstractContextManager[object]:
         if self.config.precision == "float32":
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, getattr(torch, self.config.precision))
 
-    def _log(self, recent: list[Losses], task: int, step: int) -> float:
+    def _log(self, recent: list[Losses], task: int, step: int) -> dict[str, float]:
         means = {
             name: torch.stack([losses[name] for losses in recent if name in losses]).mean().item()
             for name in recent[-1]
         }
         if not all(map(math.isfinite, means.values())):
-            raise Diverged(
-                f"The loss diverged in task {task + 1}, by step {step}. Try a smaller --lr."
-            )
+            raise _diverged(task)
         self.history.losses.append({"task": task, "step": step, **means})
-        return means["loss"]
+        return means
 
     def _end_task(self, samples: Samples, task: int) -> None:
         probe = samples.take(
@@ -152,7 +192,7 @@ class Trainer:
         )
         self.history.diagnostics.append(self.method.diagnose(Batch(probe.x, probe.y, task)))
         if self.detector is None:
-            self.method.end_task(samples, task)
+            self.method.end_task(samples, self.history.earlier_tasks + task)
         elif task == len(self.scenario.tasks) - 1:  # the stream's end is the one boundary known
             self.method.end_task(self.detector.staged(), len(self.history.detected_shifts))
         by_prototype = self.config.classifier == "prototype" and self.method.memory
@@ -163,6 +203,15 @@ class Trainer:
         self.history.task_ends.append(self.history.steps_done)
         test = self.scenario.tasks[task].test
         self.history.expert_embeddings.append(evaluation.embed_probe(self.model, test))
+
+    def inherit(self, state: dict[str, Any]) -> None:
+        """Starts from the model and the memory of a finished run, which may have fewer classes."""
+        self.model.inherit(state["model"])
+        self.method.load_state_dict(state["method"])
+        self.method.add_outputs(self.scenario.outputs - len(state["model"]["head.weight"]))
+        earlier = History(**state["history"])
+        own = max(len(earlier.task_ends), len(earlier.detected_shifts) + 1)
+        self.history.earlier_tasks = earlier.earlier_tasks + own
 
     def state_dict(self) -> dict[str, Any]:
         return {

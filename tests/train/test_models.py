@@ -1,6 +1,5 @@
 import pytest
 import torch
-from PIL import Image
 from torch.nn import functional as F
 
 from camels_train.augment import crop_and_flip
@@ -47,38 +46,15 @@ def test_the_prototype_classifier_takes_the_nearest_class_mean(command):
     config, state = Config(**results["config"]), RunFolder(command.folder / "run").read_checkpoint()
     dataset = load_dataset(config)
     scenario = build_scenario(config, dataset)
-    model, stored = Classifier(config, dataset, scenario), state["method"]["memory"]["stored"]
+    model, stored = (
+        Classifier(config, dataset.inputs, scenario.outputs),
+        state["method"]["memory"]["stored"],
+    )
     model.load_state_dict(state["model"])
     means = [F.normalize(model.embed(stored["x"][stored["y"] == c])).mean(0) for c in range(10)]
     test = scenario.tasks[0].test
     nearest = F.cosine_similarity(model.embed(test.x)[:, None], torch.stack(means), dim=2).argmax(1)
     assert results["accuracy_matrix"][1][0] == int((nearest == test.y).sum()) / len(test)
-
-
-@pytest.fixture
-def pictures(tmp_path):
-    for part in ("train", "test"):
-        for name, level in [("pale", 200), ("dark", 40)]:
-            folder = tmp_path / "pictures" / part / name
-            folder.mkdir(parents=True)
-            Image.new("L", (9, 50), level).save(folder / "a.PNG")
-            Image.new("RGBA", (32, 32), (level, level, level, 255)).save(folder / "b.png")
-            Image.new("I;16", (4, 4), level * 257).save(folder / "c.png")
-            (folder / "._a.png").write_text("not an image")
-            (folder / "Thumbs.db").write_text("nor this")
-    return tmp_path / "pictures"
-
-
-def test_an_image_folder(pictures):
-    dataset = load_dataset(Config(data=str(pictures)))
-    assert dataset.class_names == ["dark", "pale"]
-    assert dataset.train.y.tolist() == [0, 0, 0, 1, 1, 1]
-    assert dataset.train.x.flatten(1).unique(dim=1).tolist() == 3 * [[40]] + 3 * [[200]]
-
-
-def test_a_damaged_image_is_named(command, pictures):
-    (pictures / "test" / "dark" / "b.png").write_text("damaged")
-    assert "dark/b.png" in command.error(f"train --data {pictures}")
 
 
 @pytest.mark.parametrize("protocol", ["class", "domain", "task"])

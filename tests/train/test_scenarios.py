@@ -52,7 +52,9 @@ def test_split_protocols(digits, protocol, labels, live):
     assert sum(len(task.train()) for task in scenario.tasks) == len(digits.train)
     middle = scenario.tasks[1].test
     assert middle.y.unique().tolist() == labels
-    logits = Classifier(config, digits, scenario)(middle.x, 1)
+    logits = Classifier(config, digits.inputs, scenario.outputs, scenario.allowed_outputs)(
+        middle.x, 1
+    )
     assert logits[0].isfinite().nonzero()[:, 0].tolist() == list(live)
 
 

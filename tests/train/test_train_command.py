@@ -171,5 +171,5 @@ def test_without_the_extra_it_says_what_to_install():
     code = "import sys; sys.modules['click'] = None; import camels_train.__main__ as m; m.main()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 1
-    assert 'pip install "camels-ext[train]"' in done.stderr
+    assert 'pip install ".[train]"' in done.stderr
     assert "Traceback" not in done.stderr

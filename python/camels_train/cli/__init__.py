@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from camels_train.cli.doctor import doctor
+from camels_train.cli.learn import learn
+from camels_train.cli.predict import predict
 from camels_train.cli.report import report
 from camels_train.cli.reproduce import reproduce
 from camels_train.cli.train import train
@@ -45,6 +47,8 @@ def camels() -> None:
 
 
 camels.add_command(train)
+camels.add_command(learn)
+camels.add_command(predict)
 camels.add_command(reproduce)
 camels.add_command(report)
 camels.add_command(doctor)

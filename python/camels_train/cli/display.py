@@ -1,6 +1,7 @@
 """What the commands show in the terminal."""
 
 import contextlib
+import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,9 +17,9 @@ def print_table(table: Table) -> None:
 
 
 @contextlib.contextmanager
-def progress(tasks: int) -> Iterator[Callable[[int, float, float], None]]:
-    """A bar on a terminal, and a line for each task in a log."""
-    console = Console(stderr=True, highlight=False)
+def progress() -> Iterator[tuple[Callable[[int, int, float, float], None], Callable[[str], None]]]:
+    """A bar on a terminal, and a line for each task in a log. Also gives a way to print notes."""
+    console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),
@@ -28,31 +29,36 @@ def progress(tasks: int) -> Iterator[Callable[[int, float, float], None]]:
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
-        row = bar.add_task("loading", total=tasks)
+        row = bar.add_task("loading", total=None)
 
-        def update(task: int, done: float, loss: float) -> None:
+        def update(task: int, tasks: int, done: float, loss: float) -> None:
             description = f"task {task + 1}/{tasks}  loss {loss:.3f}"
-            bar.update(row, completed=task + done, description=description)
+            bar.update(row, completed=task + done, total=tasks, description=description)
             if done == 1 and not console.is_terminal:
                 console.print(description)
 
-        yield update
+        yield update, console.print
 
 
 def show_results(results: dict[str, Any]) -> None:
     config, matrix = results["config"], results["accuracy_matrix"]
     protocol = f", {config['protocol']} protocol" if config["scenario"] == "split" else ""
     scored_on = "validation" if config["validation"] else "test"
-    title = f"{config['method']} on {config['scenario']} {config['data']}{protocol}"
+    scenario = "" if config["scenario"] == "given" else f"{config['scenario']} "
+    title = f"{config['method']} on {scenario}{config['data']}{protocol}"
+    first = results["earlier_tasks"] + 1
     print(f"{title}: {scored_on} accuracy, %")
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False)
-    for heading in ("after", *(str(task + 1) for task in range(len(matrix[0]))), "mean"):
+    for heading in ("after", *(str(first + task) for task in range(len(matrix[0]))), "mean"):
         table.add_column(heading, justify="right")
     for task, row in enumerate(matrix):
         seen = row[: task + 1]
         cells = [f"{100 * accuracy:.1f}" for accuracy in seen] + [""] * (len(row) - len(seen))
-        table.add_row(f"task {task + 1}", *cells, f"{100 * sum(seen) / len(seen):.1f}")
+        table.add_row(f"task {first + task}", *cells, f"{100 * sum(seen) / len(seen):.1f}")
     print_table(table)
+    if config["scenario"] in ("split", "given"):
+        for task, name in enumerate(results["task_names"], start=first):
+            print(f"task {task}: {textwrap.shorten(name, 90, placeholder=' ...')}")
     print(
         f"Average accuracy {results['average_accuracy']:.2%}, forgetting "
         f"{results['forgetting']:.2%}, backward transfer {results['backward_transfer']:+.2%}"

@@ -2,31 +2,15 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable
+import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
-from camels_train.cli import display
-from camels_train.config import DIGITS_DEFAULTS, Config, flag, flag_fields, make_config
+from camels_train.cli import _training
+from camels_train.config import NAMED_DATA, Config, flag, flag_fields, make_config
 from camels_train.errors import UserError
-
-
-def _config_options(command: Callable[..., None]) -> Callable[..., None]:
-    for field in reversed(flag_fields()):
-        choices = field.metadata["choices"]
-        digits = (
-            f"; {DIGITS_DEFAULTS[field.name]} for digits" if field.name in DIGITS_DEFAULTS else ""
-        )
-        command = click.option(
-            flag(field.name),
-            is_flag=isinstance(field.default, bool),
-            default=None,
-            type=click.Choice(choices) if choices else type(field.default),
-            help=f"{field.metadata['help']}  [default: {field.default}{digits}]",
-        )(command)
-    return command
 
 
 def _parse_option(text: str) -> tuple[str, float]:
@@ -40,9 +24,12 @@ def _parse_option(text: str) -> tuple[str, float]:
         raise UserError(f"--set takes NAME=NUMBER, got {text!r}.") from None
 
 
-def _default_folder(config: Config, reuse: bool) -> Path:
+def _default_folder(given: dict[str, Any], reuse: bool) -> Path:
     """A new folder named after the run, or with ``reuse`` the latest one of that name."""
-    name = f"{config.scenario}-{Path(config.data).stem}-{config.method}-seed{config.seed}"
+    config = make_config(given)
+    scenario = given.get("scenario", Config.scenario if config.data in NAMED_DATA else None)
+    parts = scenario, Path(config.data).resolve().stem, config.method, f"seed{config.seed}"
+    name = "-".join(filter(None, parts))
     paths = (Path("runs") / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
     if reuse:
         return [Path("runs") / name, *itertools.takewhile(Path.exists, paths)][-1]
@@ -58,7 +45,7 @@ def _default_folder(config: Config, reuse: bool) -> Path:
 
 
 @click.command()
-@_config_options
+@_training.setting_flags()
 @click.option(
     "--set",
     "options",
@@ -71,40 +58,35 @@ def _default_folder(config: Config, reuse: bool) -> Path:
     type=click.Path(file_okay=False, path_type=Path),
     help="The run's folder.  [default: a new one under runs/]",
 )
-@click.option("--resume", is_flag=True, help="Continue the run in --out from its last epoch.")
-@click.option("--overwrite", is_flag=True, help="Replace the run in --out.")
+@_training.run_flags
 def train(
-    options: tuple[str, ...], out: Path | None, resume: bool, overwrite: bool, **settings: Any
+    options: tuple[str, ...],
+    out: Path | None,
+    resume: bool,
+    overwrite: bool,
+    tensorboard: bool,
+    **settings: Any,
 ) -> None:
     """Learn a sequence of tasks, and write the accuracies to results.json.
 
-    A method may have defaults of its own, as its paper does. results.json records what was used.
+    A method may have defaults of its own, as its paper does, and your own data gets some to suit
+    its size. results.json records what was used.
     """
-    given = {name: value for name, value in settings.items() if value is not None}
-    config = make_config(given | dict(map(_parse_option, options)))
-    if resume and overwrite:
-        raise UserError("Give --resume or --overwrite, not both.")
+    given = _training.given(settings) | dict(map(_parse_option, options))
+    existing = _training.on_existing(resume, overwrite)
+    if not resume:
+        make_config(given)  # refuses a wrong flag before torch is imported
 
-    from camels_train import runs
+    from camels_train.runs import Request
     from camels_train.storage import RunFolder
+    from camels_train.team import joined
 
-    folder = RunFolder(out or _default_folder(config, reuse=resume or overwrite))
-    if folder.holds_a_run() and not (resume or overwrite):
-        raise UserError(
-            f"{folder.path} already holds a run. Continue it with --resume, replace it with "
-            "--overwrite, or choose another --out."
-        )
-    if resume and not folder.holds_a_run():
-        click.echo(f"{folder.path} holds nothing to resume, so the run starts afresh.", err=True)
-    try:
-        with display.progress(config.tasks) as on_progress:
-            results = runs.run(config, folder, resume, on_progress)
-    except KeyboardInterrupt:
-        click.echo(f"Interrupted. To continue, add: --out {folder.path} --resume", err=True)
-        raise SystemExit(130) from None
-    finally:
-        if out is None:
-            with contextlib.suppress(OSError):
-                folder.path.rmdir()  # only if nothing was written
-    display.show_results(results)
-    click.echo(f"Results: {folder.results_file}")
+    with joined() as team:
+        path = out or team.on_leader(lambda: _default_folder(given, reuse=resume or overwrite))
+        request = Request(given, RunFolder(path), existing, tensorboard=tensorboard, team=team)
+        try:
+            _training.run_and_show(request, f"--out {shlex.quote(str(path))} --resume")
+        finally:
+            if out is None and team.is_leader:
+                with contextlib.suppress(OSError):
+                    path.rmdir()  # only if nothing was written

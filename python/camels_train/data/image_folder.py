@@ -1,56 +1,143 @@
-"""A folder of images: train/CLASS/... and test/CLASS/..."""
+"""Image files, and folders of them: train/CLASS/... with an optional test/CLASS/..."""
 
+import math
+import os
+import warnings
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from torch import Tensor
 
-from camels_train.data.dataset import Dataset, Samples
+from camels_train.config import Config
+from camels_train.data import labels, limits
+from camels_train.data.inputs import InputFormat
+from camels_train.data.samples import Samples
+from camels_train.data.source import Part, Query, Source
 from camels_train.errors import UserError
 
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-SIDE = 32
+SUFFIXES = {
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
+# Some of Pillow's other decoders start programs.
+_FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 
 
-def _is_visible(path: Path) -> bool:
-    return not any(part.startswith((".", "__MACOSX")) for part in path.parts)
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _CLUTTER
 
 
-def _files_by_class(folder: Path) -> dict[str, list[Path]]:
-    found: dict[str, list[Path]] = {}
-    for entry in sorted(folder.glob("*/")):
-        for path in sorted(entry.rglob("*")):
-            if path.suffix.lower() in _SUFFIXES and _is_visible(path.relative_to(folder)):
-                found.setdefault(entry.name, []).append(path)
-    if not found:
-        raise UserError(f"{folder} must hold a folder of images for each class, and has none.")
+def _refuse(error: OSError) -> None:
+    raise error
+
+
+def _files(folder: Path, skipped: list[Path]) -> list[Path]:
+    found: list[Path] = []
+    for root, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
+        above = {parent.resolve() for parent in (Path(root), *Path(root).parents)}
+        folders[:] = sorted(
+            name for name in filter(_is_visible, folders) if Path(root, name).resolve() not in above
+        )
+        for path in (Path(root, name) for name in sorted(filter(_is_visible, names))):
+            (found if path.suffix.lower() in SUFFIXES else skipped).append(path)
+        limits.check(folder, len(found), limits.IMAGES, "images")
     return found
 
 
-def _read(path: Path) -> torch.Tensor:
+def _decode(path: Path, shape: Sequence[int]) -> Tensor:
     try:
-        with Image.open(path) as file:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
+            limits.check(path, file.width * file.height, limits.PIXELS, "pixels")
             image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I;16"):  # which a plain conversion would clip
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            pixels = np.array(image.convert("RGB").resize((SIDE, SIDE)))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            if image.mode.startswith("I"):  # 16 bits, which a plain conversion would clip
+                image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+            if image.mode == "F":
+                raise ValueError("floating-point pixels have no known range: use an .npz")
+            if image.has_transparency_data:
+                white = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(white, image.convert("RGBA"))
+            image = image.convert("RGB" if shape[0] == 3 else "L")
+            pixels = np.array(image.resize((shape[2], shape[1])))
+    except UserError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         raise UserError(f"Could not read the image {path} ({error}).") from error
-    return torch.from_numpy(pixels).permute(2, 0, 1)
+    return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1)
 
 
-def _samples(files: dict[str, list[Path]]) -> Samples:
-    images = torch.stack([_read(path) for paths in files.values() for path in paths])
-    counts = torch.tensor([len(paths) for paths in files.values()])
-    return Samples(images, torch.arange(len(files)).repeat_interleave(counts))
+def _read(paths: Sequence[Path], inputs: InputFormat, keys: Tensor) -> Tensor:
+    if len(inputs.shape) != 3 or inputs.shape[0] not in (1, 3):
+        raise UserError(f"{paths[0]} is an image, and the model takes inputs of {inputs.shape}.")
+    images = torch.empty(len(keys), *inputs.shape, dtype=torch.uint8)
+    for image, key in zip(images, keys.tolist(), strict=True):
+        image.copy_(_decode(paths[key], inputs.shape))
+    if inputs.scale == 255 and inputs.as_bytes:
+        return images
+    scaled = images * (inputs.scale / 255)
+    return scaled.round().byte() if inputs.as_bytes else scaled
 
 
-def load(folder: Path) -> Dataset:
-    train, test = (_files_by_class(folder / part) for part in ("train", "test"))
-    if unmatched := sorted(train.keys() ^ test.keys()):
-        raise UserError(
-            f"{folder / 'train'} and {folder / 'test'} must have the same classes, but only one "
-            f"has {', '.join(unmatched)}."
+def _list_classes(folder: Path, skipped: list[Path]) -> tuple[list[Path], labels.Labels]:
+    paths = _files(folder, skipped)
+    if not paths:
+        raise UserError(f"{folder} must hold a folder of images for each class, and has none.")
+    if loose := [path for path in paths if path.parent == folder]:
+        raise UserError(f"{loose[0]} has no class: move it into a folder named after its class.")
+    names = [labels.tidy(path.relative_to(folder).parts[0]) for path in paths]
+    return paths, labels.Labels(names, lambda row: str(paths[row]))
+
+
+def read(folder: Path, config: Config, inputs: InputFormat | None) -> Source:
+    side = config.image_size
+    inputs = inputs or InputFormat((3, side, side), scale=255, as_bytes=True)
+    entries = {e.name.lower(): e for e in sorted(folder.glob("*/")) if _is_visible(e.name)}
+    if "train" not in entries:
+        raise UserError(f"{folder} must hold train/CLASS/ folders of images, and has no train.")
+    skipped: list[Path] = []
+    listed = [_list_classes(entries[key], skipped) for key in ("train", "test") if key in entries]
+    notes = [f"{e} is not used." for key, e in entries.items() if key not in ("train", "test")]
+    if skipped:
+        notes.append(
+            f"Skipped {len(skipped):,} files of no known image type, such as {skipped[0]}."
         )
-    return Dataset(_samples(train), _samples(test), list(train), input_scale=255)
+    filled = {labels.tidy(name) for name in listed[0][1].names}
+    for entry in sorted(entries["train"].glob("*/")):
+        if _is_visible(entry.name) and labels.tidy(entry.name) not in filled:
+            raise UserError(f"{entry} holds no images. Add some, or remove the folder.")
+
+    size = sum(len(paths) for paths, _ in listed) * math.prod(inputs.shape)
+    is_lazy = size * (1 if inputs.as_bytes else 4) > config.image_cache * 2**20
+    if is_lazy:
+        notes.append("The images exceed --image-cache, so they are read as they are needed.")
+    parts = []
+    for paths, names in listed:
+        keys, load = torch.arange(len(paths)), partial(_read, paths, inputs)
+        parts.append(Part(keys, names, read=load) if is_lazy else Part(load(keys), names))
+    return Source(str(folder), inputs, parts[0], parts[1] if parts[1:] else None, notes)
+
+
+def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:
+    paths = _files(path, []) if path.is_dir() else [path]
+    if not paths:
+        raise UserError(f"{path} holds no images.")
+    keys = torch.arange(len(paths))
+    folders = [labels.tidy(file.parent.name) for file in paths]
+    return Query(
+        Samples(keys, keys, read=partial(_read, paths, inputs)),
+        [str(file) for file in paths],
+        folders if path.is_dir() and set(folders) <= set(classes) else None,
+    )

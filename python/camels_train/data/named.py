@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
-from camels_train.data.dataset import Dataset, Samples
+from camels_train.data.dataset import Dataset
+from camels_train.data.inputs import InputFormat
+from camels_train.data.samples import Samples
 from camels_train.errors import UserError
 
 # The torchvision class, and the folder that it reads.
@@ -19,7 +21,6 @@ _TORCHVISION = {
     "cifar10": ("CIFAR10", "cifar-10-batches-py"),
     "cifar100": ("CIFAR100", "cifar-100-python"),
 }
-NAMES = ("digits", *_TORCHVISION)
 _DOWNLOAD_TIMEOUT_SECONDS = 30
 
 
@@ -33,7 +34,8 @@ def _digits() -> Dataset:
     digits = load_digits()
     images = torch.as_tensor(digits.images, dtype=torch.float32)[:, None]
     train, test = Samples(images, torch.as_tensor(digits.target).long()).hold_out(0.25)
-    return Dataset(train, test, [str(digit) for digit in digits.target_names], input_scale=16)
+    names = [str(digit) for digit in digits.target_names]
+    return Dataset(train, test, names, InputFormat((1, 8, 8), scale=16))
 
 
 @contextlib.contextmanager
@@ -66,7 +68,10 @@ def _from_torchvision(name: str, directory: Path) -> Dataset:
             f"Put its files in {directory / folder} (or delete damaged ones there), point "
             "--data-dir at a copy, or use --data digits, which needs no download."
         ) from error
-    return Dataset(_samples(train), _samples(test), list(train.classes), input_scale=255)
+    parts = _samples(train), _samples(test)
+    inputs = InputFormat(tuple(parts[0].x.shape[1:]), scale=255, as_bytes=True)
+    # MNIST's classes read "0 - zero", and users' files will call that class 0.
+    return Dataset(*parts, [label.split(" - ")[0] for label in train.classes], inputs)
 
 
 def _samples(source: Any) -> Samples:

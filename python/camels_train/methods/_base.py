@@ -65,6 +65,9 @@ class Method:
     def end_task(self, samples: Samples, task: int) -> None:
         """Called once the task has been learned, with its training data."""
 
+    def add_outputs(self, count: int) -> None:
+        """Called where the loaded state is that of a head with `count` fewer outputs."""
+
     def state_dict(self) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in self.saved}
         return state if self.memory is None else state | {"memory": self.memory.state_dict()}

@@ -40,7 +40,8 @@ class MemoryMethod(Method):
         if self.config.memory == "forgetting" and len(self.memory) > 0:
             self.memory.reallocate(self._drift_of_tasks_before(task))
         if self.config.memory_fill == "task":
-            self.memory.add(samples.x, samples.y, self.reference, task)
+            for part in samples.chunks():
+                self.memory.add(part.x, part.y, self.reference, task)
 
     def _drift_of_tasks_before(self, task: int) -> dict[int, float]:
         # Accuracy on samples that are replayed stays near 100%, and would show no forgetting.

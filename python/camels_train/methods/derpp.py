@@ -39,7 +39,17 @@ class DarkExperienceReplay(MemoryMethod):
 
     def end_step(self, batch: Batch) -> None:
         if self.config.memory_fill == "step":
-            self.memory.add(batch.x, batch.y, self.latest_logits, batch.task)
+            is_whole = len(self.latest_logits) == len(batch.y)  # one rank sees just its share
+            logits = self.latest_logits if is_whole else self.reference
+            self.memory.add(batch.x, batch.y, logits, batch.task)
+
+    def add_outputs(self, count: int) -> None:
+        # Had the new classes been in the head all along, training would have pushed them down.
+        state = self.memory.state_dict()
+        logits = state["stored"]["z_ref"]
+        lowest = logits.amin(dim=1, keepdim=True).expand(-1, count)
+        state["stored"]["z_ref"] = torch.cat([logits, lowest], dim=1)
+        self.memory.load_state_dict(state)
 
 
 METHOD = DarkExperienceReplay

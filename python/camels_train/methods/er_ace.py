@@ -32,5 +32,8 @@ class AsymmetricReplay(ExperienceReplay):
         super().end_step(batch)
         self.seen.index_fill_(0, batch.y, True)
 
+    def add_outputs(self, count: int) -> None:
+        self.seen = torch.cat([self.seen, self.seen.new_zeros(count)])
+
 
 METHOD = AsymmetricReplay

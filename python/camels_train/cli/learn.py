@@ -1,0 +1,55 @@
+"""`camels learn`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from camels_train.cli import _training
+from camels_train.errors import UserError
+
+_MAY_CHANGE = (
+    *("data", "data_dir", "label_column", "task_column", "ignore_columns", "decimal"),
+    *("image_cache", "validation", "epochs", "batch_size", "lr", "lambda_man", "lambda_orth"),
+    *("device", "precision", "backend"),
+)
+
+
+@click.command()
+@click.argument("run", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@_training.setting_flags(only=_MAY_CHANGE)
+@_training.run_flags
+def learn(run: Path, resume: bool, overwrite: bool, tensorboard: bool, **settings: Any) -> None:
+    """Teach a finished run a further task, new classes included, without its old data.
+
+    The result is a new stage, in RUN/stage-N, and earlier stages stay as they are. Settings come
+    from the run, except that --epochs suits the new data and --device is cpu.
+    """
+    given, existing = _training.given(settings), _training.on_existing(resume, overwrite)
+
+    from camels_train.runs import Request
+    from camels_train.storage import RunFolder
+    from camels_train.team import joined
+
+    def find_stages() -> tuple[RunFolder, dict[str, Any]]:
+        root = RunFolder(run)
+        finished = root.finished_stages()
+        if finished == 0:
+            raise UserError(f"{run} holds no finished run. Finish it with `camels train --resume`.")
+        stage = root.stage(finished + 1)
+        if resume and not stage.holds_a_run() and finished > 1:
+            last = root.stage(finished).read_results()["config"]["data"]
+            if given.get("data", last) == last:  # it had finished: do not learn it twice
+                stage, finished = root.stage(finished), finished - 1
+        if "data" not in given and not (resume and stage.holds_a_run()):
+            raise UserError("Give the new task's data with --data.")
+        return stage, root.stage(finished).read_checkpoint()
+
+    with joined() as team:
+        stage, earlier = team.on_leader(find_stages)
+        request = Request(given, stage, existing, earlier, tensorboard, team)
+        results = _training.run_and_show(request, "--resume")
+    if team.is_leader:
+        added = results["output_names"][len(earlier["output_names"]) :]
+        click.echo(f"New classes: {', '.join(added) or 'none'}")
+        click.echo("To score earlier tasks, give `camels predict` a labelled file of theirs.")

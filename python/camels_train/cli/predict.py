@@ -1,0 +1,70 @@
+"""`camels predict`."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from camels_train.cli import _training
+from camels_train.errors import UserError
+
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_formula = re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"[+-]?\d+", cell)
+    return f"'{cell}" if is_formula else cell
+
+
+@click.command()
+@click.argument("run", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("source", metavar="INPUT", type=click.Path(exists=True, path_type=Path))
+@click.option("--out", type=_OUTPUT, help="The CSV file to write.  [default: standard output]")
+@click.option("--embeddings", type=_OUTPUT, help="An .npy file for the unit embeddings.")
+@click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")
+@_training.setting_flags(only=("label_column", "decimal", "device"))
+def predict(
+    run: Path,
+    source: Path,
+    out: Path | None,
+    embeddings: Path | None,
+    overwrite: bool,
+    **flags: Any,
+) -> None:
+    """Label INPUT: an image, a folder of images, an .npz, an .npy or a .csv.
+
+    If INPUT has labels, the accuracy is shown too.
+    """
+    for path in filter(None, (out, embeddings)):
+        if path.exists() and not overwrite:
+            raise UserError(f"{path} exists. Replace it with --overwrite, or choose another name.")
+
+    import numpy as np
+
+    from camels_train.prediction import Predictor
+    from camels_train.storage import write_atomically
+
+    predictor = Predictor(run, {"device": "cpu", "decimal": "auto"} | _training.given(flags))
+    query = predictor._read(source)
+    labels, confidence, vectors = predictor._predict(query.samples)
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(["input", "label", "confidence"])
+    for name, label, chance in zip(query.names, labels, confidence.tolist(), strict=True):
+        writer.writerow([_as_text(name), _as_text(label), f"{chance:.4f}"])
+    content = table.getvalue().encode(errors="replace")
+    if embeddings:
+        array = io.BytesIO()
+        np.save(array, vectors.numpy())
+        write_atomically(embeddings, array.getvalue())
+    if out:
+        write_atomically(out, content)
+    else:
+        click.echo(content, nl=False)
+    if right := [a == b for a, b in zip(query.labels or (), labels, strict=False) if a]:
+        share = sum(right) / len(right)
+        click.echo(f"Accuracy on the {len(right):,} labelled inputs: {share:.2%}", err=True)

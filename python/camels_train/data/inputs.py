@@ -1,0 +1,85 @@
+"""The form that a run's inputs take. It is stored, so that later data is read the same way."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from camels_train.errors import UserError
+
+Array = NDArray[Any]
+
+# A feature that is nearly always the same would otherwise give its rare values a huge size.
+_MOST_DEVIATIONS = 8
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    shape: tuple[int, ...]  # (features,) or (channels, height, width)
+    scale: float = 1.0  # the model divides its inputs by this
+    as_bytes: bool = False  # whether inputs are held as uint8, and not float32
+    columns: list[str] | None = None
+    # Features are held as (x - centre) / spread.
+    centre: list[float] | None = None
+    spread: list[float] | None = None
+
+    @classmethod
+    def fit(cls, x: Array, columns: list[str] | None = None) -> "InputFormat":
+        if x.ndim == 2:
+            centre = x.mean(axis=0, dtype=np.float64)
+            low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
+            reach = np.maximum(high - centre, centre - low)
+            spread = np.maximum(x.std(axis=0, dtype=np.float64), reach / _MOST_DEVIATIONS)
+            spread[low == high] = 1
+            return cls(x.shape[1:], 1.0, False, columns, centre.tolist(), spread.tolist())
+        largest = max(abs(float(x.min())), abs(float(x.max())))
+        return cls(_as_images(x).shape[1:], largest or 1.0, as_bytes=x.dtype == np.uint8)
+
+    def convert(self, x: Array, source: str) -> Tensor:
+        """Values as a user has them, in the form that the model and its memory take."""
+        check_numbers(x, source)
+        shaped = _as_images(x) if x.ndim > 2 and x.shape[1:] != self.shape else x
+        is_flat = x.ndim == 2 and x.shape[1] == math.prod(self.shape)
+        if shaped.shape[1:] != self.shape and not is_flat:
+            raise UserError(
+                f"{source} has samples of shape {x.shape[1:]}, and the model takes {self.shape}."
+            )
+        shaped = shaped.reshape(len(x), *self.shape)
+        if self.centre is not None:
+            shaped = (shaped - np.array(self.centre)) / np.array(self.spread)
+        if self.as_bytes and x.dtype != np.uint8:
+            fault = "is not a whole number from 0 to 255, as the model's pixels are"
+            _refuse_first((x < 0) | (x > 255) | (x != x.round()), x, source, fault)
+        dtype = np.uint8 if self.as_bytes else np.float32
+        return torch.from_numpy(np.array(shaped, dtype=dtype, order="C"))
+
+
+def _as_images(x: Array) -> Array:
+    if x.ndim == 3:
+        return x[:, None]
+    channels_last = x.ndim == 4 and x.shape[3] <= 4 and x.shape[3] < x.shape[1]
+    return x.transpose(0, 3, 1, 2) if channels_last else x
+
+
+def _refuse_first(is_bad: Array, x: Array, source: str, fault: str) -> None:
+    if is_bad.any():
+        place = np.unravel_index(is_bad.argmax(), x.shape)
+        raise UserError(f"{source}[{', '.join(map(str, place))}] = {x[place]} {fault}.")
+
+
+def check_numbers(x: Array, source: str) -> None:
+    if x.dtype.kind not in "buif":
+        raise UserError(f"{source} must hold real numbers, and has the type {x.dtype}.")
+    if not 2 <= x.ndim <= 4 or x.size == 0:
+        raise UserError(
+            f"{source} must hold samples as (n, features), (n, height, width) or images with "
+            f"channels, and has the shape {x.shape}."
+        )
+    if x.dtype.kind == "f":
+        in_range = np.abs(x) <= np.float32(_FLOAT32_MAX)
+        _refuse_first(~in_range, x, source, "is not finite in float32")

@@ -1,0 +1,83 @@
+"""Labelled samples, held as tensors or read on demand."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from camels_train import seeding
+from camels_train.errors import UserError
+
+_VALUES_PER_CHUNK = 2**26
+
+
+@dataclass(frozen=True)
+class Samples:
+    x: Tensor  # (n, features) or (n, channels, height, width); or with `read`, (n,) keys
+    y: Tensor
+    tasks: Tensor | None = None  # only where the samples are not all of one task
+    read: Callable[[Tensor], Tensor] | None = None  # gives the inputs for some keys
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def subset(self, rows: Tensor) -> "Samples":
+        """Reads nothing."""
+        tasks = None if self.tasks is None else self.tasks[rows]
+        return Samples(self.x.index_select(0, rows), self.y.index_select(0, rows), tasks, self.read)
+
+    def where(self, mask: Tensor) -> "Samples":
+        return self.subset(mask.nonzero()[:, 0])
+
+    def take(self, rows: Tensor) -> "Samples":
+        """Those rows, with their inputs in memory."""
+        chosen = self.subset(rows)
+        if self.read is None:
+            return chosen
+        return replace(chosen, x=self.read(chosen.x.cpu()).to(self.y.device), read=None)
+
+    def chunks(self) -> Iterator["Samples"]:
+        """All of the samples in order, in parts that fit in memory."""
+        rows = torch.arange(len(self), device=self.y.device)
+        size = max(_VALUES_PER_CHUNK // math.prod(self.take(rows[:1]).x.shape), 1)
+        if self.read is None and len(self) <= size:
+            yield self
+        else:
+            yield from map(self.take, rows.split(size))
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "Samples":
+        if (read := self.read) is None:
+            return replace(self, x=function(self.x))
+        return replace(self, read=lambda keys: function(read(keys)))
+
+    def to(self, device: torch.device) -> "Samples":
+        tasks = None if self.tasks is None else self.tasks.to(device)
+        return Samples(self.x.to(device), self.y.to(device), tasks, self.read)
+
+    def hold_out(self, share: float) -> tuple["Samples", "Samples"]:
+        """The rest, and ``share`` of each task's classes. The same for every seed."""
+        order = torch.randperm(len(self), generator=seeding.generator(0, "hold out"))
+        groups = self.y if self.tasks is None else self.tasks * (self.y.max() + 1) + self.y
+        order = order[groups[order].argsort(stable=True)]
+        held = torch.zeros(len(self), dtype=torch.bool)
+        for rows in order.split(groups.unique(return_counts=True)[1].tolist()):
+            held[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = True
+        if not held.any():
+            raise UserError("No class has two samples, so none can be held out for scoring.")
+        return self.where(~held), self.where(held)
+
+
+def mix_tasks(parts: Sequence[Samples]) -> Samples:
+    """One set, in which each part's position is its task."""
+    y = torch.cat([part.y for part in parts])
+    tasks = torch.cat([torch.full_like(part.y, index) for index, part in enumerate(parts)])
+    if parts[0].read is None:
+        return Samples(torch.cat([part.x for part in parts]), y, tasks)
+    rows = torch.cat([torch.arange(len(part)) for part in parts])
+
+    def read(keys: Tensor) -> Tensor:
+        return torch.cat([parts[int(tasks[key])].take(rows[key, None]).x for key in keys])
+
+    return Samples(torch.arange(len(y)), y, tasks, read)

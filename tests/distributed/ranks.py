@@ -1,0 +1,84 @@
+"""What each rank runs for test_two_ranks.py. It saves its findings in the given folder."""
+
+import copy
+import sys
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+import distributed as example
+from camels_ext.rehearsal import Rehearsal
+from camels_train import runs
+from camels_train.storage import RunFolder
+from camels_train.team import joined
+
+# The digits have 1,348 training rows, so the last batch has one, and a rank is left with none.
+SHARED = {"tasks": 2, "epochs": 3, "batch_size": 449, "hidden_dim": 32}
+RUNS = {
+    "camels": SHARED,
+    "agem": SHARED | {"method": "agem"},
+    "joint": SHARED | {"method": "joint"},
+    "derpp": SHARED
+    | {"method": "derpp", "model": "dla", "width": 2, "epochs": 1, "augment": "crop-flip"},
+}
+
+
+def train(team, folder):
+    states, finish = {}, runs._train
+
+    def keep_state(request, trainer, *rest):
+        finish(request, trainer, *rest)
+        states[request.folder.path.name] = trainer.model.state_dict(), trainer.method.state_dict()
+
+    runs._train = keep_state
+    for name, settings in RUNS.items():
+        runs.run(
+            runs.Request(
+                settings, RunFolder(folder / name / name if team.rank else folder / name), team=team
+            )
+        )
+    return states
+
+
+def uneven_loop(rank):
+    torch.manual_seed(rank)
+    parallel = nn.parallel.DistributedDataParallel(
+        nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16))
+    )
+    optimizer = torch.optim.SGD(parallel.parameters(), lr=0.1)
+    rehearsal = Rehearsal(parallel, F.cross_entropy, capacity=24, replay_batch=4)
+    for sizes in [(30, 10), (10, 30), (20, 0)]:
+        y = torch.full((sizes[rank],), rank)
+        batches = [(torch.randn(len(part), 4), part) for part in y.split(10) if len(part)]
+        with parallel.join():
+            for x, y in batches:
+                z = parallel(x)
+                optimizer.zero_grad()
+                (F.cross_entropy(z, y) + rehearsal.loss(z)).backward()
+                optimizer.step()
+        rehearsal.end_task(batches)
+    state = copy.deepcopy(rehearsal.state_dict())
+    rehearsal.loss(torch.ones(2, 16))
+
+    same_data = Rehearsal(nn.Identity(), F.cross_entropy, capacity=24)
+    same_data.end_task([torch.eye(5)])
+    return {
+        "weights": [weight.detach() for weight in parallel.parameters()],
+        "state": state,
+        "replay loss": rehearsal.terms["replay"],
+        "kept of the same five": len(same_data.memory),
+    }
+
+
+if __name__ == "__main__":
+    with joined() as team:
+        out = Path(sys.argv[1])
+        found = {
+            "trainer": train(team, out),
+            "loop": uneven_loop(team.rank),
+            "example": example.main(epochs=4),
+        }
+        torch.save(found, out / f"rank{team.rank}.pt")

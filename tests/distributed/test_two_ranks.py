@@ -1,0 +1,81 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+import plain_loop
+from camels_train import runs
+from camels_train.storage import RunFolder
+from support.processes import finish, start, wait_until
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    finish(start(Path(__file__).with_name("ranks.py"), folder, ranks=2))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def found(folder):
+    return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_the_trainers_ranks_keep_one_model_and_memory_and_one_writes(found, folder):
+    assert_same(found[0]["trainer"], found[1]["trainer"])
+    for name in found[0]["trainer"]:
+        assert RunFolder(folder / name).read_results()["processes"] == 2
+        assert not (folder / name / name).exists()  # the folder that rank 1 was given
+
+
+@pytest.mark.parametrize("name", ["camels", "agem", "joint"])
+def test_two_ranks_match_one_process(found, folder, tmp_path, name):
+    together = RunFolder(folder / name).read_results()
+    settings = {k: v for k, v in together["config"].items() if k != "options"}
+    alone = runs.run(runs.Request(settings, RunFolder(tmp_path)))
+    assert together["average_accuracy"] == pytest.approx(alone["average_accuracy"], abs=0.005)
+    weights = RunFolder(tmp_path).read_checkpoint()["model"]
+    torch.testing.assert_close(found[0]["trainer"][name][0], weights, atol=2e-4, rtol=0)
+
+
+def test_the_helper_shares_one_memory_over_uneven_ranks(found):
+    first, second = (each["loop"] for each in found)
+    assert_same(first["weights"], second["weights"])
+    assert_same(first["state"], second["state"])
+    stored = first["state"]["memory"]["stored"]
+    assert (2 * stored["task_ids"] + stored["y"]).bincount().tolist() == [4, 4, 4, 4, 8]
+    assert first["replay loss"] != second["replay loss"]
+    assert first["kept of the same five"] == 5
+
+
+def test_the_helper_on_two_ranks_is_as_accurate_as_on_one(found):
+    assert found[0]["example"] == found[1]["example"]
+    assert found[0]["example"] == pytest.approx(plain_loop.main(epochs=4), abs=0.05)
+
+
+def children(process):
+    tasks = Path(f"/proc/{process.pid}/task").glob("*/children")
+    return sorted(int(pid) for file in tasks for pid in file.read_text().split())
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the ranks through /proc")
+def test_a_run_resumes_after_one_rank_is_killed(tmp_path):
+    def train(out, *flags):
+        line = f"-m camels_train train --tasks 2 --epochs 12 --augment crop-flip --out {out}"
+        return start(*line.split(), *flags, ranks=2, cwd=tmp_path)
+
+    folder, process = RunFolder(tmp_path / "run"), train("run")
+    wait_until(folder.checkpoint_file.exists, process)
+    os.kill(children(process)[-1], signal.SIGKILL)
+    finish(process, succeeds=False)
+    assert not folder.is_finished()
+    assert finish(train("run", "--resume")).count("Average accuracy") == 1
+    finish(train("other"))
+    undisturbed = RunFolder(tmp_path / "other").read_results()
+    assert folder.read_results() | {"seconds": 0} == undisturbed | {"seconds": 0}

@@ -1,0 +1,30 @@
+import importlib
+
+import pytest
+
+integrations = pytest.mark.integrations
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "plain_loop",
+        pytest.param("with_avalanche", marks=integrations),
+        pytest.param("with_lightning", marks=integrations),
+    ],
+)
+def test_a_classifier_keeps_its_earlier_classes(name):
+    main = importlib.import_module(name).main
+    assert main() > 0.85
+    assert main(capacity=0, epochs=4) < 0.4
+
+
+def test_the_autoencoder_keeps_its_earlier_digits():
+    main = importlib.import_module("autoencoder").main
+    assert main(epochs=5) < 0.85 * main(capacity=0, epochs=5)
+
+
+@integrations
+def test_the_text_encoder_keeps_its_earlier_topics():
+    main = importlib.import_module("text_encoder").main
+    assert main(steps=8) > main(capacity=0, steps=8) + 0.15
