@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,6 +36,14 @@ class Case:
             (torch.randperm(self.replay) % self.tasks).to(device),
         )
 
+    def flops(self) -> tuple[float, float]:
+        """Of the cheapest exact form's matrix products, in float32 and in float64."""
+        rows, width = self.replay, self.width
+        single = 4 * rows * width * min(rows / self.tasks, 2 * width)
+        if not self.current:
+            return single, 0
+        return single + 4 * self.current * rows * width, 2 * rows * rows * width + rows**3 / 3
+
 
 CASES = {
     "step": Case(128, 32, 64, 5),
@@ -52,11 +61,32 @@ def native(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: 
     return camels_loss(z_current, z_replay, z_ref, task_ids, backend="native")
 
 
+class _Empty(torch.autograd.Function):
+    """The least that any custom loss costs: one node in the graph, and a tensor for each result."""
+
+    @staticmethod
+    def forward(ctx: Any, z_current: Tensor | None, z_replay: Tensor, *_: Tensor) -> Tensor:
+        ctx.inputs = z_current, z_replay
+        return torch.empty((), device=z_replay.device)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return *(None if z is None else torch.empty_like(z) for z in ctx.inputs), None, None
+
+
+def _in_float32(peer: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The peers must accumulate in float32 too."""
+    return lambda z_current, z_replay, *rest: peer(
+        None if z_current is None else z_current.float(), z_replay.float(), *rest
+    )
+
+
 CONTENDERS = ("native", "eager", "compiled", "blocks", "by_hand")
 
 
 def one_pass(contender: str, inputs: Inputs) -> Callable[[], tuple[Tensor, tuple[Tensor, ...]]]:
-    functions = {
+    functions: dict[str, Callable[..., Tensor]] = {
+        "empty": _Empty.apply,
         "native": native,
         "eager": peers.formula,
         "blocks": peers.blocks,
@@ -65,8 +95,12 @@ def one_pass(contender: str, inputs: Inputs) -> Callable[[], tuple[Tensor, tuple
     if contender == "compiled":
         torch.compiler.reset()
         function = torch.compile(peers.formula, fullgraph=True, dynamic=False)
+    elif contender == "compiled-dynamic":  # one compilation serves a whole sweep
+        function = torch.compile(peers.formula, fullgraph=True, dynamic=True)
     else:
         function = functions[contender]
+    if contender != "native" and inputs[1].dtype != torch.float32:
+        function = _in_float32(function)
     leaves = [z for z in inputs[:2] if z is not None]
     on_gpu = inputs[1].is_cuda
 

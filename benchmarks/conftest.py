@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from camels_ext.backends import native_status
-from cases import CONTENDERS
+from cases import CASES, CONTENDERS
 
 _results = defaultdict(dict)  # case -> contender -> its times from all laps, and its extra_info
 
@@ -51,8 +51,25 @@ def _speedup(row, peers):
     return f"{min(times) / medians['native']:.1f}x" if times and "native" in row else ""
 
 
+def _show_floors(terminal, rates):
+    """A floor is an empty operator's time, plus the case's products at torch's best rate."""
+    terminal.section(f"floors, ms ({rates[0] / 1e9:.0f} and {rates[1] / 1e9:.0f} GFLOP/s)")
+    terminal.line("| case | empty operator | products | native over floor | best peer over floor |")
+    terminal.line("| --- " * 5 + "|")
+    for name, case in CASES.items():
+        times = {k: statistics.median(v["times"]) for k, v in _results.get(name, {}).items()}
+        if times.keys() == {*CONTENDERS, "empty"}:
+            products = sum(flops / rate for flops, rate in zip(case.flops(), rates, strict=True))
+            floor, best = times["empty"] + products, min(times[peer] for peer in CONTENDERS[1:])
+            terminal.line(
+                f"| {name} | {1e3 * times['empty']:.3f} | {1e3 * products:.3f} | "
+                f"{times['native'] / floor:.1f}x | {best / floor:.1f}x |"
+            )
+
+
 def pytest_terminal_summary(terminalreporter, config):
     kernels = native_status(config.getoption("--device")).detail
+    ceilings = _results.pop("ceilings", {})
 
     def table(title, headings, cells):
         terminalreporter.section(title)
@@ -72,6 +89,8 @@ def pytest_terminal_summary(terminalreporter, config):
             + [_speedup(row, peers) for peers in (["eager"], CONTENDERS[1:-1], CONTENDERS[1:])]
         ),
     )
+    if len(ceilings) == 2:
+        _show_floors(terminalreporter, [c["flops"] / min(c["times"]) for c in ceilings.values()])
     table("peak memory beyond the inputs, MiB", CONTENDERS, lambda row: each(_memory, row))
     for row in _results.get("million", {}).values():
         peak, inputs = row["peak_bytes"], row["input_bytes"]

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from camels_ext import _ops, reference
 
+# The weights of the manifold, orthogonality and anchor terms, and whether to average over pairs.
+Options = tuple[float, float, float, bool]
+
 
 def _version(constant: Tensor | None) -> int:
     return 0 if constant is None or constant.is_inference() else constant._version
@@ -86,6 +89,10 @@ class _CamelsLoss(torch.autograd.Function):
         return for_current if want_current else None, for_replay if want_replay else None, None
 
 
+# Function.apply is a Python wrapper that serves torch.func, which never reaches the kernels.
+_apply_directly = super(torch.autograd.Function, _CamelsLoss).apply
+
+
 class _ProjectionLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor, basis: Tensor) -> Any:
@@ -107,10 +114,10 @@ def _needs_gradient(z: Tensor | None) -> bool:
     return z is not None and z.requires_grad and torch.is_grad_enabled()
 
 
-def _vary(lambda_man: float, lambda_orth: float) -> bool:
+def _vary(weights: Sequence[float]) -> bool:
     from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
 
-    return not (has_static_value(lambda_man) and has_static_value(lambda_orth))
+    return not all(has_static_value(weight) for weight in weights)
 
 
 def _weighted_outside(
@@ -118,17 +125,19 @@ def _weighted_outside(
     z_replay: Tensor | None,
     z_ref: Tensor,
     task_ids: Tensor | None,
-    options: tuple[float, float, bool],
+    options: Options,
     with_terms: bool,
 ) -> Any:
     """torch.compile would recompile for each value of a scheduled weight that an operator took."""
-    lambda_man, lambda_orth, per_pair = options
-    only_manifold = 1.0 if lambda_man != 0 else 0.0, 0.0, per_pair
-    only_orthogonality = 0.0, 1.0 if lambda_orth != 0 else 0.0, per_pair
+    lambda_man, lambda_orth, lambda_anchor, per_pair = options
+    only_manifold = 1.0 if lambda_man != 0 else 0.0, 0.0, 0.0, per_pair
+    only_orthogonality = 0.0, 1.0 if lambda_orth != 0 else 0.0, 0.0, per_pair
+    only_anchor = 0.0, 0.0, 1.0 if lambda_anchor != 0 else 0.0, per_pair
     manifold = camels_terms(None, z_replay, z_ref, task_ids, only_manifold, False)
     orthogonality = camels_terms(z_current, None, z_ref, None, only_orthogonality, False)
-    loss = lambda_man * manifold + lambda_orth * orthogonality
-    return (loss, torch.stack([manifold, orthogonality]).detach()) if with_terms else loss
+    anchor = camels_terms(None, z_replay, z_ref, None, only_anchor, False)
+    loss = lambda_man * manifold + lambda_orth * orthogonality + lambda_anchor * anchor
+    return (loss, torch.stack([manifold, orthogonality, anchor]).detach()) if with_terms else loss
 
 
 def camels_terms(
@@ -136,20 +145,24 @@ def camels_terms(
     z_replay: Tensor | None,
     z_ref: Tensor,
     task_ids: Tensor | None,
-    options: tuple[float, float, bool],
+    options: Options,
     with_terms: bool,
 ) -> Any:
-    """The weighted loss, paired with the two unweighted terms if ``with_terms``."""
+    """The weighted loss, paired with the unweighted terms if ``with_terms``."""
     if z_ref.requires_grad:
         z_ref = z_ref.detach()
-    if torch.compiler.is_compiling() and _vary(*options[:2]):
+    compiling = torch.compiler.is_compiling()
+    if compiling and _vary(options[:3]):
         return _weighted_outside(z_current, z_replay, z_ref, task_ids, options, with_terms)
     if not (_needs_gradient(z_replay) or _needs_gradient(z_current)):
         outputs = _ops.camels_loss(z_current, z_replay, z_ref, task_ids, *options, False, False)
         return outputs[:2] if with_terms else outputs[0]
     if z_current is z_replay:  # torch.compile refuses a Function that is given one tensor twice
         z_replay = _alias(z_replay)
-    return _CamelsLoss.apply(z_current, z_replay, (z_ref, task_ids, options, with_terms))
+    rest = z_ref, task_ids, options, with_terms
+    if compiling:
+        return _CamelsLoss.apply(z_current, z_replay, rest)
+    return _apply_directly(z_current, z_replay, rest)
 
 
 def projection_term(z: Tensor, basis: Tensor) -> Any:

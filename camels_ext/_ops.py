@@ -23,6 +23,7 @@ def _fake_camels_loss(
     task_ids: Tensor | None,
     lambda_man: float,
     lambda_orth: float,
+    lambda_anchor: float,
     per_pair: bool,
     want_current: bool,
     want_replay: bool,
@@ -30,7 +31,7 @@ def _fake_camels_loss(
     dtype = compute_dtype(z_current, z_replay)
     return (
         z_ref.new_empty((), dtype=dtype),
-        z_ref.new_empty(2, dtype=dtype),
+        z_ref.new_empty(3, dtype=dtype),
         _fake_gradient(z_current, want_current, z_ref, dtype),
         _fake_gradient(z_replay, want_replay, z_ref, dtype),
     )

@@ -20,7 +20,7 @@ def position() -> tuple[int, int]:
     return 0, 1
 
 
-def _from_all(value: _T) -> list[_T]:
+def from_all(value: _T) -> list[_T]:
     ranks = position()[1]
     values = [value] * ranks
     if ranks > 1:
@@ -30,7 +30,7 @@ def _from_all(value: _T) -> list[_T]:
 
 def leaders_generator(state: dict[str, Any]) -> dict[str, Any]:
     """A memory's state with rank 0's random numbers, which uneven steps will have moved apart."""
-    return state | _from_all({key: state[key] for key in ("generator", "planned")})[0]
+    return state | from_all({key: state[key] for key in ("generator", "planned")})[0]
 
 
 def _digests(samples: _Samples) -> list[bytes]:
@@ -40,15 +40,12 @@ def _digests(samples: _Samples) -> list[bytes]:
     return [hashlib.sha256(ctypes.string_at(row.data_ptr(), len(row))).digest() for row in rows]
 
 
-def pool(own: _Samples | None, offered: int) -> list[_Samples]:
+def pool(own: _Samples | None) -> list[_Samples]:
     """Every rank's candidates, without those that an earlier rank has too."""
     alone = position()[1] == 1
     if own is not None and not alone:
         own = _rows.to(own[0], "cpu"), _rows.to(own[1], "cpu")
-    gathered = _from_all((own, offered))
-    if not any(count for _, count in gathered):
-        raise ValueError("data held no samples. An iterator that training has used up is empty.")
-    parts = [part for part, _ in gathered if part is not None]
+    parts = [part for part in from_all(own) if part is not None]
     if alone:
         return parts
     seen: set[bytes] = set()

@@ -52,3 +52,10 @@ def count(name: str, rows: Rows, expected: int | None = None) -> int:
     if expected is None:
         raise ValueError(f"{name} must hold at least one tensor")
     return expected
+
+
+def classes(y: Rows | None, count: int) -> Tensor:
+    """Integer labels are classes. Any other kind of target counts as a single class."""
+    if isinstance(y, Tensor) and y.ndim == 1 and not y.is_floating_point():
+        return y.cpu().long()
+    return torch.zeros(count, dtype=torch.int64)

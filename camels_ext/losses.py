@@ -31,11 +31,12 @@ _Reduction = Literal["batch", "pairs"]
 
 
 class CamelsTerms(NamedTuple):
-    """The weighted ``loss`` to train on, and its two terms for logging: unweighted and detached."""
+    """The weighted ``loss`` to train on, and its terms for logging: unweighted and detached."""
 
     loss: Tensor
     manifold: Tensor
     orthogonality: Tensor
+    anchor: Tensor
 
 
 def _evaluate(
@@ -43,7 +44,7 @@ def _evaluate(
     z_replay: Tensor | None,
     z_ref: Tensor,
     task_ids: Tensor | None,
-    options: tuple[float, float, bool],
+    options: _autograd.Options,
     backend: str,
     with_terms: bool = False,
 ) -> Any:
@@ -81,7 +82,7 @@ def manifold_loss(
     """
     _checks.check_matrix("z_ref", z_ref)
     _checks.check_replay("z", z, z_ref, task_ids)
-    options = 1.0, 0.0, _checks.is_per_pair(reduction)
+    options = 1.0, 0.0, 0.0, _checks.is_per_pair(reduction)
     loss: Tensor = _evaluate(None, z, z_ref, task_ids, options, backend)
     return loss
 
@@ -104,7 +105,7 @@ def orthogonality_loss(z: Tensor, z_ref: Tensor, *, backend: _Backend = "auto") 
     """
     _checks.check_matrix("z_ref", z_ref)
     _checks.check_current("z", z, z_ref)
-    loss: Tensor = _evaluate(z, None, z_ref, None, (0.0, 1.0, False), backend)
+    loss: Tensor = _evaluate(z, None, z_ref, None, (0.0, 1.0, 0.0, False), backend)
     return loss
 
 
@@ -117,6 +118,7 @@ def camels_loss(
     *,
     lambda_man: float = 2.0,
     lambda_orth: float = 1.0,
+    lambda_anchor: float = 0.0,
     reduction: _Reduction = "batch",
     return_terms: Literal[False] = False,
     backend: _Backend = "auto",
@@ -132,6 +134,7 @@ def camels_loss(
     *,
     lambda_man: float = 2.0,
     lambda_orth: float = 1.0,
+    lambda_anchor: float = 0.0,
     reduction: _Reduction = "batch",
     return_terms: Literal[True],
     backend: _Backend = "auto",
@@ -146,6 +149,7 @@ def camels_loss(
     *,
     lambda_man: float = 2.0,
     lambda_orth: float = 1.0,
+    lambda_anchor: float = 0.0,
     reduction: _Reduction = "batch",
     return_terms: bool = False,
     backend: _Backend = "auto",
@@ -161,19 +165,23 @@ def camels_loss(
         task_ids: Their tasks, of shape (m,). None means one task.
         lambda_man: The manifold term's weight. A term of weight 0 is not computed, and reads 0.
         lambda_orth: The orthogonality term's weight.
+        lambda_anchor: The weight of a third term, ‖Ẑ_replay − R̂‖² / m, which holds each embedding
+            to its own reference. The paper's method leaves it out.
         reduction: As in :func:`manifold_loss`.
         return_terms: Return a :class:`CamelsTerms` instead of the loss alone.
         backend: See the module's description.
 
     Example:
         >>> z_ref = torch.eye(2, 3)
-        >>> camels_loss(torch.ones(1, 3), z_ref, z_ref, return_terms=True, backend="reference")
-        CamelsTerms(loss=tensor(0.6667), manifold=tensor(0.), orthogonality=tensor(0.6667))
+        >>> terms = camels_loss(torch.ones(1, 3), z_ref, z_ref, return_terms=True)
+        >>> terms.loss, terms.manifold, terms.orthogonality
+        (tensor(0.6667), tensor(0.), tensor(0.6667))
     """
     _checks.check_batch(z_current, z_replay, z_ref, task_ids)
     options = (
         _checks.check_weight("lambda_man", lambda_man),
         _checks.check_weight("lambda_orth", lambda_orth),
+        _checks.check_weight("lambda_anchor", lambda_anchor),
         _checks.is_per_pair(reduction),
     )
     result = _evaluate(z_current, z_replay, z_ref, task_ids, options, backend, return_terms)
@@ -197,6 +205,7 @@ class CamelsLoss(nn.Module):
         lambda_man: float = 2.0,
         lambda_orth: float = 1.0,
         *,
+        lambda_anchor: float = 0.0,
         reduction: _Reduction = "batch",
         return_terms: bool = False,
         backend: _Backend = "auto",
@@ -206,12 +215,13 @@ class CamelsLoss(nn.Module):
         _checks.check_backend(backend)
         self.lambda_man = _checks.check_weight("lambda_man", lambda_man)
         self.lambda_orth = _checks.check_weight("lambda_orth", lambda_orth)
+        self.lambda_anchor = _checks.check_weight("lambda_anchor", lambda_anchor)
         self.reduction = reduction
         self.return_terms = return_terms
         self.backend = backend
 
     def _options(self) -> dict[str, Any]:
-        names = "lambda_man", "lambda_orth", "reduction", "return_terms", "backend"
+        names = "lambda_man", "lambda_orth", "lambda_anchor", "reduction", "return_terms", "backend"
         return {name: getattr(self, name) for name in names}
 
     def forward(

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from camels_ext import _balance, _checks, _rows
+from camels_ext import _balance, _checks, _coverage, _rows
 
 __all__ = ["ReplayBatch", "ReplayMemory"]
 
@@ -27,13 +27,6 @@ def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {choices}, got {value!r}")
     return value
-
-
-def _classes(y: _rows.Rows, count: int) -> Tensor:
-    """Integer labels are classes. Any other kind of target counts as a single class."""
-    if isinstance(y, Tensor) and y.ndim == 1 and not y.is_floating_point():
-        return y.cpu().long()
-    return torch.zeros(count, dtype=torch.int64)
 
 
 def _resized(
@@ -108,7 +101,13 @@ class ReplayMemory:
 
     @torch.no_grad()
     def add(
-        self, x: _rows.Rows, y: _rows.Rows, z_ref: Tensor | Callable[[Any], Tensor], task: int
+        self,
+        x: _rows.Rows,
+        y: _rows.Rows,
+        z_ref: Tensor | Callable[[Any], Tensor],
+        task: int,
+        *,
+        cover: bool = False,
     ) -> None:
         """Offers samples of one task, all at once or batch by batch. A balanced subset stays.
 
@@ -116,8 +115,10 @@ class ReplayMemory:
             x: Inputs, one per row: a tensor, or a dict of tensors.
             y: Their targets, likewise. Integers of shape (n,) are the classes to balance.
             z_ref: Their embeddings, of shape (n, D), or a function that computes them from inputs.
-                It is called without gradients, on just the samples that stay.
+                It is called without gradients, on just the samples that are needed.
             task: The task's id.
+            cover: Prefer the samples whose embeddings best stand for their class, to a uniform
+                subset. They are compared within this call, so offer much of the task at once.
         """
         count = _rows.count("x", x)
         _rows.count("y", y, count)
@@ -125,8 +126,18 @@ class ReplayMemory:
             _rows.count("z_ref", z_ref, count)
         held = len(self)
         tasks = torch.cat([self._tasks, torch.full((count,), _checks.check_integer("task", task))])
-        classes = torch.cat([self._classes, _classes(y, count)])
+        classes = torch.cat([self._classes, _rows.classes(y, count)])
         keys = torch.rand(count, dtype=torch.float64, generator=self._generator)
+
+        def references_of(rows: Tensor) -> Tensor:
+            references = z_ref(_rows.select(x, rows)) if callable(z_ref) else z_ref[rows]
+            _rows.count("z_ref", references, len(rows))
+            if references.ndim != 2:
+                raise ValueError(f"z_ref must have the shape (n, D), got {tuple(references.shape)}")
+            return references.float()
+
+        if cover and count > 0 and self._capacity > 0:
+            keys = _coverage.covering_keys(keys, classes[held:], self._capacity, references_of)
         keys = torch.cat([self._keys, keys])
         kept = self._keeping_order(tasks, classes, keys)[: self._capacity]
         entering = kept[kept >= held]
@@ -134,16 +145,13 @@ class ReplayMemory:
             return
 
         rows = entering - held
-        inputs = _rows.select(x, rows)
-        references = z_ref(inputs) if callable(z_ref) else z_ref[rows]
-        _rows.count("z_ref", references, len(rows))
-        if references.ndim != 2:
-            raise ValueError(f"z_ref must have the shape (n, D), got {tuple(references.shape)}")
         is_free = torch.ones(len(kept), dtype=torch.bool)
         is_free[kept[kept < held]] = False
         slots = is_free.nonzero()[:, 0]
-        fields = _rows.flatten("x", inputs) | _rows.flatten("y", _rows.select(y, rows))
-        fields |= {"z_ref": references.float(), "task_ids": tasks[entering]}
+        fields = _rows.flatten("x", _rows.select(x, rows)) | _rows.flatten(
+            "y", _rows.select(y, rows)
+        )
+        fields |= {"z_ref": references_of(rows), "task_ids": tasks[entering]}
         self._write(slots, fields, len(kept))
 
         sources = torch.arange(len(kept))
@@ -215,7 +223,8 @@ class ReplayMemory:
             return self._draw_from_a_bank(size)
         if len(self._planned) == 0 or self._planned.shape[1] != size:
             self._planned = _balance.even_batches(self._tasks, self._classes, size, self._generator)
-        slots, self._planned = self._planned[0], self._planned[1:]
+        slots: Tensor = self._planned[0]
+        self._planned = self._planned[1:]
         return slots
 
     def _draw_from_a_bank(self, size: int) -> Tensor:
@@ -268,4 +277,4 @@ class ReplayMemory:
         self._generator.set_state(state["generator"].cpu())
         empty = torch.empty(0, dtype=torch.int64)
         self._tasks = self._stored.get("task_ids", empty)[: len(self)].to("cpu", copy=True)
-        self._classes = _classes(self._stored.get("y", {}), len(self)).clone()
+        self._classes = _rows.classes(self._stored.get("y", {}), len(self)).clone()

@@ -64,6 +64,14 @@ def manifold_term(
     return (total / (mask.sum().clamp(min=1) if per_pair else rows * rows)).to(dtype)
 
 
+def anchor_term(z: Tensor, z_ref: Tensor, dtype: torch.dtype) -> Tensor:
+    """‖Ẑ − R̂‖² over the number of rows."""
+    if z.numel() == 0:
+        return zero_term(z, dtype)
+    loss = (unit_rows(z) - unit_rows(z_ref.detach())).square().sum() / z.shape[0]
+    return (loss * torch.where(loss.isfinite(), 1, torch.nan)).to(dtype)
+
+
 def projection_term(z: Tensor, basis: Tensor, dtype: torch.dtype) -> Tensor:
     """‖ẐQ‖² over the number of rows."""
     if z.numel() == 0 or basis.numel() == 0:
@@ -123,11 +131,12 @@ def camels_terms(
     task_ids: Tensor | None,
     lambda_man: float,
     lambda_orth: float,
+    lambda_anchor: float,
     per_pair: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The weighted loss, and the two unweighted terms. An absent input has no term."""
+    """The weighted loss, and the three unweighted terms. An absent input has no term."""
     dtype = compute_dtype(z_current, z_replay)
-    manifold = orthogonality = z_ref.new_zeros((), dtype=dtype)
+    manifold = orthogonality = anchor = z_ref.new_zeros((), dtype=dtype)
     if z_replay is not None and lambda_man != 0:
         manifold = manifold_term(z_replay, z_ref, task_ids, per_pair, dtype)
     elif z_replay is not None:
@@ -137,4 +146,7 @@ def camels_terms(
     elif z_current is not None:
         orthogonality = zero_term(z_current, dtype)
     loss = lambda_man * manifold + lambda_orth * orthogonality
-    return loss, torch.stack([manifold, orthogonality]).detach()
+    if z_replay is not None and lambda_anchor != 0:
+        anchor = anchor_term(z_replay, z_ref, dtype)
+        loss = loss + lambda_anchor * anchor
+    return loss, torch.stack([manifold, orthogonality, anchor]).detach()

@@ -2,22 +2,27 @@
 
 import contextlib
 import itertools
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from camels_ext import _checks, _ranks, _rows
+from camels_ext import _checks, _coverage, _ranks, _rows
 from camels_ext.losses import CamelsLoss
 from camels_ext.memory import ReplayBatch, ReplayMemory
 
 __all__ = ["Rehearsal"]
 
+_T = TypeVar("_T")
 _FORMAT_VERSION = 1
 _SNAPSHOT_BATCH = 128
 _LABEL_KEYS = ("labels", "label")
+# The weights of the manifold, orthogonality and anchor terms.
+_WEIGHTS = {"camels": (2.0, 0.1, 0.0), "camels-plus": (0.0, 0.0, 10.0)}
 
 
 class Rehearsal:
@@ -31,9 +36,13 @@ class Rehearsal:
         task_loss: Maps embeddings and their targets to a scalar, through your head. Where the data
             has no targets, it gets the inputs instead.
         capacity: The most samples to store.
-        replay_batch: The samples to replay in each step. Keep it below the embeddings' width.
-        lambda_man: The manifold term's weight.
-        lambda_orth: The orthogonality term's weight.
+        method: ``"camels"`` has the paper's two terms, and stores random samples.
+            ``"camels-plus"`` has the anchor term, and stores samples that cover their class.
+        replay_batch: The samples to replay in each step. For the orthogonality term, keep it
+            below the embeddings' width.
+        lambda_man: Replaces the method's weight for the manifold term.
+        lambda_orth: Likewise for the orthogonality term.
+        lambda_anchor: Likewise for the anchor term.
         seed: Seeds the memory. By default it is drawn from torch's generator.
 
     Attributes:
@@ -56,22 +65,32 @@ class Rehearsal:
         task_loss: Callable[[Tensor, Any], Tensor],
         capacity: int,
         *,
+        method: Literal["camels", "camels-plus"] = "camels",
         replay_batch: int = 32,
-        lambda_man: float = 2.0,
-        lambda_orth: float = 0.1,
+        lambda_man: float | None = None,
+        lambda_orth: float | None = None,
+        lambda_anchor: float | None = None,
         seed: int | None = None,
     ) -> None:
         if not isinstance(encoder, nn.Module):
             raise TypeError(f"encoder must be a torch.nn.Module, got {type(encoder).__name__}")
         if not callable(task_loss):
             raise TypeError(f"task_loss must be callable, got {type(task_loss).__name__}")
+        if method not in _WEIGHTS:
+            raise ValueError(f"method must be one of {tuple(_WEIGHTS)}, got {method!r}")
+        given = zip((lambda_man, lambda_orth, lambda_anchor), _WEIGHTS[method], strict=True)
+        man, orth, anchor = (default if weight is None else weight for weight, default in given)
         self.encoder = encoder
         self.memory = ReplayMemory(capacity, seed=seed)
         self.tasks_done = 0
         self.terms: dict[str, Tensor] = {}
         self._task_loss = task_loss
         self._replay_batch = _checks.check_integer("replay_batch", replay_batch, minimum=1)
-        self._geometry = CamelsLoss(lambda_man, lambda_orth, return_terms=True)
+        self._geometry = CamelsLoss(man, orth, lambda_anchor=anchor, return_terms=True)
+        self._cover = method == "camels-plus"
+        self._class_sizes: Counter[int] = Counter()
+        self._margins: Tensor | None = None  # worked out in each task's first step
+        self._is_replaying = False
 
     def loss(self, z: Tensor) -> Tensor:
         """What to add to a step's own loss, given its embeddings. It is 0 until a task has ended.
@@ -81,11 +100,14 @@ class Rehearsal:
         _check_embeddings("z", z)
         if len(self.memory) == 0:
             return z[:0].sum()
-        draw = torch.compiler.disable(self._draw) if torch.compiler.is_compiling() else self._draw
-        x, y, z_ref, task_ids = draw(z.device)
+        x, y, z_ref, task_ids = _untraced(self._draw)(z.device)
         with _evaluating(self.encoder, for_backward=True):
             z_replay = self._embed(x)
-        replayed = self._task_loss(z_replay, x if isinstance(y, dict) and not y else y)
+        self._is_replaying = True
+        try:
+            replayed = self._task_loss(z_replay, x if isinstance(y, dict) and not y else y)
+        finally:
+            self._is_replaying = False
         if not isinstance(replayed, Tensor) or replayed.ndim != 0:
             got = tuple(replayed.shape) if isinstance(replayed, Tensor) else type(replayed).__name__
             raise TypeError(f"task_loss must return a scalar tensor, got {got}")
@@ -93,6 +115,36 @@ class Rehearsal:
         loss: Tensor = replayed + terms.pop("loss")
         self.terms = {"replay": replayed.detach(), **terms}
         return loss
+
+    def with_margin(self, logits: Tensor, y: Tensor, strength: float = 0.7) -> Tensor:
+        """Lowers the logits of earlier classes, so that training makes them win by a margin.
+
+        This offsets a classifier's bias toward new classes. Use it inside the cross-entropy of
+        the step and of ``task_loss``, and never for predictions.
+
+        Args:
+            logits: Of shape (n, classes).
+            y: Their classes, of shape (n,). A class that a step has seen is no longer earlier.
+            strength: A class's margin is this times log(its samples / those stored).
+        """
+        if logits.ndim != 2 or y.shape != logits.shape[:1] or y.is_floating_point():
+            raise ValueError(
+                "with_margin needs logits of shape (n, classes) and integers of shape (n,), got "
+                f"{tuple(logits.shape)} and {y.dtype} of shape {tuple(y.shape)}"
+            )
+        margins = self._margins
+        if margins is None or len(margins) != logits.shape[1]:
+            margins = _untraced(self._log_shrinkage)(logits.shape[1])
+        self._margins = margins.to(logits.device)
+        if not self._is_replaying:
+            classes = torch.arange(logits.shape[1], device=logits.device)
+            self._margins = self._margins * (y[:, None] != classes).all(dim=0)
+        return logits - strength * self._margins.to(logits.dtype)
+
+    def _log_shrinkage(self, classes: int) -> Tensor:
+        stored = Counter(self.memory._classes.tolist())
+        ratios = (self._class_sizes[label] / max(stored[label], 1) for label in range(classes))
+        return torch.tensor([math.log(max(ratio, 1)) for ratio in ratios])
 
     def _draw(self, device: torch.device) -> ReplayBatch:
         # Every rank makes every rank's draw, so that one saved state restores them all.
@@ -130,18 +182,26 @@ class Rehearsal:
             self.memory.load_state_dict(before)
             raise
         self.tasks_done += 1
+        self._margins = None
 
     def _store(self, batches: Iterable[Any], unpack: Callable[[Any], tuple[Any, Any]]) -> None:
         self.memory.load_state_dict(_ranks.leaders_generator(self.memory.state_dict()))
         # Samples are chosen first, so that the encoder runs on few and the ranks exchange few.
-        candidates = ReplayMemory(self.memory.capacity, seed=self.memory._draw_seed())
-        offered = 0
+        room = self.memory.capacity * (_coverage.POOL_FACTOR if self._cover else 1)
+        candidates = ReplayMemory(room, seed=self.memory._draw_seed())
+        sizes: Counter[int] = Counter()
         for batch in batches:
             x, y = unpack(batch)
-            offered += _rows.count("x", x)
             candidates.add(x, {} if y is None else y, _no_reference, self.tasks_done)
-        for x, y in _ranks.pool(candidates.contents()[:2] if len(candidates) else None, offered):
-            self.memory.add(x, y, self._snapshot, self.tasks_done)
+            sizes.update(_rows.classes(y, _rows.count("x", x)).tolist())
+        sizes = sum(_ranks.from_all(sizes), Counter())
+        if not sizes:
+            raise ValueError(
+                "data held no samples. An iterator that training has used up is empty."
+            )
+        for x, y in _ranks.pool(candidates.contents()[:2] if len(candidates) else None):
+            self.memory.add(x, y, self._snapshot, self.tasks_done, cover=self._cover)
+        self._class_sizes += sizes
 
     def _snapshot(self, x: _rows.Rows) -> Tensor:
         weights = itertools.chain(self.encoder.parameters(), self.encoder.buffers())
@@ -166,6 +226,8 @@ class Rehearsal:
         return {
             "format_version": _FORMAT_VERSION,
             "tasks_done": self.tasks_done,
+            "class_sizes": dict(self._class_sizes),
+            "margins": [] if self._margins is None else self._margins.tolist(),
             "memory": self.memory.state_dict(),
         }
 
@@ -173,6 +235,13 @@ class Rehearsal:
         _checks.check_state(state, _FORMAT_VERSION, "tasks_done", "Rehearsal")
         self.memory.load_state_dict(state["memory"])
         self.tasks_done = state["tasks_done"]
+        self._class_sizes = Counter(state["class_sizes"])
+        self._margins = torch.tensor(state["margins"]) if state["margins"] else None
+
+
+def _untraced(function: Callable[..., _T]) -> Callable[..., _T]:
+    # As a decorator, torch.compiler.disable would make every import load the compiler.
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
 def _check_embeddings(name: str, z: Tensor) -> None:
@@ -208,7 +277,7 @@ def _batches(data: Any) -> Iterable[Any]:
     if is_indexed or isinstance(data, IterableDataset):
         # With a generator of its own, the loader leaves torch's global one as it was.
         return DataLoader(data, batch_size=_SNAPSHOT_BATCH, generator=torch.Generator())
-    if isinstance(data, tuple) and len(data) > 1 and all(isinstance(t, Tensor) for t in data):
+    if isinstance(data, tuple) and len(data) == 2 and all(isinstance(t, Tensor) for t in data):
         raise TypeError("data must be a Dataset or an iterable of batches: pass [(x, y)]")
     batches: Iterable[Any] = data
     return batches

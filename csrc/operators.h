@@ -102,7 +102,7 @@ template <class Backend>
 std::tuple<Tensor, Tensor, Tensor, Tensor> camels_loss_op(
     const std::optional<Tensor>& z_current, const std::optional<Tensor>& z_replay,
     const Tensor& z_ref, const std::optional<Tensor>& task_ids, double lambda_man,
-    double lambda_orth, bool per_pair, bool want_current, bool want_replay) {
+    double lambda_orth, double lambda_anchor, bool per_pair, bool want_current, bool want_replay) {
   const Placement place(z_ref);
   LossProblem problem;
   problem.reference = place.matrix(z_ref, "z_ref");
@@ -120,10 +120,11 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> camels_loss_op(
   if (task_ids) problem.task_ids = place.task_ids(*task_ids, rows);
   problem.lambda_man = lambda_man;
   problem.lambda_orth = lambda_orth;
+  problem.lambda_anchor = lambda_anchor;
   problem.per_pair = per_pair;
   const Float compute = problem.compute = compute_type(problem.current.type, problem.replay.type);
 
-  Tensor loss = place.empty({}, compute), terms = place.empty({2}, compute);
+  Tensor loss = place.empty({}, compute), terms = place.empty({3}, compute);
   Tensor grad_current =
       place.gradient(problem.current, want_current, compute, problem.grad_current);
   Tensor grad_replay = place.gradient(problem.replay, want_replay, compute, problem.grad_replay);

@@ -44,14 +44,16 @@ struct LossProblem {
   TaskIds task_ids;
   double lambda_man = 0;
   double lambda_orth = 0;
+  double lambda_anchor = 0;
   bool per_pair = false;
   Float compute = Float::f32;
   void* loss = nullptr;
-  void* terms = nullptr;  // manifold and orthogonality, unweighted
+  void* terms = nullptr;  // manifold, orthogonality and anchor, unweighted
   void* grad_current = nullptr;
   void* grad_replay = nullptr;
 
   bool has_manifold() const { return lambda_man != 0 && replay.rows > 0 && replay.cols > 0; }
+  bool has_anchor() const { return lambda_anchor != 0 && replay.rows > 0 && replay.cols > 0; }
   bool has_orthogonality() const {
     return lambda_orth != 0 && current.rows > 0 && reference.rows > 0 && reference.cols > 0;
   }

@@ -42,7 +42,8 @@ std::string select_cpu_isa(const std::string& name) {
 STABLE_TORCH_LIBRARY(camels_ext, library) {
   library.def(
       "camels_loss(Tensor? z_current, Tensor? z_replay, Tensor z_ref, Tensor? task_ids, "
-      "float lambda_man, float lambda_orth, bool per_pair, bool want_current, bool want_replay) "
+      "float lambda_man, float lambda_orth, float lambda_anchor, bool per_pair, "
+      "bool want_current, bool want_replay) "
       "-> (Tensor loss, Tensor terms, Tensor grad_current, Tensor grad_replay)");
   library.def(
       "projection_loss(Tensor z, Tensor basis, bool want_grad) -> (Tensor loss, Tensor grad)");

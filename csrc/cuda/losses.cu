@@ -75,14 +75,16 @@ __global__ void __launch_bounds__(kThreads, 2) terms_kernel(const Terms<T> terms
 template <class T>
 __global__ void __launch_bounds__(kThreads, 2) finish_kernel(const Terms<T> terms) {
   const Warps warps = warps_of_blocks(0, gridDim.x);
-  const double manifold = finish_term(terms.manifold, warps);
-  const double orthogonality = finish_term(terms.orthogonality, warps);
+  const Values replay = finish_term(terms.manifold, warps);
+  const Values current = finish_term(terms.orthogonality, warps);
   if (warps.index != 0 || lane() != 0) return;
-  *terms.loss =
-      static_cast<T>(terms.manifold.weight * manifold + terms.orthogonality.weight * orthogonality);
+  *terms.loss = static_cast<T>(terms.manifold.weight * replay.term +
+                               terms.orthogonality.weight * current.term +
+                               terms.manifold.anchor_weight * replay.anchor);
   if (terms.values == nullptr) return;
-  terms.values[0] = static_cast<T>(manifold);
-  terms.values[1] = static_cast<T>(orthogonality);
+  terms.values[0] = static_cast<T>(replay.term);
+  terms.values[1] = static_cast<T>(current.term);
+  terms.values[2] = static_cast<T>(replay.anchor);
 }
 
 template <class T>
@@ -110,6 +112,7 @@ void plan_manifold(Plan<T>& plan, const LossProblem& problem, const Device& devi
   term.right_rows = term.rows;
   term.depth = 2 * term.cols;
   term.per_pair = problem.per_pair;
+  term.anchor_weight = problem.lambda_anchor;
   term.divisor = double(term.rows) * term.rows;
   term.gradient_factor = 4;
   plan.inputs.replay = problem.replay;
@@ -161,7 +164,7 @@ void run_as(const LossProblem& problem, const Device& device) {
   plan.terms = {idle_term<T>(problem.replay, problem.grad_replay),
                 idle_term<T>(problem.current, problem.grad_current), static_cast<T*>(problem.loss),
                 static_cast<T*>(problem.terms)};
-  if (problem.has_manifold()) plan_manifold(plan, problem, device);
+  if (problem.has_manifold() || problem.has_anchor()) plan_manifold(plan, problem, device);
   if (problem.has_orthogonality()) {
     const Matrix& reference = problem.reference;
     plan_projection(plan, problem.current, std::min(reference.rows, reference.cols),

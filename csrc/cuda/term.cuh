@@ -5,6 +5,7 @@
 //   manifold       left = [E R]   right = [Z E]   with E = Z - R, and C masked by task
 //
 // EZ' + RE' is ZZ' - RR', with a rounding error that shrinks with E. C exists one tile at a time.
+// The anchor term, the mean of E's squared rows, rides with the manifold term.
 #pragma once
 
 #include "grouping.cuh"
@@ -14,6 +15,13 @@ namespace camels::cuda {
 struct Sums {
   double squares;
   double pairs;
+  double anchor;
+};
+
+// Unweighted.
+struct Values {
+  double term = 0;
+  double anchor = 0;
 };
 
 template <class T>
@@ -33,7 +41,8 @@ struct Term {
   const Member* sorted = nullptr;  // the manifold term's rows, in order of task
   bool per_pair = false;
   double divisor = 1;  // unless per_pair
-  double weight = 0;
+  double weight = 0;   // with none, C is not formed
+  double anchor_weight = 0;
   double gradient_factor = 0;
   Sums* sums = nullptr;  // one for each block
 };
@@ -146,12 +155,25 @@ __device__ void accumulate_gradient(const Term<T>& term, Range mine, Range other
   }
 }
 
+// Adds this thread's share of E's squares in some rows, whatever their order.
+template <class T>
+__device__ void add_anchor_squares(const Term<T>& term, Range rows, Sums& sums) {
+  for (int i = threadIdx.x / kWarp; i < rows.count; i += kThreads / kWarp) {
+    const T* change = term.left + (rows.begin + i) * term.stride;
+    T squares = 0;
+    for (int64_t k = lane(); k < term.cols; k += kWarp) squares += change[k] * change[k];
+    sums.anchor += squares;
+  }
+}
+
 template <class T>
 __device__ void compute_term(const Term<T>& term, int block) {
   Tiles<T>& tiles = *static_cast<Tiles<T>*>(shared_memory());
-  Sums sums{0, 0};
+  Sums sums{0, 0, 0};
   for (int64_t top = int64_t{block} * kTile; top < term.rows; top += int64_t{term.blocks} * kTile) {
     const Range mine{top, static_cast<int>(least(kTile, term.rows - top))};
+    if (term.anchor_weight != 0) add_anchor_squares(term, mine, sums);
+    if (term.weight == 0) continue;
     int64_t begin = 0, end = term.right_rows;
     if (term.sorted != nullptr) {  // only the tasks of these rows
       const int64_t last = top + mine.count - 1;
@@ -164,30 +186,32 @@ __device__ void compute_term(const Term<T>& term, int block) {
       if (term.gradient != nullptr) accumulate_gradient(term, mine, others, start == begin, tiles);
     }
   }
-  sums = {warp_sum(sums.squares), warp_sum(sums.pairs)};
+  sums = {warp_sum(sums.squares), warp_sum(sums.pairs), warp_sum(sums.anchor)};
   if (lane() == 0) tiles.warp_sums[threadIdx.x / kWarp] = sums;
   __syncthreads();  // every warp's sums are there
   if (threadIdx.x != 0) return;
   for (int warp = 1; warp < kThreads / kWarp; ++warp) {
     sums.squares += tiles.warp_sums[warp].squares;
     sums.pairs += tiles.warp_sums[warp].pairs;
+    sums.anchor += tiles.warp_sums[warp].anchor;
   }
   term.sums[block] = sums;
 }
 
 // Each warp adds up the blocks' sums for itself, then finishes some rows of the gradient: the part
-// along the row drops out, and the weights go in. Returns the unweighted term.
+// along the row drops out, and the weights go in.
 template <class T>
-__device__ double finish_term(const Term<T>& term, Warps warps) {
-  if (warps.index > 0 && (warps.index >= term.rows || term.gradient == nullptr)) return 0;
-  Sums sums{0, 0};
+__device__ Values finish_term(const Term<T>& term, Warps warps) {
+  if (warps.index > 0 && (warps.index >= term.rows || term.gradient == nullptr)) return {};
+  Sums sums{0, 0, 0};
   for (int block = lane(); block < term.blocks; block += kWarp) {
     sums.squares += term.sums[block].squares;
     sums.pairs += term.sums[block].pairs;
+    sums.anchor += term.sums[block].anchor;
   }
-  const double squares = warp_sum(sums.squares);
+  const double squares = warp_sum(sums.squares), anchor = warp_sum(sums.anchor);
   const double divisor = term.per_pair ? fmax(warp_sum(sums.pairs), 1.0) : term.divisor;
-  const double poison = squares < INFINITY ? 1 : NAN;
+  const double poison = squares + anchor < INFINITY ? 1 : NAN;
   const double weight = poison * term.weight * term.gradient_factor / divisor;
 
   for (int64_t row = warps.index; term.gradient != nullptr && row < term.rows; row += warps.count) {
@@ -196,16 +220,20 @@ __device__ double finish_term(const Term<T>& term, Warps warps) {
       for (int64_t k = lane(); k < term.cols; k += kWarp) gradient[k] = 0;
       continue;
     }
-    const T* unit = term.unit + row * term.stride;
-    T radial = 0;
-    for (int64_t k = lane(); k < term.cols; k += kWarp) radial += gradient[k] * unit[k];
-    radial = warp_sum(radial);
+    const T *unit = term.unit + row * term.stride, *change = unit + term.cols;
     const T factor = static_cast<T>(weight * term.inverse[row]);
+    const T pull = static_cast<T>(poison * 2 * term.anchor_weight / term.rows * term.inverse[row]);
+    T radial = 0;
     for (int64_t k = lane(); k < term.cols; k += kWarp) {
-      gradient[k] = factor * (gradient[k] - radial * unit[k]);
+      gradient[k] = (term.weight == 0 ? 0 : factor * gradient[k]) +
+                    (term.anchor_weight == 0 ? 0 : pull * change[k]);
+      radial += gradient[k] * unit[k];
     }
+    radial = warp_sum(radial);
+    for (int64_t k = lane(); k < term.cols; k += kWarp) gradient[k] -= radial * unit[k];
   }
-  return poison * squares / divisor;
+  return {term.weight == 0 ? 0 : poison * squares / divisor,
+          term.anchor_weight == 0 ? 0 : poison * anchor / term.rows};
 }
 
 }  // namespace camels::cuda

@@ -80,6 +80,11 @@ class Config:
     memory_fill: str = _setting(
         "task", "Store samples at each task's end, or at every step.", choices=("task", "step")
     )
+    memory_select: str = _setting(
+        "random",
+        "At a task's end, store random samples, or those whose embeddings cover their class.",
+        choices=("random", "coverage"),
+    )
     memory_draw: str = _setting(
         "even",
         "Draw evenly over tasks and classes, from one task's bank, or uniformly.",
@@ -108,6 +113,13 @@ class Config:
     logit_scale: float = _setting(10.0, "Multiplies the head's logits.", above=0)
     lambda_man: float = _setting(100.0, "The manifold term's weight.", at_least=0)
     lambda_orth: float = _setting(0.1, "The orthogonality term's weight.", at_least=0)
+    lambda_anchor: float = _setting(0.0, "The anchor term's weight.", at_least=0)
+    old_class_margin: float = _setting(
+        0.0,
+        "In training, lowers the logit of each earlier class that the task lacks, by this times "
+        "log(its samples / those stored).",
+        at_least=0,
+    )
     reduction: str = _setting(
         "batch",
         "Divide the manifold term by the squared replay batch, or by its same-task pairs.",
@@ -160,6 +172,10 @@ class Config:
                 )
         if self.momentum and self.optimizer != "sgd":
             raise UserError("--momentum is for --optimizer sgd.")
+        if self.memory_select == "coverage" and self.memory_fill == "step":
+            raise UserError(
+                "--memory-select coverage compares a whole task: it needs --memory-fill task."
+            )
         if self.stream and self.lr_schedule != "constant":
             raise UserError("--stream needs --lr-schedule constant: a decay gives the tasks away.")
         if self.stream and self.protocol == "task":
@@ -180,7 +196,9 @@ def make_config(settings: dict[str, Any], for_data: dict[str, Any] | None = None
         raise UserError(f"{name} has no option {key!r}. Its options: {own}.")
     if for_data is None:
         for_data = DIGITS_DEFAULTS if settings.get("data", Config.data) == "digits" else {}
-    merged = for_data | defaults | settings
+    # A stream cannot have the decay that a method prefers.
+    for_stream = {"lr_schedule": "constant"} if settings.get("stream") else {}
+    merged: dict[str, Any] = for_data | defaults | for_stream | settings
     options = {key: float(merged.pop(key)) for key in sorted(merged.keys() - flags)}
     for key, value in options.items():
         if not 0 <= value < math.inf:

@@ -26,7 +26,8 @@ def _lines_up_to(folder: RunFolder, step: int) -> bytes:
             return False
 
     written = folder.metrics_file.read_bytes() if folder.metrics_file.exists() else b""
-    return b"".join(itertools.takewhile(is_kept, written.splitlines(keepends=True)))
+    kept = itertools.takewhile(is_kept, written.splitlines(keepends=True))
+    return b"".join(kept)
 
 
 class LiveLog:

@@ -59,12 +59,12 @@ PYBIND11_MODULE(cuda_host, module) {
       .def_readonly("scratch_bytes", &host::Stream::scratch_bytes)
       .def("camels_loss",
            [](host::Stream& stream, Tensor current, Tensor replay, Tensor reference, Tensor ids,
-              double lambda_man, double lambda_orth, bool per_pair, bool, bool, Tensor loss,
-              Tensor terms, Tensor grad_current, Tensor grad_replay) {
+              double lambda_man, double lambda_orth, double lambda_anchor, bool per_pair, bool,
+              bool, Tensor loss, Tensor terms, Tensor grad_current, Tensor grad_replay) {
              stream.run(LossProblem{matrix(current), matrix(replay), matrix(reference),
-                                    task_ids(ids), lambda_man, lambda_orth, per_pair, type_of(loss),
-                                    address(loss), address(terms), address(grad_current),
-                                    address(grad_replay)});
+                                    task_ids(ids), lambda_man, lambda_orth, lambda_anchor, per_pair,
+                                    type_of(loss), address(loss), address(terms),
+                                    address(grad_current), address(grad_replay)});
            })
       .def("projection_loss",
            [](host::Stream& stream, Tensor z, Tensor basis, bool, Tensor loss, Tensor grad) {

@@ -19,6 +19,7 @@ from camels_train.team import joined
 SHARED = {"tasks": 2, "epochs": 3, "batch_size": 449, "hidden_dim": 32}
 RUNS = {
     "camels": SHARED,
+    "camels-plus": SHARED | {"method": "camels-plus", "scenario": "split", "buffer": 50},
     "agem": SHARED | {"method": "agem"},
     "joint": SHARED | {"method": "joint"},
     "derpp": SHARED

@@ -34,7 +34,7 @@ def test_the_trainers_ranks_keep_one_model_and_memory_and_one_writes(found, fold
         assert not (folder / name / name).exists()  # the folder that rank 1 was given
 
 
-@pytest.mark.parametrize("name", ["camels", "agem", "joint"])
+@pytest.mark.parametrize("name", ["camels", "camels-plus", "agem", "joint"])
 def test_two_ranks_match_one_process(found, folder, tmp_path, name):
     together = RunFolder(folder / name).read_results()
     settings = {k: v for k, v in together["config"].items() if k != "options"}

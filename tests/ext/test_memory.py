@@ -236,3 +236,34 @@ def test_a_bad_offer_is_refused_and_loses_nothing(arguments, error, message):
 def test_a_foreign_state_is_refused(change):
     with pytest.raises(ValueError, match=next(iter(change))):
         ReplayMemory(4).load_state_dict(ReplayMemory(4).state_dict() | change)
+
+
+def clustered(sizes):
+    """Tight clusters on the axes, of which the first half are class 0."""
+    cluster = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    z = torch.eye(len(sizes))[cluster] + 0.01 * torch.randn(len(cluster), len(sizes))
+    return cluster, 2 * cluster // len(sizes), z
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_covering_keeps_every_cluster_and_gives_up_the_smallest_first(seed):
+    cluster, y, z = clustered([2, 24, 4, 3, 5, 22])
+    memory = ReplayMemory(6, seed=seed)
+    memory.add(cluster, y, z, task=0, cover=True)
+    assert sorted(memory.contents().x.tolist()) == [0, 1, 2, 3, 4, 5]
+    for task in (1, 2):
+        memory.add(cluster, y, z, task=task, cover=True)
+    assert sorted(memory.contents().x.tolist()) == [1, 1, 1, 5, 5, 5]
+
+
+def test_covering_embeds_a_bounded_pool():
+    sizes = []
+    memory = ReplayMemory(4)
+    memory.add(
+        torch.randn(900, 3),
+        torch.arange(900) % 2,
+        lambda x: sizes.append(len(x)) or x,
+        0,
+        cover=True,
+    )
+    assert sizes == [40, 4]

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from camels_ext import losses, memory, reference
+from camels_ext import losses, memory, reference, rehearsal
 from support.engines import make_batch
 
 
@@ -22,8 +22,8 @@ def test_opcheck(engine, shape, dtype):
         calls = [(reference.span_basis, (z_ref, torch.float32))]
     else:
         calls = [
-            (ops.camels_loss, (z_current, z_replay, z_ref, ids, 2.0, 1.0, False, True, True)),
-            (ops.camels_loss, (None, z_replay, z_ref, None, 1.0, 0.0, True, False, False)),
+            (ops.camels_loss, (z_current, z_replay, z_ref, ids, 2.0, 1.0, 0.5, False, True, True)),
+            (ops.camels_loss, (None, z_replay, z_ref, None, 1.0, 0.0, 0.0, True, False, False)),
             (ops.projection_loss, (z_current, z_ref.T, True)),
             (ops.span_basis, (z_ref,)),
             (
@@ -44,7 +44,7 @@ def test_a_direct_call_cannot_read_out_of_bounds(position, value):
     arguments = list(make_batch(5, 6, 8))
     arguments[position] = value
     with pytest.raises(RuntimeError, match="must"):
-        torch.ops.camels_ext.camels_loss(*arguments, 1.0, 1.0, False, True, True)
+        torch.ops.camels_ext.camels_loss(*arguments, 1.0, 1.0, 1.0, False, True, True)
 
 
 def run_python(code, **environment):
@@ -74,7 +74,7 @@ def test_the_environment_chooses_the_instruction_set(isa, expected):
     assert run_python(code, CAMELS_CPU_ISA=isa).startswith(expected)
 
 
-@pytest.mark.parametrize("module", [losses, memory])
+@pytest.mark.parametrize("module", [losses, memory, rehearsal])
 def test_docstring_examples(module):
     result = doctest.testmod(module)
     assert result.attempted > 0

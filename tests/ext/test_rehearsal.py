@@ -214,3 +214,34 @@ def test_a_task_loss_that_is_no_scalar_is_refused(data):
     rehearsal.end_task([data])
     with pytest.raises(TypeError, match=r"scalar tensor, got \(4,\)"):
         rehearsal.loss(data[0])
+
+
+def test_camels_plus_anchors_samples_that_cover_the_data():
+    x = torch.eye(4).repeat_interleave(torch.tensor([30, 4, 3, 2]), dim=0)
+    encoder = nn.Linear(4, 4, bias=False)
+    nn.init.eye_(encoder.weight)
+    rehearsal = Rehearsal(encoder, lambda z, _: 0 * z.sum(), 4, method="camels-plus")
+    rehearsal.end_task(x.split(5))
+    assert rehearsal.memory.contents().x.sum(dim=0).tolist() == [1, 1, 1, 1]
+    encoder.weight.data.neg_()
+    assert rehearsal.loss(x) == pytest.approx(10 * 4)
+
+
+def test_the_margin_is_for_earlier_classes_until_a_step_sees_them(data):
+    def task_loss(z, y):
+        return F.cross_entropy(rehearsal.with_margin(z, y), y)
+
+    def margins(label):
+        return -rehearsal.with_margin(torch.zeros(1, 3), torch.tensor([label]), strength=2)[0]
+
+    rehearsal = Rehearsal(nn.Linear(5, 3), task_loss, 6)
+    assert not margins(0).any()
+    rehearsal.end_task([data])
+    rehearsal.loss(torch.ones(1, 3))
+    expected = 2 * torch.tensor([54 / 3, 6 / 3, 1]).log()
+    torch.testing.assert_close(margins(2), expected)
+    expected[1] = 0
+    torch.testing.assert_close(margins(1), expected)
+    state, rehearsal = rehearsal.state_dict(), Rehearsal(nn.Identity(), task_loss, 6)
+    rehearsal.load_state_dict(state)
+    torch.testing.assert_close(margins(2), expected)

@@ -5,7 +5,7 @@ import torch
 
 from camels_ext.losses import camels_loss
 from camels_train.config import Config
-from camels_train.runs import run
+from camels_train.runs import Request, run
 from camels_train.storage import RunFolder
 from support.engines import Engine, make_batch
 
@@ -69,7 +69,7 @@ def test_tensors_on_a_gpu_that_is_not_the_current_one():
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_training(tmp_path, precision):
     config = Config(device="cuda", precision=precision, tasks=3, epochs=20, lr=1e-3)
-    results = run(config, RunFolder(tmp_path), resume=False, on_progress=lambda *_: None)
+    results = run(Request(config.settings, RunFolder(tmp_path)))
     assert results["backend"] == "native"
     assert results["average_accuracy"] > 0.85
     stored = torch.load(tmp_path / "checkpoint.pt")["method"]["memory"]["stored"]

@@ -69,6 +69,9 @@ bool matches(T value, Buffer<T>& gradient, const oracle::Term& expected) {
   return good;
 }
 
+// Small, so that this term cannot hide an error in the manifold term's gradient.
+constexpr double kAnchorWeight = 0.01;
+
 // `run` takes each kind of problem.
 template <class T, class Run>
 bool passes(const Case& c, bool transposed, const Run& run) {
@@ -93,7 +96,7 @@ bool passes(const Case& c, bool transposed, const Run& run) {
   }
   if (c.kind == Kind::not_finite) reference.at(4, 1) = std::numeric_limits<T>::infinity();
 
-  Buffer<T> grad_current(c.current, c.cols), grad_replay(c.replay, c.cols), loss(1, 1), terms(1, 2);
+  Buffer<T> grad_current(c.current, c.cols), grad_replay(c.replay, c.cols), loss(1, 1), terms(1, 3);
   constexpr auto type = Buffer<T>::kType;
   run(camels::LossProblem{current.matrix,
                           replay.matrix,
@@ -101,6 +104,7 @@ bool passes(const Case& c, bool transposed, const Run& run) {
                           {ids.data(), 2, 1},
                           1,
                           1,
+                          kAnchorWeight,
                           false,
                           type,
                           loss.values.data(),
@@ -132,11 +136,18 @@ bool passes(const Case& c, bool transposed, const Run& run) {
     return std::isnan(loss.at(0, 0)) && std::isnan(projected.at(0, 0));
   const oracle::Term projection =
       oracle::projection(current.rows(), oracle::basis(reference.rows()));
-  return matches(terms.at(0, 0), grad_replay,
-                 oracle::manifold(replay.rows(), reference.rows(), ids)) &&
+  oracle::Term manifold = oracle::manifold(replay.rows(), reference.rows(), ids);
+  oracle::Term anchor = oracle::anchor(replay.rows(), reference.rows());
+  for (int64_t i = 0; i < c.replay; ++i) {
+    oracle::add_scaled(manifold.gradient[i], kAnchorWeight, anchor.gradient[i]);
+  }
+  anchor.gradient = manifold.gradient;
+  return matches(terms.at(0, 0), grad_replay, manifold) &&
+         matches(terms.at(0, 2), grad_replay, anchor) &&
          matches(terms.at(0, 1), grad_current, projection) &&
          matches(projected.at(0, 0), grad, projection) &&
-         std::abs(loss.at(0, 0) - terms.at(0, 0) - terms.at(0, 1)) < 1e-6;
+         std::abs(loss.at(0, 0) - terms.at(0, 0) - terms.at(0, 1) -
+                  kAnchorWeight * terms.at(0, 2)) < 1e-6;
 }
 
 // Returns the number of failures.

@@ -60,6 +60,18 @@ inline Term manifold(const Rows& z, const Rows& reference, const std::vector<int
   return through_normalisation(term, z);
 }
 
+inline Term anchor(const Rows& z, const Rows& reference) {
+  const Rows then = unit(reference);
+  Term term{0, unit(z)};
+  for (size_t i = 0; i < z.size(); ++i) {
+    Row& change = term.gradient[i];
+    add_scaled(change, -1, then[i]);
+    term.value += dot(change, change) / z.size();
+    for (long double& value : change) value *= 2.0L / z.size();
+  }
+  return through_normalisation(term, z);
+}
+
 // For rows that are either well apart or exactly dependent.
 inline Rows basis(const Rows& reference) {
   Rows directions;

@@ -22,6 +22,10 @@ def manifold(z, z_ref, task_ids=None, reduction="batch"):
     return total / max(pairs if reduction == "pairs" else rows * rows, 1)
 
 
+def anchor(z, z_ref):
+    return ((unit(z) - unit(z_ref)) ** 2).sum() / max(len(z), 1)
+
+
 def basis(z_ref, tolerance=1e-6):
     """By SVD, for inputs whose singular values are well clear of the tolerance."""
     _, singular_values, directions = torch.linalg.svd(unit(z_ref), full_matrices=False)
@@ -32,7 +36,16 @@ def projection(z, basis):
     return ((unit(z) @ basis) ** 2).sum() / max(len(z), 1)
 
 
-def camels(z_current, z_replay, z_ref, task_ids, lambda_man=2, lambda_orth=1, reduction="batch"):
+def camels(
+    z_current,
+    z_replay,
+    z_ref,
+    task_ids,
+    lambda_man=2,
+    lambda_orth=1,
+    reduction="batch",
+    lambda_anchor=0,
+):
     """The loss, and its gradients for the first two inputs."""
     z_current, z_replay = (
         z.detach().cpu().double().requires_grad_() for z in (z_current, z_replay)
@@ -40,6 +53,7 @@ def camels(z_current, z_replay, z_ref, task_ids, lambda_man=2, lambda_orth=1, re
     z_ref = z_ref.detach().cpu().double()
     loss = lambda_man * manifold(z_replay, z_ref, task_ids, reduction)
     loss = loss + lambda_orth * projection(z_current, basis(z_ref))
+    loss = loss + lambda_anchor * anchor(z_replay, z_ref)
     return loss.detach(), torch.autograd.grad(loss, [z_current, z_replay])
 
 

@@ -46,7 +46,15 @@ def unseen_accuracy(run, classes):
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "--method derpp", "--method er-ace", "--classifier prototype", "--stream"]
+    "flags",
+    [
+        "",
+        "--method camels-plus",
+        "--method derpp",
+        "--method er-ace",
+        "--classifier prototype",
+        "--stream",
+    ],
 )
 def test_new_classes_are_learned_and_old_ones_kept(command, start, flags):
     run = start(flags)

@@ -259,3 +259,25 @@ def test_the_forgetting_memory_favours_the_task_that_drifted():
         if index == 0:
             trainer.model.encoder[-1].bias.data += 1
     assert trainer.method.memory.contents().task_ids.bincount().tolist() == [45, 15, 30]
+
+
+def test_camels_plus_anchors_embeddings_and_asks_a_margin_of_old_classes():
+    trainer, batch = before_the_last_task("camels-plus", buffer=40)
+    model, config = trainer.model, trainer.config
+    trainer.step(batch)
+    replay = copy.deepcopy(trainer.method.memory).sample(config.replay_batch)
+    sizes = torch.cat([task.train().y for task in trainer.scenario.tasks[:2]]).bincount()
+    stored = trainer.method.memory.contents().y.bincount()
+    margins = F.pad(config.old_class_margin * (sizes / stored).log(), (0, 10 - len(sizes)))
+    anchor = (F.normalize(model.embed(replay.x)) - F.normalize(replay.z_ref)).square().sum(1).mean()
+    expected = config.lambda_anchor * anchor + sum(
+        F.cross_entropy(model(part.x, 0) - margins, part.y) for part in (batch, replay)
+    )
+    torch.testing.assert_close(trainer.method.losses(batch)["loss"], expected)
+
+
+def test_a_class_that_returns_has_no_margin():
+    trainer, batch = before_the_last_task("camels-plus", scenario="permuted", buffer=40)
+    assert trainer.method.margins.all()
+    trainer.step(batch)
+    assert not trainer.method.margins[batch.y].any()

@@ -15,13 +15,15 @@ QUICK = "reproduce baselines --data digits --buffer 20 --out out"
 @pytest.mark.parametrize("benchmark_name", BENCHMARKS)
 def test_presets_are_valid_and_every_rival_had_the_same_search(benchmark_name):
     preset = BENCHMARKS[benchmark_name]
-    assert len({len(preset.search[name]) for name in preset.chosen}) == 1
-    for name, chosen in preset.chosen.items():
+    assert len({len(candidates) for candidates in preset.search.values()}) <= 1
+    for name, chosen in preset.chosen.items() if preset.search else ():
         assert chosen in preset.search[name]
         assert all(make_config(settings).validation > 0 for settings in preset.candidates(name))
+    for name in preset.shared:
+        assert make_config({"method": name} | preset.chosen[name]) == make_config({"method": name})
     for settings in preset.rows().values():
         config = make_config(settings)
-        assert config.validation == 0
+        assert (config.validation > 0) == ("ablation" in benchmark_name)
         assert config.method != "camels" or config.replay_batch < config.latent_dim
     for figures in preset.published.values():
         assert statistics.fmean(figures[:-1] or figures) == pytest.approx(figures[-1], abs=0.01)

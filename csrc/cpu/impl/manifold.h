@@ -13,6 +13,8 @@ namespace camels::cpu::CAMELS_ISA {
 
 template <class Out>
 struct TaskBlock {
+  static constexpr int64_t kRowsAhead = 3;
+
   const Matrix& z;
   const Matrix& reference;
   const int64_t* rows;
@@ -25,6 +27,10 @@ struct TaskBlock {
   template <class T>
   CAMELS_INLINE double load_sum_and_difference(int64_t i, T* unit, T* sum, T* difference,
                                                double& diagonal) const {
+    if (i + kRowsAhead < count) {  // a task's rows are scattered, so the hardware cannot guess
+      prefetch_row(z, rows[i + kRowsAhead]);
+      prefetch_row(reference, rows[i + kRowsAhead]);
+    }
     const double inverse = load_unit_row(z, rows[i], unit);
     const double reference_inverse = load_unit_row(reference, rows[i], sum);
     for (int64_t k = 0, width = padded<T>(z.cols); k < width; k += kLanes<T>) {
@@ -180,10 +186,16 @@ class Moments {
             block_.load_sum_and_difference(begin + i, unit[0], x[i], x[i] + half_, diagonal);
           }
           for (int64_t j = left; j < right; j += strip) {
-            const int64_t width = std::min(strip, right - j);
-            multiply_add<T, double>({x[0], 1, x.stride}, {x[0] + j, x.stride},
-                                    {moments[slab * size] + j, moments.stride}, j + width, width,
-                                    height);
+            const int64_t end_column = std::min(j + strip, right);
+            const auto add_products = [&](int64_t top, int64_t bottom, int64_t column) {
+              multiply_add<T, double>({x[0] + top, 1, x.stride}, {x[0] + column, x.stride},
+                                      {moments[slab * size + top] + column, moments.stride},
+                                      bottom - top, end_column - column, height);
+            };
+            // Of the square on the diagonal, the lower left quarter is not needed.
+            const int64_t middle = std::min(j + padded<T>(strip / 2), end_column);
+            add_products(0, middle, j);
+            if (middle < end_column) add_products(middle, end_column, middle);
           }
         }
         if (span == 0) parts[slab].diagonal = diagonal;

@@ -1,6 +1,7 @@
 // The operators of one build. The including file defines CAMELS_ISA and CAMELS_VECTOR_BYTES.
 #pragma once
 
+#include "anchor.h"
 #include "manifold.h"
 #include "projection.h"
 #include "span.h"
@@ -35,15 +36,18 @@ void camels_loss_as(const LossProblem& problem, const ThreadPool& pool) {
   } else {
     fill_gradient(static_cast<T*>(problem.grad_replay), problem.replay, 0);
   }
+  const double anchor = problem.has_anchor() ? anchor_term<T>(problem, pool) : 0;
   if (problem.has_orthogonality()) {
     orthogonality = orthogonality_term<T>(problem, pool);
   } else {
     fill_gradient(static_cast<T*>(problem.grad_current), problem.current, 0);
   }
   *static_cast<T*>(problem.loss) =
-      static_cast<T>(problem.lambda_man * manifold + problem.lambda_orth * orthogonality);
+      static_cast<T>(problem.lambda_man * manifold + problem.lambda_orth * orthogonality +
+                     problem.lambda_anchor * anchor);
   static_cast<T*>(problem.terms)[0] = static_cast<T>(manifold);
   static_cast<T*>(problem.terms)[1] = static_cast<T>(orthogonality);
+  static_cast<T*>(problem.terms)[2] = static_cast<T>(anchor);
 }
 
 template <class T>

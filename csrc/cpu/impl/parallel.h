@@ -1,6 +1,8 @@
 // Sharing numbered work items between the pool's threads.
 #pragma once
 
+#include "simd.h"
+
 namespace camels::cpu::CAMELS_ISA {
 
 // Below this much work for each thread, waking it costs more than it saves.

@@ -30,15 +30,6 @@ struct Directions {
   Panel<T> columns;
 };
 
-// The mean of the rows' energies, or NaN, which then fills the gradient too.
-template <class T>
-double mean_energy(const std::vector<T>& energies, const Matrix& z, T* grad) {
-  const double total = std::accumulate(energies.begin(), energies.end(), 0.0);
-  if (std::isfinite(total)) return total / z.rows;
-  fill_gradient(grad, z, kNaN);
-  return kNaN;
-}
-
 // Returns the unweighted term, and writes the weighted term's gradient.
 template <class T>
 double projection_term(const Matrix& z, const Matrix& source, double weight, T* grad,
@@ -69,7 +60,7 @@ double projection_term(const Matrix& z, const Matrix& source, double weight, T* 
       }
     }
   });
-  return mean_energy(energies, z, grad);
+  return mean_over_rows(energies, z, grad);
 }
 
 // The same for a span that is the whole space (each non-zero row gives 1) or just the origin (0).
@@ -82,7 +73,7 @@ double constant_projection_term(const Matrix& z, T energy, T* grad) {
     energies[i] = inverse > 0 ? energy : static_cast<T>(inverse);
   }
   fill_gradient(grad, z, 0);
-  return mean_energy(energies, z, grad);
+  return mean_over_rows(energies, z, grad);
 }
 
 }  // namespace camels::cpu::CAMELS_ISA

@@ -16,6 +16,14 @@ CAMELS_INLINE void convert_row(const Matrix& matrix, int64_t row, T* __restrict 
   }
 }
 
+CAMELS_INLINE void prefetch_row(const Matrix& matrix, int64_t row) {
+  if (matrix.col_stride != 1) return;
+  const int64_t size = matrix.type == Float::f64 ? 8 : matrix.type == Float::f32 ? 4 : 2;
+  const char* start = static_cast<const char*>(matrix.data) + row * matrix.row_stride * size;
+  const int64_t bytes = std::min<int64_t>(matrix.cols * size, 512);
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(start + offset);
+}
+
 // Copies a row as it is, and zeroes its padding.
 template <class T>
 void load_row(const Matrix& matrix, int64_t row, T* out) {
@@ -91,6 +99,15 @@ CAMELS_INLINE void store_row_gradient(const T* direction, const T* unit, double 
 template <class T>
 void fill_gradient(T* grad, const Matrix& like, double value) {
   if (grad != nullptr) std::fill_n(grad, like.rows * like.cols, static_cast<T>(value));
+}
+
+// The mean of one value for each row, or NaN, which then fills the gradient too.
+template <class T>
+double mean_over_rows(const std::vector<T>& values, const Matrix& z, T* grad) {
+  const double total = std::accumulate(values.begin(), values.end(), 0.0);
+  if (std::isfinite(total)) return total / z.rows;
+  fill_gradient(grad, z, kNaN);
+  return kNaN;
 }
 
 }  // namespace camels::cpu::CAMELS_ISA

@@ -10,7 +10,16 @@ from camels_train.errors import UserError
 
 _MAY_CHANGE = (
     *("data", "data_dir", "label_column", "task_column", "ignore_columns", "decimal"),
-    *("image_cache", "validation", "epochs", "batch_size", "lr", "lambda_man", "lambda_orth"),
+    *(
+        "image_cache",
+        "validation",
+        "epochs",
+        "batch_size",
+        "lr",
+        "lambda_man",
+        "lambda_orth",
+        "lambda_anchor",
+    ),
     *("device", "precision", "backend"),
 )
 

@@ -11,9 +11,11 @@ from rich.table import Table
 
 from camels_train.cli import display
 from camels_train.config import make_config
+from camels_train.errors import UserError
 from camels_train.presets import Benchmark, Settings, load_experiments
 
 Results = dict[str, Any] | None
+Scores = dict[str, list[float]]  # for each method, those of its candidates
 
 
 def _run(plan: dict[Path, Settings], overrides: Settings, jobs: int) -> dict[Path, Results]:
@@ -36,6 +38,7 @@ def _mean_and_deviation(fractions: tuple[float, ...], digits: int) -> str:
 
 def _show(benchmark: Benchmark, rows: dict[str, list[Results]], settings: Settings) -> None:
     tasks, seeds = settings["tasks"], len(next(iter(rows.values())))
+    scored_on = "validation" if settings.get("validation") else "test"
     table = Table(box=box.MARKDOWN)
     for heading in ("method", *(f"task {task + 1}" for task in range(tasks)), "average"):
         table.add_column(heading)
@@ -53,7 +56,7 @@ def _show(benchmark: Benchmark, rows: dict[str, list[Results]], settings: Settin
             table.add_row(f"{name}, published", *cells, f"{figures[-1]:.2f}")
     click.echo(
         f"\n{benchmark.title}. Data {settings['data']}, buffer {settings['buffer']}, epochs "
-        f"{settings['epochs']}, seeds {seeds}. Final test accuracy, %."
+        f"{settings['epochs']}, seeds {seeds}. Final {scored_on} accuracy, %."
     )
     display.print_table(table)
 
@@ -69,18 +72,30 @@ def _reproduce(benchmark: Benchmark, out: Path, seeds: int, overrides: Settings,
     _show(benchmark, results, benchmark.settings | overrides)
 
 
-def _tune(benchmark: Benchmark, out: Path, overrides: Settings, jobs: int) -> None:
+def _search(benchmark: Benchmark, out: Path, overrides: Settings, jobs: int) -> Scores:
     plans = {
         name: {out / "search" / f"{name}-{i}": c for i, c in enumerate(benchmark.candidates(name))}
         for name in benchmark.chosen
     }
     outcomes = _run({p: c for plan in plans.values() for p, c in plan.items()}, overrides, jobs)
-    click.echo(f"\n[benchmarks.{benchmark.name}.chosen]")
-    for name, plan in plans.items():
-        scores = [(outcomes[path] or {}).get("average_accuracy", 0) for path in plan]
-        best = benchmark.search[name][scores.index(max(scores))]
-        line = ", ".join(f"{key} = {json.dumps(value)}" for key, value in best.items())
-        click.echo(f"{name} = {{ {line} }}  # {', '.join(f'{100 * s:.2f}' for s in scores)}")
+    return {
+        name: [(outcomes[path] or {}).get("average_accuracy", 0) for path in plan]
+        for name, plan in plans.items()
+    }
+
+
+def _tune(benchmarks: list[Benchmark], out: Path, overrides: Settings, jobs: int) -> None:
+    searched = [(b, _search(b, out / b.name, overrides, jobs)) for b in benchmarks if b.search]
+    if not searched:
+        raise UserError("This experiment takes its settings from another, and has no search.")
+    for benchmark, found in searched:
+        click.echo(f"\n[benchmarks.{benchmark.name}.chosen]")
+        for name, scores in found.items():
+            judges = [each[name] for _, each in searched] if name in benchmark.shared else [scores]
+            totals = [sum(candidate) for candidate in zip(*judges, strict=True)]
+            best = benchmark.search[name][totals.index(max(totals))]
+            line = ", ".join(f"{key} = {json.dumps(value)}" for key, value in best.items())
+            click.echo(f"{name} = {{ {line} }}  # {', '.join(f'{100 * s:.2f}' for s in scores)}")
 
 
 @click.command()
@@ -112,8 +127,9 @@ def reproduce(
     Started again, it skips the runs that are finished and resumes the others.
     """
     overrides = {name: value for name, value in flags.items() if value is not None}
-    for benchmark in load_experiments()[experiment]:
-        if tune:
-            _tune(benchmark, out / benchmark.name, overrides, jobs)
-        else:
-            _reproduce(benchmark, out / benchmark.name, seeds or benchmark.seeds, overrides, jobs)
+    benchmarks = load_experiments()[experiment]
+    if tune:
+        _tune(benchmarks, out, overrides, jobs)
+        return
+    for benchmark in benchmarks:
+        _reproduce(benchmark, out / benchmark.name, seeds or benchmark.seeds, overrides, jobs)

@@ -13,7 +13,7 @@ from camels_train.methods.er import ExperienceReplay
 
 class Camels(ExperienceReplay):
     def geometry(self, z_current: Tensor, z_replay: Tensor, replay: ReplayBatch) -> CamelsTerms:
-        names = "lambda_man", "lambda_orth", "reduction", "backend"
+        names = "lambda_man", "lambda_orth", "lambda_anchor", "reduction", "backend"
         options: dict[str, Any] = {name: getattr(self.config, name) for name in names}
         return camels_loss(
             z_current, z_replay, replay.z_ref, replay.task_ids, return_terms=True, **options
@@ -28,15 +28,14 @@ class Camels(ExperienceReplay):
             with self.model.evaluating():
                 z_replay = self.model.embed(replay.x)
         terms = self.geometry(z_current, z_replay, replay)
-        return losses | {
-            "loss": losses["loss"] + terms.loss,
-            "manifold": terms.manifold,
-            "orthogonality": terms.orthogonality,
-        }
+        logged = {"manifold": terms.manifold, "orthogonality": terms.orthogonality}
+        if self.config.lambda_anchor:
+            logged["anchor"] = terms.anchor
+        return losses | {"loss": losses["loss"] + terms.loss, **logged}
 
     def diagnose(self, batch: Batch) -> dict[str, float]:
         """Shows whether both terms are live: each one reaches just one of the two inputs."""
-        if len(self.memory) == 0:
+        if len(self.memory) == 0 or self.config.lambda_anchor:  # that term shares an input
             return {}
         state = self.memory.state_dict()
         replay = self.memory.sample(self.config.replay_batch)
@@ -67,12 +66,13 @@ class CamelsAblation(Camels):
             replay.z_ref,
             lambda_man=0,
             lambda_orth=weight,
+            lambda_anchor=self.config.lambda_anchor,
             return_terms=True,
             backend=backend,
         )
         anchoring = self.anchoring(z_replay.float(), replay)
         loss = self.config.lambda_man * anchoring + rest.loss
-        return CamelsTerms(loss, anchoring.detach(), rest.orthogonality)
+        return rest._replace(loss=loss, manifold=anchoring.detach())
 
 
 METHOD = Camels

@@ -4,6 +4,8 @@ The memory holds the logits that each sample had when it was stored. One replaye
 those, with weight alpha, and a second one to its labels, with weight beta.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -26,24 +28,23 @@ class DarkExperienceReplay(MemoryMethod):
         z = self.model.embed(self.augment(torch.cat(inputs)))
         logits, *replayed_logits = self.model.logits(z).split([len(x) for x in inputs])
         self.latest_logits = logits.detach()
-        current = F.cross_entropy(self.model.restrict(logits, batch.task), batch.y)
+        current = F.cross_entropy(self.for_training(logits, batch.task), batch.y)
         if not replays:
             return {"loss": current, "current": current}
         dark, labelled = replays
         matching = F.mse_loss(replayed_logits[0], dark.z_ref)
         replayed = F.cross_entropy(
-            self.model.restrict(replayed_logits[1], labelled.task_ids), labelled.y
+            self.for_training(replayed_logits[1], labelled.task_ids), labelled.y
         )
         loss = current + self.options["alpha"] * matching + self.options["beta"] * replayed
         return {"loss": loss, "current": current, "replay": replayed, "logits": matching}
 
-    def end_step(self, batch: Batch) -> None:
-        if self.config.memory_fill == "step":
-            is_whole = len(self.latest_logits) == len(batch.y)  # one rank sees just its share
-            logits = self.latest_logits if is_whole else self.reference
-            self.memory.add(batch.x, batch.y, logits, batch.task)
+    def step_reference(self, batch: Batch) -> Tensor | Callable[[Tensor], Tensor]:
+        is_whole = len(self.latest_logits) == len(batch.y)  # one rank of several sees just a share
+        return self.latest_logits if is_whole else self.reference
 
     def add_outputs(self, count: int) -> None:
+        super().add_outputs(count)
         # Had the new classes been in the head all along, training would have pushed them down.
         state = self.memory.state_dict()
         logits = state["stored"]["z_ref"]

@@ -19,13 +19,14 @@ class ExperienceReplay(MemoryMethod):
         return self.replay_losses(batch, z_current, replay, z_replay)
 
     def current_logits(self, batch: Batch, z_current: Tensor) -> Tensor:
-        return self.model.classify(z_current, batch.task)
+        return self.for_training(self.model.logits(z_current), batch.task)
 
     def replay_losses(
         self, batch: Batch, z_current: Tensor, replay: ReplayBatch, z_replay: Tensor
     ) -> Losses:
         current = F.cross_entropy(self.current_logits(batch, z_current), batch.y)
-        replayed = F.cross_entropy(self.model.classify(z_replay, replay.task_ids), replay.y)
+        logits = self.for_training(self.model.logits(z_replay), replay.task_ids)
+        replayed = F.cross_entropy(logits, replay.y)
         return {"loss": current + replayed, "current": current, "replay": replayed}
 
 

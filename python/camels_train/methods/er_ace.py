@@ -18,7 +18,7 @@ from camels_train.model import Classifier
 
 class AsymmetricReplay(ExperienceReplay):
     defaults = RESERVOIR
-    saved = ("seen",)
+    saved = (*ExperienceReplay.saved, "seen")
 
     def __init__(self, config: Config, model: Classifier) -> None:
         super().__init__(config, model)
@@ -33,6 +33,7 @@ class AsymmetricReplay(ExperienceReplay):
         self.seen.index_fill_(0, batch.y, True)
 
     def add_outputs(self, count: int) -> None:
+        super().add_outputs(count)
         self.seen = torch.cat([self.seen, self.seen.new_zeros(count)])
 
 

@@ -1,0 +1,113 @@
+"""Whole epochs of Permuted MNIST: the trainer beside Avalanche, and at ten times the size.
+
+Needs avalanche-lib. Each contender learns one task untimed, so that its memory is full.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from camels_train.config import make_config
+from camels_train.data import load_dataset
+from camels_train.model import Classifier
+from camels_train.scenarios import build_scenario
+from camels_train.training import Trainer
+
+Epoch = Callable[[], object]
+_LAPS = 3
+
+
+def _trainer(settings: dict[str, Any], copies: int = 1) -> Trainer:
+    config = make_config(settings)
+    dataset = load_dataset(config)
+    if copies > 1:
+        rows = torch.arange(len(dataset.train)).repeat(copies)
+        dataset = replace(dataset, train=dataset.train.take(rows))
+    return Trainer(config, dataset, build_scenario(config, dataset), torch.device("cpu"))
+
+
+def ours(settings: dict[str, Any]) -> Epoch:
+    trainer = _trainer(settings)
+    trainer.method.end_task(trainer.scenario.tasks[0].train(), 0)
+    return lambda: trainer._train_epoch(trainer.scenario.tasks[1].train(), 1, 0, lambda *_: None)
+
+
+def avalanche(settings: dict[str, Any]) -> Epoch:
+    """As Avalanche's own example has it: its benchmark, with its transforms, and its plugin."""
+    from avalanche.benchmarks.classic import PermutedMNIST
+    from avalanche.training import Naive
+    from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
+
+    config = make_config(settings)
+    model = Classifier(config, replace(load_dataset(config).inputs, scale=1), outputs=10)
+    model.register_forward_pre_hook(lambda _, inputs: (*inputs, 0))
+    stream = PermutedMNIST(2, seed=0, dataset_root=config.data_dir).train_stream
+    strategy = Naive(
+        model=model,
+        optimizer=torch.optim.Adam(model.parameters(), config.lr, fused=True),
+        train_mb_size=config.batch_size,
+        train_epochs=0,
+        plugins=[ReplayPlugin(config.buffer, config.batch_size, config.replay_batch)],
+        evaluator=EvaluationPlugin(loggers=[]),
+    )
+    strategy.train(stream[0])
+    strategy.train_epochs = 1
+    return lambda: strategy.train(stream[1])
+
+
+def _seconds(epoch: Epoch) -> float:
+    started = time.perf_counter()
+    epoch()
+    return time.perf_counter() - started
+
+
+def compare(settings: dict[str, Any]) -> None:
+    epochs = {name: ours(settings | {"method": name}) for name in ("er", "camels", "camels-plus")}
+    rival = avalanche(settings)
+    times: dict[str, list[float]] = {name: [] for name in (*epochs, "Avalanche")}
+    for _ in range(_LAPS):
+        times["Avalanche"].append(_seconds(rival))
+        for name in [*epochs] * 3:
+            times[name].append(_seconds(epochs[name]))
+    medians = {name: statistics.median(laps) for name, laps in times.items()}
+    print("| epoch | seconds | over er | speed over Avalanche |\n| --- | --- | --- | --- |")
+    for name, seconds in medians.items():
+        ratios = f"{seconds / medians['er']:.2f} | {medians['Avalanche'] / seconds:.1f}x"
+        print(f"| {name} | {seconds:.2f} | {ratios} |")
+
+
+def _whole_run(settings: dict[str, Any], copies: int) -> tuple[float, int, int]:
+    torch.set_flush_denormal(True)
+    trainer = _trainer(settings, copies)
+    seconds = _seconds(lambda: trainer.run(lambda *_: None, lambda: None))
+    return seconds, trainer.history.steps_done, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def scale(settings: dict[str, Any]) -> None:
+    usual = settings | {"tasks": 3, "epochs": 1, "task_shares": "0.25"}
+    print("\n| run | steps | seconds | peak memory, MiB |\n| --- | --- | --- | --- |")
+    for name, changes, copies in [
+        ("usual", {}, 1),
+        ("10x tasks", {"tasks": 30}, 1),
+        ("10x buffer", {"buffer": 6000}, 1),
+        ("10x data", {}, 10),
+    ]:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            seconds, steps, kibibytes = pool.apply(_whole_run, (usual | changes, copies))
+        print(f"| {name} | {steps} | {seconds:.1f} | {kibibytes / 1024:.0f} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", default="data")
+    shared = {"data": "mnist", "data_dir": parser.parse_args().data_dir, "tasks": 2}
+    torch.set_flush_denormal(True)
+    scale(shared)
+    compare(shared)

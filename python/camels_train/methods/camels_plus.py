@@ -1,0 +1,22 @@
+"""camels-plus: replay that holds each stored embedding in place.
+
+It stores the samples that cover their class, and makes old classes win by a margin. The paper's two
+terms are off, since neither added to that on validation data.
+"""
+
+from camels_train.methods.camels import Camels
+
+
+class CamelsPlus(Camels):
+    defaults = {
+        "lambda_man": 0.0,
+        "lambda_orth": 0.0,
+        "lambda_anchor": 10.0,
+        "memory_select": "coverage",
+        "old_class_margin": 0.7,
+        "lr": 5e-4,
+        "lr_schedule": "cosine",
+    }
+
+
+METHOD = CamelsPlus
