@@ -2,7 +2,8 @@
 
 import ctypes
 import hashlib
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -20,17 +21,20 @@ def position() -> tuple[int, int]:
     return 0, 1
 
 
-def from_all(value: _T) -> list[_T]:
-    ranks = position()[1]
-    values = [value] * ranks
-    if ranks > 1:
-        dist.all_gather_object(values, value)
-    return values
-
-
-def leaders_generator(state: dict[str, Any]) -> dict[str, Any]:
-    """A memory's state with rank 0's random numbers, which uneven steps will have moved apart."""
-    return state | from_all({key: state[key] for key in ("generator", "planned")})[0]
+def gather(action: Callable[[], _T]) -> list[_T]:
+    """Every rank's result of ``action``. If it raises on one rank, it raises on all."""
+    rank, ranks = position()
+    if ranks == 1:
+        return [action()]
+    own: list[_T] = []
+    outcomes: list[list[_T]] = [[]] * ranks
+    try:
+        own.append(action())
+    finally:
+        dist.all_gather_object(outcomes, own)
+    if [] in outcomes:
+        raise RuntimeError(f"end_task failed on rank {outcomes.index([])}, and so on rank {rank}")
+    return [outcome[0] for outcome in outcomes]
 
 
 def _digests(samples: _Samples) -> list[bytes]:
@@ -40,13 +44,9 @@ def _digests(samples: _Samples) -> list[bytes]:
     return [hashlib.sha256(ctypes.string_at(row.data_ptr(), len(row))).digest() for row in rows]
 
 
-def pool(own: _Samples | None) -> list[_Samples]:
-    """Every rank's candidates, without those that an earlier rank has too."""
-    alone = position()[1] == 1
-    if own is not None and not alone:
-        own = _rows.to(own[0], "cpu"), _rows.to(own[1], "cpu")
-    parts = [part for part in from_all(own) if part is not None]
-    if alone:
+def without_repeats(parts: list[_Samples]) -> list[_Samples]:
+    """The ranks' candidates, without those that an earlier rank has too."""
+    if len(parts) == 1:
         return parts
     seen: set[bytes] = set()
     distinct = []

@@ -124,7 +124,8 @@ class Rehearsal:
 
         Args:
             logits: Of shape (n, classes).
-            y: Their classes, of shape (n,). A class that a step has seen is no longer earlier.
+            y: Their classes, of shape (n,). Once a training step has seen a class, it has no
+                margin until the task ends. Calls under ``no_grad`` do not count.
             strength: A class's margin is this times log(its samples / those stored).
         """
         if logits.ndim != 2 or y.shape != logits.shape[:1] or y.is_floating_point():
@@ -136,7 +137,7 @@ class Rehearsal:
         if margins is None or len(margins) != logits.shape[1]:
             margins = _untraced(self._log_shrinkage)(logits.shape[1])
         self._margins = margins.to(logits.device)
-        if not self._is_replaying:
+        if torch.is_grad_enabled() and not self._is_replaying:
             classes = torch.arange(logits.shape[1], device=logits.device)
             self._margins = self._margins * (y[:, None] != classes).all(dim=0)
         return logits - strength * self._margins.to(logits.dtype)
@@ -177,31 +178,47 @@ class Rehearsal:
         """
         before = self.memory.state_dict()
         try:
-            self._store(_batches(data), unpack or _unpack)
-        except BaseException:
+            self._store(data, unpack or _unpack)
+        except BaseException as error:
+            if isinstance(data, list):
+                error.add_note("A list counts as batches. Put a list of samples in a DataLoader.")
             self.memory.load_state_dict(before)
             raise
         self.tasks_done += 1
         self._margins = None
 
-    def _store(self, batches: Iterable[Any], unpack: Callable[[Any], tuple[Any, Any]]) -> None:
-        self.memory.load_state_dict(_ranks.leaders_generator(self.memory.state_dict()))
-        # Samples are chosen first, so that the encoder runs on few and the ranks exchange few.
+    def _store(self, data: Any, unpack: Callable[[Any], tuple[Any, Any]]) -> None:
+        offers = _ranks.gather(lambda: self._choose_candidates(_batches(data), unpack))
+        parts = _ranks.without_repeats([part for own, _ in offers for part in own])
+        if not parts:
+            raise ValueError(
+                "data held no samples. An iterator that training has used up is empty."
+            )
+
+        # Rank 0 decides for all, as BatchNorm's statistics differ between the ranks.
+        def add_on_rank_0() -> dict[str, Any] | None:
+            if _ranks.position()[0] != 0:
+                return None
+            for x, y in parts:
+                self.memory.add(x, y, self._snapshot, self.tasks_done, cover=self._cover)
+            state = self.memory.state_dict()
+            return state | {"stored": _rows.to(state["stored"], "cpu")}
+
+        self.memory.load_state_dict(_ranks.gather(add_on_rank_0)[0] or {})
+        self._class_sizes += sum((sizes for _, sizes in offers), Counter())
+
+    def _choose_candidates(
+        self, batches: Iterable[Any], unpack: Callable[[Any], tuple[Any, Any]]
+    ) -> tuple[list[tuple[Any, Any]], Counter[int]]:
+        """A balanced subset on the CPU, so that the encoder runs on few and ranks exchange few."""
         room = self.memory.capacity * (_coverage.POOL_FACTOR if self._cover else 1)
-        candidates = ReplayMemory(room, seed=self.memory._draw_seed())
+        candidates = ReplayMemory(max(room, 1), seed=self.memory._draw_seed()).to("cpu")
         sizes: Counter[int] = Counter()
         for batch in batches:
             x, y = unpack(batch)
             candidates.add(x, {} if y is None else y, _no_reference, self.tasks_done)
             sizes.update(_rows.classes(y, _rows.count("x", x)).tolist())
-        sizes = sum(_ranks.from_all(sizes), Counter())
-        if not sizes:
-            raise ValueError(
-                "data held no samples. An iterator that training has used up is empty."
-            )
-        for x, y in _ranks.pool(candidates.contents()[:2] if len(candidates) else None):
-            self.memory.add(x, y, self._snapshot, self.tasks_done, cover=self._cover)
-        self._class_sizes += sizes
+        return [candidates.contents()[:2]] if len(candidates) else [], sizes
 
     def _snapshot(self, x: _rows.Rows) -> Tensor:
         weights = itertools.chain(self.encoder.parameters(), self.encoder.buffers())
@@ -217,7 +234,7 @@ class Rehearsal:
         return z
 
     def to(self, device: torch.device | str) -> Self:
-        """Keeps the memory on ``device``. Without this, each replayed batch is moved as needed."""
+        """Keeps the memory on ``device``. Without this, it stays on the CPU."""
         self.memory.to(device)
         return self
 

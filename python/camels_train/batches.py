@@ -3,6 +3,8 @@
 import multiprocessing
 import signal
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import torch
 from camels_train import runs, settling
 from camels_train.config import Config
 from camels_train.data import load_dataset
-from camels_train.errors import Diverged
+from camels_train.errors import Diverged, UserError
 from camels_train.storage import RunFolder
 
 Job = tuple[Path, Config]
@@ -46,5 +48,17 @@ def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
         yield from map(_run, pending)
         return
     load_dataset(pending[0][1])  # so that the workers do not download it at the same time
-    with multiprocessing.get_context("spawn").Pool(workers, _start_worker) as pool:
-        yield from pool.imap_unordered(_run, pending)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        for future in as_completed([pool.submit(_run, job) for job in pending]):
+            yield future.result()
+    except BaseException as error:
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+        if isinstance(error, BrokenProcessPool):
+            raise UserError(
+                "A worker was killed, perhaps for lack of memory. Run again, with fewer --jobs."
+            ) from error
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -4,3 +4,7 @@ class UserError(ValueError):
 
 class Diverged(UserError):
     """The loss is no longer finite."""
+
+
+class AlreadyLearned(UserError):
+    """A further stage was given the data of the last one."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -58,6 +59,12 @@ class Predictor:
         """``inputs`` is a path, or an array or tensor with a row for each sample."""
         if isinstance(inputs, str | os.PathLike):
             return self._predict(self._read(Path(inputs)).samples)
+        if isinstance(inputs, Image.Image) or (
+            isinstance(inputs, list) and inputs and isinstance(inputs[0], str | os.PathLike)
+        ):
+            raise UserError(
+                "Give one path (a file or a folder), or an array with a row for each sample."
+            )
         if isinstance(inputs, Tensor):
             inputs = inputs.detach().cpu()
             inputs = inputs.float() if inputs.dtype == torch.bfloat16 else inputs

@@ -13,7 +13,7 @@ from camels_train import evaluation, metrics, settling, stream
 from camels_train.config import Config
 from camels_train.data import Dataset
 from camels_train.devices import describe_backend, resolve_device
-from camels_train.errors import UserError
+from camels_train.errors import AlreadyLearned, UserError
 from camels_train.live_log import LiveLog, tensorboard_writer
 from camels_train.scenarios import build_scenario
 from camels_train.settling import Checkpoint, Settings
@@ -54,6 +54,8 @@ def run(request: Request) -> dict[str, Any]:
                 f"The data in {config.data} is not what {folder.path} was trained on "
                 f"({checkpoint['config']['data']}, as it was then). Restore it, or start a new run."
             )
+        if request.earlier is not None and fingerprint == request.earlier["fingerprint"]:
+            raise AlreadyLearned(f"The data in {config.data} is what the run learned last.")
         if fingerprint != team.on_leader(lambda: fingerprint):
             raise UserError(f"{config.data} holds other data on rank {team.rank} than on rank 0.")
         device = resolve_device(config, team)
@@ -74,6 +76,8 @@ def run(request: Request) -> dict[str, Any]:
             "output_names": trainer.scenario.output_names,
             "fingerprint": fingerprint,
         }
+        if checkpoint is None:  # so that even the first epoch can be resumed with no flags
+            team.on_leader(lambda: folder.write_checkpoint(description | trainer.state_dict()))
         _train(request, trainer, description, stack)
         return team.on_leader(lambda: _finish(folder, trainer, backend))
 
@@ -88,6 +92,8 @@ def _checkpoint_to_resume(request: Request) -> Checkpoint | None:
     if request.existing != "resume":
         return None
     if not folder.holds_a_run():
+        if not request.settings:
+            raise UserError(f"{folder.path} holds nothing to resume. Give the run's flags again.")
         request.on_note(f"{folder.path} holds nothing to resume, so the run starts afresh.")
         return None
     return folder.read_checkpoint()

@@ -81,7 +81,9 @@ def for_later_stage(given: Settings, earlier: Checkpoint) -> tuple[Config, Datas
     ):
         raise UserError(f"Only --protocol class can learn more, and the run has {before.protocol}.")
     anew = {"scenario": "given", "protocol": "class", "stream": False, "task_shares": "1"}
-    settings = before.settings | anew | {"validation": 0.0, "device": "cpu"} | given
+    settings = (
+        before.settings | anew | {"validation": 0.0, "device": "cpu", "decimal": "auto"} | given
+    )
     config = make_config(settings)
     dataset = _load(config, earlier)
     tasks = max(len(dataset.task_names), 1)

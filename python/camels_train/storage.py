@@ -113,10 +113,8 @@ class RunFolder:
         finally:
             with contextlib.suppress(OSError):
                 Path(lock.lock_file).unlink()
-                if not self.holds_a_run():
-                    self.metrics_file.unlink(missing_ok=True)
-                    if is_new:
-                        self.path.rmdir()
+                if is_new:
+                    self.path.rmdir()
             lock.release()
 
     def clear(self) -> None:

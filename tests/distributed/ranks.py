@@ -20,6 +20,9 @@ SHARED = {"tasks": 2, "epochs": 3, "batch_size": 449, "hidden_dim": 32}
 RUNS = {
     "camels": SHARED,
     "camels-plus": SHARED | {"method": "camels-plus", "scenario": "split", "buffer": 50},
+    # Medoids can tie, and then rounding decides. Without them, the weights can be compared.
+    "margins": SHARED
+    | {"method": "camels-plus", "scenario": "split", "buffer": 50, "memory_select": "random"},
     "agem": SHARED | {"method": "agem"},
     "joint": SHARED | {"method": "joint"},
     "derpp": SHARED
@@ -50,7 +53,9 @@ def uneven_loop(rank):
         nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16))
     )
     optimizer = torch.optim.SGD(parallel.parameters(), lr=0.1)
-    rehearsal = Rehearsal(parallel, F.cross_entropy, capacity=24, replay_batch=4)
+    rehearsal = Rehearsal(
+        parallel, F.cross_entropy, capacity=24, replay_batch=4, method="camels-plus"
+    )
     for sizes in [(30, 10), (10, 30), (20, 0)]:
         y = torch.full((sizes[rank],), rank)
         batches = [(torch.randn(len(part), 4), part) for part in y.split(10) if len(part)]
@@ -64,11 +69,17 @@ def uneven_loop(rank):
     state = copy.deepcopy(rehearsal.state_dict())
     rehearsal.loss(torch.ones(2, 16))
 
+    try:
+        rehearsal.end_task([(torch.ones(2, 4), torch.ones(2 + rank).long())])
+    except (ValueError, RuntimeError) as error:
+        failure = str(error)
+
     same_data = Rehearsal(nn.Identity(), F.cross_entropy, capacity=24)
     same_data.end_task([torch.eye(5)])
     return {
         "weights": [weight.detach() for weight in parallel.parameters()],
         "state": state,
+        "failure": failure,
         "replay loss": rehearsal.terms["replay"],
         "kept of the same five": len(same_data.memory),
     }

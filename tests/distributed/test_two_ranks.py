@@ -34,7 +34,7 @@ def test_the_trainers_ranks_keep_one_model_and_memory_and_one_writes(found, fold
         assert not (folder / name / name).exists()  # the folder that rank 1 was given
 
 
-@pytest.mark.parametrize("name", ["camels", "camels-plus", "agem", "joint"])
+@pytest.mark.parametrize("name", ["camels", "margins", "agem", "joint"])
 def test_two_ranks_match_one_process(found, folder, tmp_path, name):
     together = RunFolder(folder / name).read_results()
     settings = {k: v for k, v in together["config"].items() if k != "options"}
@@ -51,6 +51,8 @@ def test_the_helper_shares_one_memory_over_uneven_ranks(found):
     stored = first["state"]["memory"]["stored"]
     assert (2 * stored["task_ids"] + stored["y"]).bincount().tolist() == [4, 4, 4, 4, 8]
     assert first["replay loss"] != second["replay loss"]
+    assert "failed on rank 1" in first["failure"]
+    assert "y must have one row" in second["failure"]
     assert first["kept of the same five"] == 5
 
 

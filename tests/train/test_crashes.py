@@ -46,7 +46,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(command, monkeypatch):
     folder, sync = RunFolder(command.folder / "run"), os.fsync
 
     def fill_up(descriptor):
-        if folder.checkpoint_file.exists():
+        if logged_lines(folder) > 1:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         sync(descriptor)
 
@@ -100,3 +100,12 @@ def test_a_foreign_checkpoint_is_refused(command, content, message):
     (command.folder / "run").mkdir()
     torch.save(content, command.folder / "run" / "checkpoint.pt")
     assert message in command.error("train --out run --resume")
+
+
+def test_a_stop_in_the_first_epoch_resumes_with_the_same_settings(command, monkeypatch):
+    assert "nothing to resume" in command.error("train --out run --resume")
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert "Interrupted" in command.error("train --out run --tasks 2 --epochs 1")
+    undisturbed = command.train("--tasks 2 --epochs 1", "other")
+    assert command.train("--resume")["losses"] == undisturbed["losses"]

@@ -81,8 +81,9 @@ def test_an_interrupted_stage_leaves_the_model_and_resumes(command, start, monke
         assert "--resume" in command.error("learn run --data new.csv --epochs 3")
     assert len(camels_train.load(run).classes) == 4
     assert "--resume" in command.error("learn run --data new.csv")
-    for _ in range(2):
-        assert command("learn run --resume").exit_code == 0
+    assert command("learn run --resume").exit_code == 0
+    assert "nothing to resume" in command("learn run --data ./new.csv --resume").output
+    assert "learned last" in command.error("learn run --data new.csv")
     assert RunFolder(run).finished_stages() == 2
     resumed = RunFolder(run / "stage-2").read_results()["losses"]
     (run / "stage-2" / "results.json").unlink()
@@ -144,3 +145,25 @@ def test_the_live_logs_match_the_results(command):
     assert records[-1]["accuracy"]["mean"] == results["average_accuracy"]
     board = EventAccumulator(str(command.folder / "run" / "tensorboard")).Reload()
     assert [event.value for event in board.Scalars("losses/loss")] == pytest.approx(losses)
+
+
+@pytest.mark.parametrize("unit", [1, 255.0])
+def test_an_image_file_is_the_array_that_it_was_saved_from(command, unit):
+    images = (X[:100].reshape(-1, 8, 8) * 12).astype(np.uint8)
+    x = images if unit == 1 else images / unit
+    np.savez("d.npz", x_train=x, y_train=Y[:100])
+    command.train("--data d.npz --tasks 1 --epochs 1")
+    Image.fromarray(images[0]).save("first.png")
+    model = camels_train.load("run")
+    torch.testing.assert_close(
+        model.predict("first.png").embeddings, model.predict(x[:1]).embeddings
+    )
+
+
+def test_learning_does_not_inherit_a_decimal_mark_or_follow_a_lost_stage(command, start):
+    run = start("--decimal point")
+    assert "forgetting" not in command("learn run --data new.csv --epochs 1").output
+    assert RunFolder(run / "stage-2").read_results()["config"]["decimal"] == "auto"
+    assert "is a stage" in command.error("learn run/stage-2 --data new.csv")
+    (run / "stage-2").rename(run / "stage-3")
+    assert "a stage that is gone" in command.error("learn run --data new.csv")

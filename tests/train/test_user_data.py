@@ -83,15 +83,18 @@ def test_a_messy_csv_reads_like_the_clean_one(csv, content):
         (CLEAN.replace(",2\n", ",2.5\n", 1), "line 3, column 'label': '2.5' is not a whole"),
         (SEMICOLONS.replace("1002,0", "1.5"), "line 6, column 'größe' has a decimal point"),
         ("a;label\n1.250;x\n3;y\n", "line 2, column 'a': the '.' may be a decimal mark"),
-        (CLEAN.replace("label", "kind"), "--label-column). Its columns: größe, b, kind"),
+        (CLEAN.replace("label", "kind"), "--label-column). Its first row: größe, b, kind"),
         (CLEAN.replace(",b,", ",größe,"), "line 1: 2 columns are named 'größe'"),
         ("a,class,target\n1,2,3\n", "has class and target. Choose one with --label-column"),
+        ("1,2,N\n3,4,Y\n5,6,N\n", "has no header row"),
+        ("1,2,Y\n3,4,N\n5,6,Y\n", "has no header row"),
+        ("a,b,label\n1,1,2,x\n2,3,4,y\n3,5,6,y\n", "line 2: 4 cells"),
         ("a,label\n", "no rows"),
         ("a,label\n1,x\n2,x\n", "the one class 'x'"),
         ("", "is empty"),
         (b"PK\x03\x04\x00\x00\x81\x00", "not a text file"),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_a_faulty_csv_is_named_with_its_place(csv, content, message):
     with pytest.raises(UserError, match=r"data\.CSV") as raised:
@@ -250,3 +253,20 @@ def test_the_limits(monkeypatch, csv, npz, pictures, limit):
     readers = {"C": lambda: csv(CLEAN), "A": npz}
     with pytest.raises(UserError, match="the limit is 2"):
         readers.get(limit[0], lambda: load(pictures))()
+
+
+def test_names_that_look_like_numbers_and_tasks_in_natural_order(csv):
+    rows = [f"{i},{i},{i},{name},t{9 + i % 2}" for i in range(4) for name in ("1E2", "100", "AB")]
+    dataset = csv("\n".join(["index,400,500,label,task", *rows]))
+    assert dataset.inputs.columns == ["400", "500"]
+    assert (dataset.class_names, dataset.task_names) == (["100", "1E2", "AB"], ["t9", "t10"])
+    with pytest.raises(UserError, match="no column named 'typo'"):
+        csv(CLEAN, ignore_columns="typo")
+
+
+def test_images_in_mixed_units_are_refused(npz):
+    x = np.full((12, 4, 4), 200, np.uint8)
+    with pytest.raises(UserError, match=r"x_test\[0, 0, 0\] = 200 is far beyond"):
+        npz(x_train=x / 255, x_test=x, y_test=[2] * 12)
+    with pytest.raises(UserError, match="not a whole number from 0 to 255"):
+        npz(x_train=x, x_test=x / 255, y_test=[2] * 12)

@@ -40,6 +40,12 @@ def progress() -> Iterator[tuple[Callable[[int, int, float, float], None], Calla
         yield update, console.print
 
 
+def show_boundaries(runs: list[dict[str, list[int]]]) -> None:
+    counts = (f"{sum(len(run[key]) for run in runs)} {key}" for key in ("true", "missed", "false"))
+    longest = max((delay for run in runs for delay in run["delays"]), default=0)
+    print(f"Boundaries: {', '.join(counts)}; longest delay {longest} steps")
+
+
 def show_results(results: dict[str, Any]) -> None:
     config, matrix = results["config"], results["accuracy_matrix"]
     protocol = f", {config['protocol']} protocol" if config["scenario"] == "split" else ""
@@ -59,11 +65,11 @@ def show_results(results: dict[str, Any]) -> None:
     if config["scenario"] in ("split", "given"):
         for task, name in enumerate(results["task_names"], start=first):
             print(f"task {task}: {textwrap.shorten(name, 90, placeholder=' ...')}")
-    print(
-        f"Average accuracy {results['average_accuracy']:.2%}, forgetting "
-        f"{results['forgetting']:.2%}, backward transfer {results['backward_transfer']:+.2%}"
-    )
-    if boundaries := results.get("boundaries"):
-        found = ", ".join(f"{len(boundaries[key])} {key}" for key in ("true", "missed", "false"))
-        print(f"Boundaries: {found}; longest delay {max(boundaries['delays'], default=0)} steps")
+    summary = f"Average accuracy {results['average_accuracy']:.2%}"
+    if len(matrix) > 1:
+        summary += f", forgetting {results['forgetting']:.2%}"
+        summary += f", backward transfer {results['backward_transfer']:+.2%}"
+    print(summary + (" (this stage's tasks only)" if first > 1 else ""))
+    if "boundaries" in results:
+        show_boundaries([results["boundaries"]])
     print(f"Back end: {results['backend']} ({results['backend_detail']})")

@@ -1,12 +1,13 @@
 """`camels learn`."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
 import click
 
 from camels_train.cli import _training
-from camels_train.errors import UserError
+from camels_train.errors import AlreadyLearned, UserError
 
 _MAY_CHANGE = (
     *("data", "data_dir", "label_column", "task_column", "ignore_columns", "decimal"),
@@ -32,7 +33,8 @@ def learn(run: Path, resume: bool, overwrite: bool, tensorboard: bool, **setting
     """Teach a finished run a further task, new classes included, without its old data.
 
     The result is a new stage, in RUN/stage-N, and earlier stages stay as they are. Settings come
-    from the run, except that --epochs suits the new data and --device is cpu.
+    from the run, except that --epochs suits the new data, and --device and --decimal start anew.
+    --resume and --overwrite apply to a stage that is unfinished.
     """
     given, existing = _training.given(settings), _training.on_existing(resume, overwrite)
 
@@ -40,24 +42,38 @@ def learn(run: Path, resume: bool, overwrite: bool, tensorboard: bool, **setting
     from camels_train.storage import RunFolder
     from camels_train.team import joined
 
+    root = RunFolder(run)
+
     def find_stages() -> tuple[RunFolder, dict[str, Any]]:
-        root = RunFolder(run)
         finished = root.finished_stages()
         if finished == 0:
             raise UserError(f"{run} holds no finished run. Finish it with `camels train --resume`.")
+        if root.read_results()["earlier_tasks"]:
+            raise UserError(f"{run} is a stage of a run. Give the run's own folder.")
+        if (orphan := root.stage(finished + 2)).holds_a_run():
+            raise UserError(
+                f"{orphan.path} follows a stage that is gone. Remove it, or restore that."
+            )
         stage = root.stage(finished + 1)
-        if resume and not stage.holds_a_run() and finished > 1:
-            last = root.stage(finished).read_results()["config"]["data"]
-            if given.get("data", last) == last:  # it had finished: do not learn it twice
-                stage, finished = root.stage(finished), finished - 1
-        if "data" not in given and not (resume and stage.holds_a_run()):
-            raise UserError("Give the new task's data with --data.")
+        if "data" not in given and not stage.holds_a_run():
+            raise UserError(f"{run} has no unfinished stage. Give the new task's data with --data.")
+        if "data" not in given and not resume:
+            raise UserError(
+                f"{stage.path} is unfinished. Give --resume, or --data and --overwrite."
+            )
         return stage, root.stage(finished).read_checkpoint()
 
-    with joined() as team:
+    with joined() as team, contextlib.ExitStack() as stack:
+        team.on_leader(lambda: stack.enter_context(root.claimed()))
         stage, earlier = team.on_leader(find_stages)
         request = Request(given, stage, existing, earlier, tensorboard, team)
-        results = _training.run_and_show(request, "--resume")
+        try:
+            results = _training.run_and_show(request, "--resume")
+        except AlreadyLearned as finished:
+            if not resume:
+                raise
+            click.echo(f"{finished} There is nothing to resume.")
+            return
     if team.is_leader:
         added = results["output_names"][len(earlier["output_names"]) :]
         click.echo(f"New classes: {', '.join(added) or 'none'}")

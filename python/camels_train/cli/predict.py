@@ -50,6 +50,8 @@ def predict(
 
     predictor = Predictor(run, {"device": "cpu", "decimal": "auto"} | _training.given(flags))
     query = predictor._read(source)
+    if flags["label_column"] and query.labels is None:
+        raise UserError(f"{source} has no column named {flags['label_column']!r}.")
     labels, confidence, vectors = predictor._predict(query.samples)
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
@@ -65,6 +67,8 @@ def predict(
         write_atomically(out, content)
     else:
         click.echo(content, nl=False)
-    if right := [a == b for a, b in zip(query.labels or (), labels, strict=False) if a]:
+    if query.labels and any(query.labels) and set(query.labels).isdisjoint(predictor.classes):
+        click.echo("None of the input's labels is a class of the model: no accuracy.", err=True)
+    elif right := [a == b for a, b in zip(query.labels or (), labels, strict=False) if a]:
         share = sum(right) / len(right)
         click.echo(f"Accuracy on the {len(right):,} labelled inputs: {share:.2%}", err=True)

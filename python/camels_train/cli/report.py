@@ -24,3 +24,6 @@ def report(folders: tuple[Path, ...], out: Path | None) -> None:
 
     default = folders[0] / "report" if len(folders) == 1 else Path("report")
     click.echo(f"Report: {write_report(folders, out or default)}")
+    for stage in (stage for folder in folders for stage in sorted(folder.glob("stage-*/"))):
+        if stage not in folders:
+            click.echo(f"{stage} is not in it. Name it as a further RUN to add it.")

@@ -59,6 +59,10 @@ def _show(benchmark: Benchmark, rows: dict[str, list[Results]], settings: Settin
         f"{settings['epochs']}, seeds {seeds}. Final {scored_on} accuracy, %."
     )
     display.print_table(table)
+    if streams := [
+        r["boundaries"] for row in rows.values() for r in row if r and "boundaries" in r
+    ]:
+        display.show_boundaries(streams)
 
 
 def _reproduce(benchmark: Benchmark, out: Path, seeds: int, overrides: Settings, jobs: int) -> None:

@@ -72,7 +72,7 @@ def load_query(path: Path, config: Config, inputs: InputFormat, classes: Sequenc
         if path.is_dir() or path.suffix.lower() in image_folder.SUFFIXES:
             return image_folder.read_query(path, inputs, classes)
         if path.suffix.lower() in _TABLES:
-            return table.read_query(path, config, inputs)
+            return table.read_query(path, config, inputs, classes)
         if path.suffix.lower() in _ARRAYS:
             return arrays.read_query(path, inputs)
     raise UserError(f"{path} must be an image, a folder of images, an .npz, an .npy or a .csv.")

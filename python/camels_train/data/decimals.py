@@ -78,8 +78,8 @@ def parse(rows: list[str], delimiter: str, decimal: str, place: Place) -> Array:
             except ValueError:
                 fault = f"{cell[:40]!r} is not a number" if cell.strip() else "the value is missing"
                 raise UserError(
-                    f"{place(index, column)}: {fault}. Mend it, or leave the column out with "
-                    "--ignore-columns."
+                    f"{place(index, column)}: {fault}. Mend it, or if the column is no feature, "
+                    "name it in --ignore-columns or --label-column."
                 ) from None
     for index, column in np.argwhere(~(np.abs(values) <= _FLOAT32_MAX))[:1].tolist():
         cell = rows[index].split(SEPARATOR)[column]

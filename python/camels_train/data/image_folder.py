@@ -85,10 +85,11 @@ def _read(paths: Sequence[Path], inputs: InputFormat, keys: Tensor) -> Tensor:
     images = torch.empty(len(keys), *inputs.shape, dtype=torch.uint8)
     for image, key in zip(images, keys.tolist(), strict=True):
         image.copy_(_decode(paths[key], inputs.shape))
-    if inputs.scale == 255 and inputs.as_bytes:
+    if inputs.as_bytes:
         return images
-    scaled = images * (inputs.scale / 255)
-    return scaled.round().byte() if inputs.as_bytes else scaled
+    # The model was trained on floats, whose brightest pixel need not have been white.
+    white = 1 if inputs.scale <= 1 else 255 if 64 < inputs.scale <= 255 else inputs.scale
+    return images * (white / 255)
 
 
 def _list_classes(folder: Path, skipped: list[Path]) -> tuple[list[Path], labels.Labels]:

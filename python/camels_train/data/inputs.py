@@ -15,6 +15,7 @@ Array = NDArray[Any]
 
 # A feature that is nearly always the same would otherwise give its rare values a huge size.
 _MOST_DEVIATIONS = 8
+_MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -55,6 +56,9 @@ class InputFormat:
         if self.as_bytes and x.dtype != np.uint8:
             fault = "is not a whole number from 0 to 255, as the model's pixels are"
             _refuse_first((x < 0) | (x > 255) | (x != x.round()), x, source, fault)
+        elif len(self.shape) == 3 and not self.as_bytes:
+            fault = f"is far beyond the training images, whose largest value is {self.scale:g}"
+            _refuse_first(np.abs(x) > np.float64(_MOST_BRIGHTENING * self.scale), x, source, fault)
         dtype = np.uint8 if self.as_bytes else np.float32
         return torch.from_numpy(np.array(shaped, dtype=dtype, order="C"))
 

@@ -26,6 +26,10 @@ def _value(name: str) -> Decimal | None:
     return Decimal(name.replace(",", ".")) if _NUMBER.fullmatch(name) else None
 
 
+def is_number(name: str) -> bool:
+    return _value(name) is not None
+
+
 def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
@@ -52,7 +56,7 @@ def parse(cells: Sequence[str], place: Callable[[int], str]) -> Labels:
                 f"{place(cells.index(cell))}: {cell!r} is not a whole number or a name. Labels "
                 "are classes; for regression, use camels_ext.rehearsal in your own loop."
             )
-    return Labels([names[cell] for cell in cells], place)
+    return Labels([names[cell] if numeric else tidy(cell) for cell in cells], place)
 
 
 def in_order(names: Iterable[str]) -> list[str]:
@@ -61,6 +65,14 @@ def in_order(names: Iterable[str]) -> list[str]:
     if any(_value(name) is None for name in distinct):
         return distinct
     return sorted(distinct, key=lambda name: _value(name) or 0)
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """As `in_order`, but with task2 before task10."""
+    distinct = in_order(names)
+    if all(map(is_number, distinct)):
+        return distinct
+    return sorted(distinct, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(30), name))
 
 
 def encode(labels: Labels, known: Sequence[str], kind: str) -> Tensor:

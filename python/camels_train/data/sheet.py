@@ -10,7 +10,7 @@ from pathlib import Path
 import charset_normalizer
 
 from camels_train.data import limits
-from camels_train.data.labels import tidy
+from camels_train.data.labels import is_number, tidy
 from camels_train.errors import UserError
 
 _DELIMITERS = ",;\t|"
@@ -35,6 +35,19 @@ def _fits(cells: list[str], width: int) -> bool:
     return len(cells) >= width and not any(map(str.strip, cells[width:]))
 
 
+def _is_data(names: list[str], rows: list[list[str]]) -> bool:
+    """Columns may be named by numbers, but then the other names are not also values below them."""
+    words = {(column, name) for column, name in enumerate(names) if not is_number(name)}
+    if 2 * len(words) > len(names):
+        return False
+    others = [row for row in rows if list(map(tidy, row[: len(names)])) != names]
+    fitting = [row for row in others if _fits(row, len(names))]
+    follows_its_like = bool(fitting) and fitting[0] is rows[0] and all(map(str.strip, rows[0]))
+    return follows_its_like or any(
+        tidy(row[c]) == name for row in fitting for c, name in words if name
+    )
+
+
 class Sheet:
     """Titles may stand above the header: of the rows that could be it, the later rows vote."""
 
@@ -48,14 +61,14 @@ class Sheet:
             for index, (line, cells) in enumerate(top):
                 names = [tidy(cell) for cell in cells[: _filled_width(cells)]]
                 widest = max(widest, names, key=len)
-                if is_header(names):
+                if is_header(names) and not _is_data(names, [row for _, row in top]):
                     votes = sum(1 if _fits(row, len(names)) else -1 for _, row in top[index + 1 :])
                     found.setdefault((delimiter, len(names)), (votes, line, names))
         if not widest:
             raise UserError(f"{path} is empty.")
         if not found:
             shown = ", ".join(widest[:12]) + (", ..." if widest[12:] else "")
-            raise UserError(f"{path} has no header row with {wanted}. Its columns: {shown}.")
+            raise UserError(f"{path} has no header row with {wanted}. Its first row: {shown}.")
         best = max(found, key=lambda key: (found[key][0], key[1]))
         self.delimiter, (_, self._header_line, self.header) = best[0], found[best]
         for name, count in Counter(filter(None, self.header)).items():

@@ -46,7 +46,7 @@ def to_dataset(source: Source, known_classes: Sequence[str] = ()) -> Dataset:
     known = set(known_classes)
     found = labels.in_order(source.train.labels.names)
     classes = [*known_classes, *(name for name in found if name not in known)]
-    tasks = labels.in_order(source.train.tasks.names) if source.train.tasks else []
+    tasks = labels.in_natural_order(source.train.tasks.names) if source.train.tasks else []
     limits.check(source.name, len(classes), limits.CLASSES, "classes", "Are the labels ids?")
     limits.check(source.name, len(tasks), limits.TASKS, "tasks")
     if len(classes) < 2:
@@ -68,6 +68,8 @@ def to_dataset(source: Source, known_classes: Sequence[str] = ()) -> Dataset:
         )
     else:
         train, test = encode(source.train), encode(source.test)
+    if tasks:
+        notes.append(f"Tasks, in order: {', '.join(tasks[:12])}{', ...' if tasks[12:] else ''}")
     spellings: dict[str, str] = {}
     for name in classes:
         if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:

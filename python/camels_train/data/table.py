@@ -18,7 +18,7 @@ from camels_train.errors import UserError
 _LABEL_NAMES = ("label", "labels", "class", "target", "y")
 _TASK_NAMES = ("task", "task_id")
 # Row numbers, which would give the label away in a sorted file.
-_INDEX = re.compile(r"|id|unnamed: \d+", re.IGNORECASE)
+_INDEX = re.compile(r"|id|index|unnamed: \d+", re.IGNORECASE)
 
 
 def _matches(header: Sequence[str], given: str, usual: Sequence[str]) -> list[str]:
@@ -67,8 +67,12 @@ def _read_cells(
     return x, [parse(name) if name else None for name in named], lines
 
 
+def _ignored(config: Config) -> list[str]:
+    return [name.strip() for name in config.ignore_columns.split(",") if name.strip()]
+
+
 def _features(sheet: Sheet, config: Config, taken: Sequence[str | None]) -> list[str]:
-    ignored = [name.strip() for name in config.ignore_columns.split(",") if name.strip()]
+    ignored = _ignored(config)
     left_out = {*taken, *(found for name in ignored for found in _matches(sheet.header, name, ()))}
     return [name for name in sheet.header if name not in left_out and not _INDEX.fullmatch(name)]
 
@@ -78,8 +82,9 @@ def read(path: Path, config: Config, inputs: InputFormat | None) -> Source:
     sheet = Sheet(path, lambda row: bool(_matches(row, config.label_column, _LABEL_NAMES)), wanted)
     label = _column(sheet, config.label_column, _LABEL_NAMES, "--label-column")
     task = _column(sheet, config.task_column, _TASK_NAMES, "--task-column")
-    if config.task_column and task is None and inputs is None:
-        raise UserError(f"{path} has no column named {config.task_column!r}, for --task-column.")
+    for name in filter(None, [config.task_column, *_ignored(config)] if inputs is None else []):
+        if not _matches(sheet.header, name, ()):
+            raise UserError(f"{path} has no column named {name!r}.")
     features = (inputs and inputs.columns) or _features(sheet, config, [label, task])
     x, (classes, tasks), _ = _read_cells(sheet, features, [label, task], config.decimal)
     assert classes is not None  # the header was found by its label column
@@ -93,7 +98,7 @@ def read(path: Path, config: Config, inputs: InputFormat | None) -> Source:
     return Source(str(path), inputs, part, notes=[note])
 
 
-def read_query(path: Path, config: Config, inputs: InputFormat) -> Query:
+def read_query(path: Path, config: Config, inputs: InputFormat, classes: Sequence[str]) -> Query:
     if inputs.columns:
         known = set(inputs.columns)
         sheet = Sheet(path, lambda row: not known.isdisjoint(row), "the model's columns")
@@ -108,7 +113,8 @@ def read_query(path: Path, config: Config, inputs: InputFormat) -> Query:
     truth = None
     if label:  # it may be blank, or partly so, in a file that awaits its predictions
         column = sheet.header.index(label)
-        truth = [labels.plain(cells[column]) for _, cells in sheet.rows()]
+        written, known = (labels.tidy(cells[column]) for _, cells in sheet.rows()), set(classes)
+        truth = [name if name in known else labels.plain(name) for name in written]
     samples = Samples(inputs.convert(x, str(path)), torch.arange(len(x)))
     return Query(samples, [f"line {line}" for line in lines], truth)
 
