@@ -22,7 +22,7 @@ _FORMAT_VERSION = 1
 _SNAPSHOT_BATCH = 128
 _LABEL_KEYS = ("labels", "label")
 # The weights of the manifold, orthogonality and anchor terms.
-_WEIGHTS = {"camels": (2.0, 0.1, 0.0), "camels-plus": (0.0, 0.0, 10.0)}
+_WEIGHTS = {"camels": (2.0, 0.1, 0.0), "camels-plus": (0.0, 0.0, 4.0)}
 
 
 class Rehearsal:
@@ -116,7 +116,7 @@ class Rehearsal:
         self.terms = {"replay": replayed.detach(), **terms}
         return loss
 
-    def with_margin(self, logits: Tensor, y: Tensor, strength: float = 0.7) -> Tensor:
+    def with_margin(self, logits: Tensor, y: Tensor, strength: float = 0.55) -> Tensor:
         """Lowers the logits of earlier classes, so that training makes them win by a margin.
 
         This offsets a classifier's bias toward new classes. Use it inside the cross-entropy of

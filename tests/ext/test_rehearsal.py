@@ -224,7 +224,7 @@ def test_camels_plus_anchors_samples_that_cover_the_data():
     rehearsal.end_task(x.split(5))
     assert rehearsal.memory.contents().x.sum(dim=0).tolist() == [1, 1, 1, 1]
     encoder.weight.data.neg_()
-    assert rehearsal.loss(x).item() == pytest.approx(10 * 4)
+    assert rehearsal.loss(x).item() == pytest.approx(4 * 4)
 
 
 def test_the_margin_is_for_earlier_classes_until_a_step_sees_them(data):

@@ -11,10 +11,11 @@ class CamelsPlus(Camels):
     defaults = {
         "lambda_man": 0.0,
         "lambda_orth": 0.0,
-        "lambda_anchor": 10.0,
+        "lambda_anchor": 4.0,
         "memory_select": "coverage",
-        "old_class_margin": 0.7,
-        "lr": 5e-4,
+        "old_class_margin": 0.55,
+        "logit_scale": 8.0,
+        "lr": 6e-4,
         "lr_schedule": "cosine",
     }
 
