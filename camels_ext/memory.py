@@ -230,7 +230,7 @@ class ReplayMemory:
     def _draw_from_a_bank(self, size: int) -> Tensor:
         banks = self._tasks.unique()
         bank = banks[torch.randint(len(banks), (), generator=self._generator)]
-        slots = (self._tasks == bank).nonzero()[:, 0]
+        slots: Tensor = (self._tasks == bank).nonzero()[:, 0]
         tasks, classes = self._tasks[slots], self._classes[slots]
         batches = _balance.even_batches(tasks, classes, min(size, len(slots)), self._generator)
         return slots.index_select(0, batches[0])

@@ -157,7 +157,7 @@ class Rehearsal:
         # The wrapper's forward talks to the other ranks. Its hooks still see these gradients.
         encoder = getattr(self.encoder, "_orig_mod", self.encoder)
         wrapped = isinstance(encoder, nn.parallel.DistributedDataParallel)
-        z: Tensor = (encoder.module if wrapped else self.encoder)(x)
+        z: Tensor = (encoder.get_submodule("module") if wrapped else self.encoder)(x)
         _check_embeddings("the encoder's output", z)
         return z
 

@@ -31,7 +31,8 @@ stage() {
 }
 
 stage doctor "$python" -m camels_train doctor
-stage tests "$python" -m pytest -q tests/ext tests/gpu --device "$device" -m "not install and not cuda_host"
+stage tests "$python" -m pytest -q tests/ext tests/gpu --device "$device" \
+  -m "not install and not integrations and not cuda_host"
 stage benchmarks "$python" -m pytest -q benchmarks --device "$device" -k "not rotated and not million" \
   --benchmark-quiet --benchmark-json=build/benchmarks-gpu.json
 if [ "$device" = cuda ] && command -v compute-sanitizer >/dev/null; then

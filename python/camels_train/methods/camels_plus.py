@@ -1,7 +1,7 @@
 """camels-plus: replay that holds each stored embedding in place.
 
 It stores the samples that cover their class, and makes old classes win by a margin. The paper's two
-terms are off, since neither added to that on validation data.
+terms are off, since neither clearly added to that on validation data.
 """
 
 from camels_train.methods.camels import Camels
