@@ -1,6 +1,7 @@
 # Every target but test-gpu makes and uses its own virtual environment, in .venv.
 PYTHON ?= python3
 VENV ?= .venv
+DATA_DIR ?= data
 BIN := $(abspath $(VENV))/bin
 USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
@@ -10,7 +11,7 @@ NATIVE := $(shell find csrc -type f) setup.py
 FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-cuda-host test-sanitize test-gpu test-fallback test-install \
-	test-integrations host-runner lint format bench clean
+	test-integrations host-runner lint format bench bench-sweep bench-end-to-end clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -52,6 +53,13 @@ test-integrations: $(VENV)/.integrations
 
 test-install: $(VENV)/.dev
 	"$(BIN)/pytest" -q -m install
+
+bench-sweep: $(VENV)/.dev
+	mkdir -p build
+	"$(BIN)/python" benchmarks/sweep.py build/sweep.png
+
+bench-end-to-end: $(VENV)/.integrations
+	"$(BIN)/python" benchmarks/end_to_end.py --data-dir "$(DATA_DIR)"
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .
