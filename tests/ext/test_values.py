@@ -70,7 +70,8 @@ def test_the_functions_and_the_module_agree(engine):
     manifold = manifold_loss(z_replay, z_ref, task_ids, **options)
     orthogonality = orthogonality_loss(z_current, z_ref, **options)
     terms = CamelsLoss(3, 0.5, return_terms=True, **options)(*inputs)
-    torch.testing.assert_close(terms, (3 * manifold + 0.5 * orthogonality, manifold, orthogonality))
+    expected = 3 * manifold + 0.5 * orthogonality, manifold, orthogonality, 0 * manifold
+    torch.testing.assert_close(terms, expected)
     assert not terms.manifold.requires_grad
     assert not terms.orthogonality.requires_grad
     torch.testing.assert_close(

@@ -105,7 +105,7 @@ def test_a_foreign_checkpoint_is_refused(command, content, message):
 def test_a_stop_in_the_first_epoch_resumes_with_the_same_settings(command, monkeypatch):
     assert "nothing to resume" in command.error("train --out run --resume")
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "step", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(Trainer, "step", lambda *_: signal.default_int_handler(signal.SIGINT, None))
         assert "Interrupted" in command.error("train --out run --tasks 2 --epochs 1")
     undisturbed = command.train("--tasks 2 --epochs 1", "other")
     assert command.train("--resume")["losses"] == undisturbed["losses"]
