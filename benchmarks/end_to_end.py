@@ -11,9 +11,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 import torch
 
+from camels_train import evaluation
 from camels_train.config import make_config
 from camels_train.data import load_dataset
 from camels_train.model import Classifier
@@ -83,16 +85,28 @@ def compare(settings: dict[str, Any]) -> None:
         print(f"| {name} | {seconds:.2f} | {ratios} |")
 
 
-def _whole_run(settings: dict[str, Any], copies: int) -> tuple[float, int, int]:
+def _whole_run(settings: dict[str, Any], copies: int) -> str:
     torch.set_flush_denormal(True)
     trainer = _trainer(settings, copies)
-    seconds = _seconds(lambda: trainer.run(lambda *_: None, lambda: None))
-    return seconds, trainer.history.steps_done, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    score, scoring = evaluation.accuracies, []
+
+    def timed_score(*arguments: Any) -> list[float]:
+        started = time.perf_counter()
+        row = score(*arguments)
+        scoring.append(time.perf_counter() - started)
+        return row
+
+    with mock.patch.object(evaluation, "accuracies", timed_score):
+        training = _seconds(lambda: trainer.run(lambda *_: None, lambda: None)) - sum(scoring)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    work = f"{trainer.history.steps_done} | {len(scoring) ** 2}"
+    return f"{work} | {training:.1f} | {sum(scoring):.1f} | {peak:.0f}"
 
 
 def scale(settings: dict[str, Any]) -> None:
     usual = settings | {"tasks": 3, "epochs": 1, "task_shares": "0.25"}
-    print("\n| run | steps | seconds | peak memory, MiB |\n| --- | --- | --- | --- |")
+    print("| run | steps | test sets scored | training, s | scoring, s | peak memory, MiB |")
+    print("| --- " * 6 + "|")
     for name, changes, copies in [
         ("usual", {}, 1),
         ("10x tasks", {"tasks": 30}, 1),
@@ -100,8 +114,7 @@ def scale(settings: dict[str, Any]) -> None:
         ("10x data", {}, 10),
     ]:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            seconds, steps, kibibytes = pool.apply(_whole_run, (usual | changes, copies))
-        print(f"| {name} | {steps} | {seconds:.1f} | {kibibytes / 1024:.0f} |")
+            print(f"| {name} | {pool.apply(_whole_run, (usual | changes, copies))} |")
 
 
 if __name__ == "__main__":
