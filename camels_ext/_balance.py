@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 
-def _sorted_by(groups: Tensor, order: Tensor) -> Tensor:
+def sorted_by(groups: Tensor, order: Tensor) -> Tensor:
     """``order``, regrouped by ``groups`` and otherwise unchanged."""
     return order[groups[order].argsort(stable=True)]
 
 
 def _rank_within(groups: Tensor, order: Tensor) -> Tensor:
     """Each item's position among those of its group, when they are taken in ``order``."""
-    order = _sorted_by(groups, order)
+    order = sorted_by(groups, order)
     grouped = groups[order]
     rank = torch.empty_like(order)
     rank[order] = torch.arange(len(order)) - torch.searchsorted(grouped, grouped)
@@ -38,9 +38,9 @@ def keeping_order(
     classes, class_count = _renumber(classes)
     order = keys.argsort(stable=True)
     cells = _renumber(tasks)[0] * class_count + classes
-    order = _sorted_by(_rank_within(cells, order), order)
+    order = sorted_by(_rank_within(cells, order), order)
     turns = _rank_within(tasks, order)
-    return _sorted_by(turns if weights is None else turns / weights, order)
+    return sorted_by(turns if weights is None else turns / weights, order)
 
 
 def _even_shares(sizes: Tensor, total: Tensor) -> Tensor:
@@ -71,8 +71,8 @@ def even_batches(tasks: Tensor, classes: Tensor, size: int, generator: torch.Gen
     chances = (shares / sizes).view(-1)[cells]
 
     order = torch.randperm(len(cells), generator=generator)
-    order = _sorted_by(torch.randperm(sizes.numel(), generator=generator)[cells], order)
-    order = _sorted_by(torch.randperm(task_count, generator=generator)[tasks], order)
+    order = sorted_by(torch.randperm(sizes.numel(), generator=generator)[cells], order)
+    order = sorted_by(torch.randperm(task_count, generator=generator)[tasks], order)
     count = -(-len(cells) // size)
     start = torch.rand((), dtype=torch.float64, generator=generator)
     offsets = (torch.randperm(count, generator=generator) + start) / count

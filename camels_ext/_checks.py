@@ -189,3 +189,9 @@ def check_state(state: Mapping[str, Any], version: int, own_key: str, owner: str
         )
     if own_key not in state:
         raise ValueError(f"the state is not from {owner}.state_dict(): it lacks {own_key!r}")
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, got {value!r}")
+    return value

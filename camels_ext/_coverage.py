@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from camels_ext import _balance
+
 # Samples are chosen from a random pool of this many times the room, within these bounds per class.
 POOL_FACTOR = 10
 _LARGEST_POOL = 1024
@@ -32,8 +34,7 @@ def covering_keys(
     The memory keeps the lowest keys, so whatever share of a class remains later still covers it.
     ``embed`` gives the embeddings of some rows.
     """
-    order = keys.argsort()
-    order = order[classes[order].argsort(stable=True)]
+    order = _balance.sorted_by(classes, keys.argsort())
     groups = order.split(classes.unique(return_counts=True)[1].tolist())
     room = -(-capacity // len(groups))
     pools = [rows[: min(POOL_FACTOR * room, _LARGEST_POOL)] for rows in groups]

@@ -23,12 +23,6 @@ class ReplayBatch(NamedTuple):
     task_ids: Tensor
 
 
-def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, got {value!r}")
-    return value
-
-
 def _resized(
     stored: Mapping[str, Tensor], rows: int, device: torch.device | None = None
 ) -> dict[str, Tensor]:
@@ -73,8 +67,8 @@ class ReplayMemory:
         draw: Literal["even", "bank", "uniform"] = "even",
         seed: int | None = None,
     ) -> None:
-        self._balance = _check_choice("balance", balance, ("task-class", "class", "none"))
-        self._draw = _check_choice("draw", draw, ("even", "bank", "uniform"))
+        self._balance = _checks.check_choice("balance", balance, ("task-class", "class", "none"))
+        self._draw = _checks.check_choice("draw", draw, ("even", "bank", "uniform"))
         self._weights: dict[int, float] = {}
         self._capacity = _checks.check_integer("capacity", capacity, minimum=0)
         seed = (

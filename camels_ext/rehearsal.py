@@ -76,8 +76,7 @@ class Rehearsal:
             raise TypeError(f"encoder must be a torch.nn.Module, got {type(encoder).__name__}")
         if not callable(task_loss):
             raise TypeError(f"task_loss must be callable, got {type(task_loss).__name__}")
-        if method not in _WEIGHTS:
-            raise ValueError(f"method must be one of {tuple(_WEIGHTS)}, got {method!r}")
+        _checks.check_choice("method", method, tuple(_WEIGHTS))
         given = zip((lambda_man, lambda_orth, lambda_anchor), _WEIGHTS[method], strict=True)
         man, orth, anchor = (default if weight is None else weight for weight, default in given)
         self.encoder = encoder

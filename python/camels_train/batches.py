@@ -38,7 +38,7 @@ def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
     pending = []
     for path, config in jobs:
         folder = RunFolder(path)
-        if folder.results_file.exists():
+        if folder.is_finished():
             results = folder.read_results()
             settling.check_same_settings(config.settings, results["config"], path)
             yield path, results

@@ -16,6 +16,7 @@ from camels_train.config import Config
 from camels_train.data import Dataset, Samples
 from camels_train.errors import Diverged, UserError
 from camels_train.methods._base import Batch, Losses, Method
+from camels_train.methods._gradients import gradients_in
 from camels_train.model import Classifier
 from camels_train.scenarios import Scenario
 from camels_train.stream import ShiftDetector
@@ -139,7 +140,8 @@ class Trainer:
         self.scaler.unscale_(self.optimizer)
         self.method.adjust_gradients(batch)
         if self.team.size > 1 and type(self.method).adjust_gradients is not Method.adjust_gradients:
-            self.team.copy_from_leader(self._gradients())  # GPUs may each round it differently
+            # GPUs may each round it differently.
+            self.team.copy_from_leader(gradients_in(self.model))
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.method.end_step(batch)
@@ -161,15 +163,12 @@ class Trainer:
         losses = self._backward(Batch(batch.x[rows], batch.y[rows], task))
         self._reseed("all ranks")
         statistics = [buffer for buffer in self.model.buffers() if buffer.is_floating_point()]
-        self.team.average([*self._gradients(), *statistics, *losses.values()], weight)
+        self.team.average([*gradients_in(self.model), *statistics, *losses.values()], weight)
         return losses
 
     def _reseed(self, *purpose: str | int) -> None:
         seed = seeding.derive_seed(self.config.seed, self.history.steps_done, *purpose)
         torch.default_generator.manual_seed(seed)
-
-    def _gradients(self) -> list[torch.Tensor]:
-        return [weight.grad for weight in self.model.parameters() if weight.grad is not None]
 
     def _mixed_precision(self) -> contextlib.AbstractContextManager[object]:
         if self.config.precision == "float32":

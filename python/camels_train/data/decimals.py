@@ -5,14 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from camels_train.data.inputs import Array
+from camels_train.data.inputs import FLOAT32_MAX, Array
 from camels_train.errors import UserError
 
 # A row's cells come joined by this, as millions of small strings would fill the memory.
 SEPARATOR = "\x1f"
 
 _START, _END = rf"(?<![^{SEPARATOR}])", rf"(?![^{SEPARATOR}])"
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _WORDS = {"true": "1", "false": "0"}
 Place = Callable[[int, int], str]
 
@@ -81,7 +80,7 @@ def parse(rows: list[str], delimiter: str, decimal: str, place: Place) -> Array:
                     f"{place(index, column)}: {fault}. Mend it, or if the column is no feature, "
                     "name it in --ignore-columns or --label-column."
                 ) from None
-    for index, column in np.argwhere(~(np.abs(values) <= _FLOAT32_MAX))[:1].tolist():
+    for index, column in np.argwhere(~(np.abs(values) <= FLOAT32_MAX))[:1].tolist():
         cell = rows[index].split(SEPARATOR)[column]
         raise UserError(f"{place(index, column)}: {cell!r} is not finite in float32.")
     return values

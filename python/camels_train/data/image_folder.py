@@ -115,7 +115,7 @@ def read(folder: Path, config: Config, inputs: InputFormat | None) -> Source:
         notes.append(
             f"Skipped {len(skipped):,} files of no known image type, such as {skipped[0]}."
         )
-    filled = {labels.tidy(name) for name in listed[0][1].names}
+    filled = set(listed[0][1].names)
     for entry in sorted(entries["train"].glob("*/")):
         if _is_visible(entry.name) and labels.tidy(entry.name) not in filled:
             raise UserError(f"{entry} holds no images. Add some, or remove the folder.")

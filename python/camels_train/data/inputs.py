@@ -16,7 +16,7 @@ Array = NDArray[Any]
 # A feature that is nearly always the same would otherwise give its rare values a huge size.
 _MOST_DEVIATIONS = 8
 _MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -85,5 +85,5 @@ def check_numbers(x: Array, source: str) -> None:
             f"channels, and has the shape {x.shape}."
         )
     if x.dtype.kind == "f":
-        in_range = np.abs(x) <= np.float32(_FLOAT32_MAX)
+        in_range = np.abs(x) <= np.float32(FLOAT32_MAX)
         _refuse_first(~in_range, x, source, "is not finite in float32")

@@ -13,16 +13,16 @@ PLAIN_SGD = {"optimizer": "sgd", "lr": 0.03}
 _FLOATS_AT_ONCE = 2**22
 
 
-def _gradients(model: Classifier) -> list[Tensor]:
+def gradients_in(model: Classifier) -> list[Tensor]:
     return [weight.grad for weight in model.parameters() if weight.grad is not None]
 
 
 def read_gradient(model: Classifier) -> Tensor:
-    return torch.cat([gradient.reshape(-1) for gradient in _gradients(model)])
+    return torch.cat([gradient.reshape(-1) for gradient in gradients_in(model)])
 
 
 def write_gradient(model: Classifier, flat: Tensor) -> None:
-    gradients = _gradients(model)
+    gradients = gradients_in(model)
     for gradient, part in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
         gradient.copy_(part.view(gradient.shape))
 

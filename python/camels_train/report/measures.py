@@ -38,7 +38,7 @@ class Run:
 
 def load_run(path: Path, name: str) -> Run:
     folder = RunFolder(path)
-    if not folder.results_file.exists():
+    if not folder.is_finished():
         unfinished = folder.checkpoint_file.exists()
         advice = "Finish it with --resume." if unfinished else "Give a folder from `camels train`."
         raise UserError(f"{path} holds no finished run. {advice}")
