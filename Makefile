@@ -11,7 +11,7 @@ NATIVE := $(shell find csrc -type f) setup.py
 FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-cuda-host test-sanitize test-gpu test-fallback test-install \
-	test-integrations host-runner lint format bench bench-sweep bench-end-to-end clean
+	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -26,6 +26,10 @@ test-cuda-host: $(VENV)/.dev host-runner
 	"$(BIN)/pytest" -q -m cuda_host
 	"$(BIN)/cmake" --build build/cmake --target check_cuda
 	$(CTEST) -R cuda
+
+cuda-cost: build/cmake/build.ninja
+	"$(BIN)/cmake" --build build/cmake --target cuda_host
+	PYTHONPATH=tests:benchmarks "$(BIN)/python" -m support.cuda_cost build/cuda-cost.json
 
 test-sanitize: build/cmake/build.ninja
 	"$(BIN)/cmake" --build build/cmake --target check_cpu check_cuda

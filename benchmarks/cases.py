@@ -47,6 +47,7 @@ class Case:
 
 CASES = {
     "step": Case(128, 32, 64, 5),
+    "text": Case(64, 32, 768, 4),
     "wide": Case(512, 256, 512, 10),
     "large": Case(0, 4096, 128, 10),
     # The kernels' worst case: they see the cancellation, and work the block again in float64.

@@ -7,6 +7,7 @@
 
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <tuple>
 
 #include "problem.h"
@@ -37,15 +38,20 @@ inline Float compute_type(Float a, Float b = Float::f32) {
 // The device of one call, which all of its tensors share.
 class Placement {
  public:
-  explicit Placement(const Tensor& tensor) : index_(tensor.get_device_index()) {
-    TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &type_));
-  }
+  // The stable ABI drops the allocator's exception, so the back end has to name the cause. Where
+  // that is a lack of memory, it uses the words that retry handlers look for.
+  using ExplainFailure = std::string (*)(int device_index);
+
+  Placement(const Tensor& tensor, ExplainFailure why_allocation_failed)
+      : type_(device_type(tensor)),
+        index_(tensor.get_device_index()),
+        why_allocation_failed_(why_allocation_failed) {}
 
   int32_t index() const { return index_; }
 
   void check(const Tensor& tensor, const char* name) const {
-    const Placement other(tensor);
-    STD_TORCH_CHECK(other.type_ == type_ && other.index_ == index_, name, " is on another device");
+    STD_TORCH_CHECK(device_type(tensor) == type_ && tensor.get_device_index() == index_, name,
+                    " is on another device");
   }
 
   Matrix matrix(const Tensor& tensor, const char* name) const {
@@ -74,9 +80,8 @@ class Placement {
     AtenTensorHandle handle;
     const auto error = aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.begin(),
                                                 strides, dtype, type_, index_, &handle);
-    // The stable ABI drops the exception's type, so use the words that retry handlers look for.
-    STD_TORCH_CHECK(error == AOTI_TORCH_SUCCESS, "camels_ext could not allocate a tensor: ",
-                    type_ == aoti_torch_device_type_cuda() ? "CUDA " : "", "out of memory.");
+    STD_TORCH_CHECK(error == AOTI_TORCH_SUCCESS,
+                    "camels_ext could not allocate a tensor: ", why_allocation_failed_(index_));
     return Tensor(handle);
   }
 
@@ -94,8 +99,15 @@ class Placement {
   }
 
  private:
-  int32_t type_ = 0;
+  static int32_t device_type(const Tensor& tensor) {
+    int32_t type = 0;
+    TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &type));
+    return type;
+  }
+
+  int32_t type_;
   int32_t index_;
+  ExplainFailure why_allocation_failed_;
 };
 
 template <class Backend>
@@ -103,7 +115,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> camels_loss_op(
     const std::optional<Tensor>& z_current, const std::optional<Tensor>& z_replay,
     const Tensor& z_ref, const std::optional<Tensor>& task_ids, double lambda_man,
     double lambda_orth, double lambda_anchor, bool per_pair, bool want_current, bool want_replay) {
-  const Placement place(z_ref);
+  const Placement place(z_ref, Backend::why_allocation_failed);
   LossProblem problem;
   problem.reference = place.matrix(z_ref, "z_ref");
   const int64_t rows = problem.reference.rows, cols = problem.reference.cols;
@@ -137,7 +149,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> camels_loss_op(
 template <class Backend>
 std::tuple<Tensor, Tensor> projection_loss_op(const Tensor& z, const Tensor& basis,
                                               bool want_grad) {
-  const Placement place(z);
+  const Placement place(z, Backend::why_allocation_failed);
   ProjectionProblem problem;
   problem.z = place.matrix(z, "z");
   problem.directions = place.matrix(basis, "basis").transposed();
@@ -154,7 +166,7 @@ std::tuple<Tensor, Tensor> projection_loss_op(const Tensor& z, const Tensor& bas
 
 template <class Backend>
 Tensor span_basis_op(const Tensor& z_ref) {
-  const Placement place(z_ref);
+  const Placement place(z_ref, Backend::why_allocation_failed);
   BasisProblem problem;
   problem.reference = place.matrix(z_ref, "z_ref");
   problem.compute = compute_type(problem.reference.type);
@@ -169,7 +181,7 @@ template <class Backend>
 std::tuple<Tensor, Tensor> scale_gradients_op(const Tensor& scale, const Tensor& first,
                                               ScalarType first_type, const Tensor& second,
                                               ScalarType second_type) {
-  const Placement place(scale);
+  const Placement place(scale, Backend::why_allocation_failed);
   ScaleProblem problem;
   problem.scale = scale.const_data_ptr();
   problem.compute = float_type(scale.scalar_type());

@@ -34,6 +34,13 @@ inline double rank_tolerance(Float stored, Float compute) {
   return stored == Float::f64 && compute == Float::f64 ? 1e-10 : 1e-5;
 }
 
+// A tall task's squares are a sum of terms of both signs. Where it is this many times smaller than
+// the sum of their sizes, float32 has lost too many digits, and the task is redone in float64.
+constexpr double kMaxCancellation = 32;
+
+// The order of LossProblem::terms.
+enum { kManifoldTerm, kOrthogonalityTerm, kAnchorTerm };
+
 // In every problem the outputs are contiguous and of type `compute`, which is f32 or f64. A null
 // gradient is not computed. A term that meets a NaN or an infinity is NaN, and so is its gradient.
 
@@ -48,7 +55,7 @@ struct LossProblem {
   bool per_pair = false;
   Float compute = Float::f32;
   void* loss = nullptr;
-  void* terms = nullptr;  // manifold, orthogonality and anchor, unweighted
+  void* terms = nullptr;  // unweighted
   void* grad_current = nullptr;
   void* grad_replay = nullptr;
 

@@ -23,6 +23,8 @@ cpu::ThreadPool torch_pool() {
 }
 
 struct CpuBackend {
+  static std::string why_allocation_failed(int) { return "out of memory."; }
+
   template <class Problem>
   static void run(const Problem& problem, const Placement&) {
     active_kernels().load()->run(problem, torch_pool());

@@ -41,6 +41,8 @@ class Scratch {
 };
 
 struct CudaBackend {
+  static constexpr auto why_allocation_failed = cuda::why_allocation_failed;
+
   template <class Problem>
   static void run(const Problem& problem, const Placement& place) {
     const torch::stable::accelerator::DeviceGuard guard(place.index());

@@ -1,19 +1,18 @@
 // Sorting the replay rows by task on the device: short runs by counting, then merges of runs.
 #pragma once
 
-#include "warp.cuh"
+#include "jobs.cuh"
 
 namespace camels::cuda {
 
-constexpr int64_t kRun = 2048;
-
+// What stands at one place of the sorted order. Within a task, the rows ascend.
 struct Member {
   uint64_t task;
   int64_t row;
+  Range group;  // the places of its task, so far as the runs are merged
 };
 
 __device__ inline uint64_t task_of(const TaskIds& ids, int64_t row) {
-  if (ids.data == nullptr) return 0;
   const int64_t offset = row * ids.stride;
   switch (ids.bytes) {
     case 1:
@@ -27,61 +26,92 @@ __device__ inline uint64_t task_of(const TaskIds& ids, int64_t row) {
   }
 }
 
-// A warp finds one row's place in its run, by counting the rows that come before it.
-__device__ inline void place_in_run(const TaskIds& ids, int64_t rows, int64_t row, Member* sorted) {
-  const int64_t begin = row / kRun * kRun, end = least(begin + kRun, rows);
-  const uint64_t task = task_of(ids, row);
-  int before = 0;
-  for (int64_t other = begin + lane(); other < end; other += kWarp) {
-    const uint64_t other_task = task_of(ids, other);
-    before += other_task < task || (other_task == task && other < row);
-  }
-  before = warp_sum(before);
-  if (lane() == 0) sorted[begin + before] = {task, row};
-}
+// A block sorts one run: each thread counts the rows that come before its own.
+struct SortRuns {
+  static constexpr size_t kSharedBytes = kThreads * sizeof(uint64_t);
 
-// The first place in [begin, end) that is not before the task's rows, or with `past`, after them.
-__device__ inline int64_t find_task(const Member* sorted, int64_t begin, int64_t end, uint64_t task,
-                                    bool past) {
-  while (begin < end) {
-    const int64_t middle = begin + (end - begin) / 2;
-    if (sorted[middle].task < task || (past && sorted[middle].task == task)) {
-      begin = middle + 1;
-    } else {
-      end = middle;
+  TaskIds ids;
+  int64_t rows = 0;
+  Member* members = nullptr;
+
+  CAMELS_ANYWHERE int blocks() const { return int(ceil_div(rows, kThreads)); }
+
+  __device__ void run(int block) const {
+    const Range places = Range{0, rows}.part(block, kThreads);
+    const int own = threadIdx.x, count = static_cast<int>(places.size());
+    const int64_t row = places.begin + own;
+    if (ids.data == nullptr) {
+      if (own < count) members[row] = {0, row, {0, rows}};
+      return;
     }
+    uint64_t* tasks = static_cast<uint64_t*>(shared_memory());
+    if (own < count) tasks[own] = task_of(ids, row);
+    __syncthreads();
+    if (own >= count) return;
+    const uint64_t task = tasks[own];
+    int lower = 0, equal = 0, earlier = 0;
+    for (int other = 0; other < count; ++other) {
+      lower += tasks[other] < task;
+      equal += tasks[other] == task;
+      earlier += tasks[other] == task && other < own;
+    }
+    const int64_t begin = places.begin + lower;
+    members[begin + earlier] = {task, row, {begin, begin + equal}};
   }
-  return begin;
-}
+};
 
-struct Merge {
+// A row's place among some merged runs follows from where its task stands in each of them.
+struct MergeRuns {
+  static constexpr size_t kSharedBytes = 0;
+  static constexpr int kWays = 4;
+
   const Member* from;
   Member* to;
   int64_t rows;
-  int64_t run;
+  int64_t run_length;
+
+  CAMELS_ANYWHERE int blocks() const { return blocks_for(rows, kThreads); }
+
+  // Where a sorted run has the task's rows, or would have them.
+  __device__ Range find_group(Range run, uint64_t task) const {
+    int64_t low = run.begin, high = run.end;
+    while (low < high) {
+      const int64_t middle = low + (high - low) / 2;
+      if (from[middle].task < task) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low < run.end && from[low].task == task ? from[low].group : Range{low, low};
+  }
+
+  __device__ void run(int block) const {
+    for_each_by_thread(rows, block, blocks(), [&](int64_t place) {
+      const Member member = from[place];
+      const Range merged = Range{0, rows}.part(place / (kWays * run_length), kWays * run_length);
+      int64_t begin = merged.begin, equal = 0, earlier = place - member.group.begin;
+      for (int way = 0; way * run_length < merged.size(); ++way) {
+        const Range run = merged.part(way, run_length);
+        const Range group = run.contains(place) ? member.group : find_group(run, member.task);
+        begin += group.begin - run.begin;
+        equal += group.size();
+        if (run.end <= place) earlier += group.size();
+      }
+      to[begin + earlier] = {member.task, member.row, {begin, begin + equal}};
+    });
+  }
 };
 
-// A row's place in a merged pair of runs is its place in its own plus its place in the other.
-static __global__ void __launch_bounds__(kThreads, 2) merge_kernel(Merge merge) {
-  const int64_t threads = int64_t{gridDim.x} * blockDim.x;
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < merge.rows; i += threads) {
-    const int64_t own = i / merge.run, other = least((own ^ 1) * merge.run, merge.rows);
-    const Member member = merge.from[i];
-    const int64_t place =
-        find_task(merge.from, other, least(other + merge.run, merge.rows), member.task, own % 2);
-    merge.to[own / 2 * 2 * merge.run + i % merge.run + place - other] = member;
+// Follows the launch of `runs`, and returns the sorted order.
+inline const Member* enqueue_merges(const SortRuns& runs, const Device& device) {
+  if (runs.ids.data == nullptr || runs.rows <= kThreads) return runs.members;
+  Member *from = runs.members, *to = device.scratch<Member>(runs.rows);
+  for (int64_t length = kThreads; length < runs.rows; length *= MergeRuns::kWays) {
+    launch("merge", device, MergeRuns{from, to, runs.rows, length});
+    std::swap(from, to);
   }
-}
-
-inline const Member* enqueue_merges(Member* runs, int64_t rows, const Device& device) {
-  if (rows <= kRun) return runs;
-  Member* spare = device.scratch<Member>(rows);
-  for (int64_t run = kRun; run < rows; run *= 2) {
-    launch("merge", merge_kernel, blocks_for(rows, kThreads), kThreads, 0, device.stream,
-           Merge{runs, spare, rows, run});
-    std::swap(runs, spare);
-  }
-  return runs;
+  return from;
 }
 
 }  // namespace camels::cuda

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <string>
 
 #include "../problem.h"
 
@@ -24,5 +25,8 @@ void run(const LossProblem& problem, const Device& device);
 void run(const ProjectionProblem& problem, const Device& device);
 void run(const BasisProblem& problem, const Device& device);
 void run(const ScaleProblem& problem, const Device& device);
+
+// Allocations also fail once a kernel has faulted, and a smaller batch is no cure for that.
+std::string why_allocation_failed(int device_index);
 
 }  // namespace camels::cuda

@@ -10,14 +10,14 @@ from camels_ext.losses import camels_loss, projection_loss, subspace_basis
 
 TOLERANCE = 1e-4
 # Current rows, replay rows, D and tasks.
-_SHAPES = [(128, 48, 64, 5), (40, 70, 130, 3), (70, 100, 200, 2), (9, 2100, 8, 4)]
+_SHAPES = [(128, 48, 64, 5), (40, 70, 130, 3), (70, 100, 200, 2), (9, 2100, 8, 8)]
 
 
 def _outputs(batch: list[Tensor], backend: Literal["native", "reference"]) -> list[Tensor]:
     z_current, z_replay = (z.detach().requires_grad_() for z in batch[:2])
     z_ref, task_ids = batch[2:]
     basis = subspace_basis(z_ref[:4], backend=backend)
-    loss = camels_loss(z_current, z_replay, z_ref, task_ids, backend=backend)
+    loss = camels_loss(z_current, z_replay, z_ref, task_ids, lambda_anchor=0.01, backend=backend)
     loss = loss + projection_loss(z_current, basis, backend=backend)
     return [loss.detach(), *torch.autograd.grad(loss, [z_current, z_replay])]
 

@@ -37,6 +37,9 @@ function(add_mutant name file right wrong symptom)
     file(READ ${csrc}/${path} text)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${csrc}/${path})
     if(path STREQUAL file)
+      # Only the code is matched: comments go, and indented lines are joined.
+      string(REGEX REPLACE "//[^\n]*" "" text "${text}")
+      string(REGEX REPLACE "[ \n]*\n +" " " text "${text}")
       string(FIND "${text}" "${right}" position)
       if(position EQUAL -1)
         message(FATAL_ERROR "The mutant ${name} needs this in ${file}: ${right}")
@@ -55,9 +58,10 @@ function(add_mutant name file right wrong symptom)
   set_tests_properties(cuda_mutant_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${symptom}")
 endfunction()
 
-add_mutant(read_before_write cuda/term.cuh "__syncthreads();  // both tiles are loaded" "" "FAILED")
-add_mutant(write_before_read cuda/term.cuh "__syncthreads();  // and may be replaced" "" "FAILED")
-add_mutant(off_by_one cuda/term.cuh "if (k < width) out[k]" "if (k + 1 < width) out[k]" "FAILED")
-add_mutant(past_the_end cuda/warp.cuh "out[k] = " "out[k + 1] = " "FAILED: a kernel wrote outside")
-add_mutant(divergent_barrier cuda/term.cuh "__syncthreads();  // every warp's"
-           "if (threadIdx.x < kWarp) __syncthreads();  //" "FAILED: divergent barrier")
+add_mutant(read_before_write cuda/tile.cuh "next_right); __syncthreads();" "next_right);" "FAILED")
+add_mutant(write_before_read cuda/tile.cuh "side ^= 1" "side ^= 0" "FAILED")
+add_mutant(off_by_one cuda/quad.cuh "if (i < count) to[i]" "if (i + 1 < count) to[i]" "FAILED")
+add_mutant(past_the_end cuda/rows.cuh "inverse_lengths[row] =" "inverse_lengths[row + 1] ="
+           "FAILED: a kernel wrote outside")
+add_mutant(divergent_barrier cuda/pivots.cuh "__syncthreads();" "if (warp() == 0) __syncthreads();"
+           "FAILED: divergent barrier")

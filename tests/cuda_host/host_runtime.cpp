@@ -14,6 +14,10 @@
 Dimension threadIdx, blockIdx, blockDim, gridDim;
 
 namespace host {
+
+int64_t multiply_adds;
+std::string fault;
+
 namespace {
 
 constexpr int kWarp = 32;
@@ -99,12 +103,11 @@ uint64_t exchange_in_warp(unsigned mask, uint64_t value, int distance, int line)
   return exchanged[(threadIdx.x ^ distance) % kWarp];
 }
 
-void Stream::execute(const Launch& launch, const std::function<void()>& kernel) {
+void Stream::execute(Launch launch, const std::function<void()>& kernel) {
   if (launch.blocks < 1 || launch.threads < 1 || launch.threads > 1024 ||
       launch.threads % kWarp != 0 || launch.shared_bytes > 48 * 1024) {
     throw std::runtime_error("invalid launch configuration for " + launch.kernel);
   }
-  launches.push_back(launch);
   std::mt19937 random(seed + launches.size());
   const auto turns = [&](int count) {
     std::vector<int> numbers(count);
@@ -130,12 +133,17 @@ void Stream::execute(const Launch& launch, const std::function<void()>& kernel) 
     blockIdx.x = block;
     const PoisonedMemory memory(launch.shared_bytes);
     shared = memory.data();
+    multiply_adds = 0;
     do {
       for (const int warp : turns(launch.threads / kWarp)) run_warp(warp * kWarp);
       require_same_stop(0, launch.threads, launch.kernel);
+      launch.barriers += stops[0].wait == Wait::barrier;
     } while (stops[0].wait == Wait::barrier);
     memory.check_guards();
+    launch.multiply_adds += multiply_adds;
+    launch.busy_blocks += multiply_adds > 0;
   }
+  launches.push_back(launch);
 }
 
 }  // namespace host

@@ -20,7 +20,15 @@ struct Launch {
   std::string kernel;
   int blocks, threads;
   size_t shared_bytes;
+  // Counted as it runs, and summed over its blocks.
+  int64_t barriers = 0;
+  int64_t multiply_adds = 0;
+  int busy_blocks = 0;  // those with a multiply-add
 };
+
+extern int64_t multiply_adds;
+// What the device reports as its fault, unless this is empty.
+extern std::string fault;
 
 // Filled with 0xff, which reads as NaN or as -1. A write just outside it is caught.
 class PoisonedMemory {
@@ -49,7 +57,7 @@ class Stream {
     for (const PoisonedMemory& memory : scratch) memory.check_guards();
   }
 
-  void execute(const Launch& launch, const std::function<void()>& kernel);
+  void execute(Launch launch, const std::function<void()>& kernel);
 
   const Order order;
   const unsigned seed;
@@ -66,6 +74,9 @@ uint64_t exchange_in_warp(unsigned mask, uint64_t value, int distance, int line)
 #define __global__
 #define __device__
 #define __launch_bounds__(...)
+#define CAMELS_UNROLLED
+#define CAMELS_NOT_UNROLLED
+#define CAMELS_OUT_OF_LINE
 #define __syncthreads() host::wait_for_block(__LINE__)
 #define __syncwarp() host::exchange_in_warp(0xffffffff, 0, 0, __LINE__)
 
@@ -93,9 +104,24 @@ inline void* shared_memory() {
   return host::block_shared_memory();
 }
 
+template <class T>
+T multiply_add(T a, T b, T c) {
+  ++host::multiply_adds;
+  return a * b + c;
+}
+
+template <class T>
+T rounded_product(T a, T b) {
+  return a * b;
+}
+
+inline const char* device_fault(int) {
+  return host::fault.empty() ? nullptr : host::fault.c_str();
+}
+
 template <class Arguments>
-void launch(const char* name, void (*kernel)(Arguments), int blocks, int threads,
-            size_t shared_bytes, void* stream, const Arguments& arguments) {
+void launch_kernel(const char* name, void (*kernel)(Arguments), int blocks, int threads,
+                   size_t shared_bytes, void* stream, const Arguments& arguments) {
   static_assert(sizeof(Arguments) <= 4096, "more than a kernel may be passed");
   static_cast<host::Stream*>(stream)->execute({name, blocks, threads, shared_bytes},
                                               [&] { kernel(arguments); });

@@ -52,7 +52,17 @@ PYBIND11_MODULE(cuda_host, module) {
   py::class_<host::Launch>(module, "Launch")
       .def_readonly("kernel", &host::Launch::kernel)
       .def_readonly("blocks", &host::Launch::blocks)
-      .def_readonly("shared_bytes", &host::Launch::shared_bytes);
+      .def_readonly("shared_bytes", &host::Launch::shared_bytes)
+      .def_readonly("barriers", &host::Launch::barriers)
+      .def_readonly("multiply_adds", &host::Launch::multiply_adds)
+      .def_readonly("busy_blocks", &host::Launch::busy_blocks);
+  module.def(
+      "why_allocation_failed",
+      [](const std::string& fault) {
+        host::fault = fault;
+        return cuda::why_allocation_failed(0);
+      },
+      py::arg("fault"));
   py::class_<host::Stream>(module, "Stream")
       .def(py::init<host::Order, unsigned>())
       .def_readonly("launches", &host::Stream::launches)

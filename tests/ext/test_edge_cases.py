@@ -81,7 +81,8 @@ def test_references_that_are_all_zero_span_nothing(engine):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize(
-    ("rows", "rank", "width"), [(8, 1, 16), (30, 12, 32), (63, 40, 64), (150, 9, 12), (90, 70, 130)]
+    ("rows", "rank", "width"),
+    [(8, 1, 16), (30, 12, 32), (63, 40, 64), (150, 9, 12), (300, 9, 12), (90, 70, 130)],
 )
 def test_dependent_references_give_their_true_span(engine, rows, rank, width, dtype):
     spanning = torch.randn(rank, width, dtype=torch.float64)
@@ -109,8 +110,9 @@ def test_back_ends_agree_where_the_spectrum_crosses_the_tolerance(engine, seed):
     oracle.assert_loss(loss, orthogonality_loss(z, z_ref, backend="reference"))
 
 
-def test_directions_that_only_late_rows_add(engine):
-    z_current, z_replay, z_ref, task_ids = make_batch(5, 100, 8)
+@pytest.mark.parametrize("replay", [100, 300])
+def test_directions_that_only_late_rows_add(engine, replay):
+    z_current, z_replay, z_ref, task_ids = make_batch(5, replay, 8)
     z_ref[:, -1] = z_ref[:-1, -2] = 0
     engine.check(z_current, z_replay, z_ref, task_ids)
 
@@ -155,7 +157,7 @@ def test_rows_whose_squares_leave_the_range(engine, replay, dtype, exponent):
 
 
 @pytest.mark.parametrize("value", NON_FINITE)
-@pytest.mark.parametrize("replay", [6, 80])
+@pytest.mark.parametrize("replay", [6, 80, 300])
 @pytest.mark.parametrize("spoiled", range(3))
 def test_a_non_finite_input_gives_nan(engine, spoiled, replay, value):
     batch = make_batch(5, replay, 8, tasks=1)
@@ -180,6 +182,16 @@ def test_each_function_gives_nan(engine, dtype, value):
         assert projection_loss(z, z_ref.T, **options).isnan()
         assert projection_loss(z, subspace_basis(z_ref, rank=2, **options), **options).isnan()
     assert orthogonality_loss(bad, 0 * good, **options).isnan()
+
+
+@pytest.mark.parametrize("row", [0, -1])
+@pytest.mark.parametrize("shape", [(300, 4), (70, 40), (40, 130)], ids=str)
+def test_a_bad_reference_spoils_the_span_wherever_it_stands(engine, shape, row):
+    z_current, z_replay, z_ref, task_ids = make_batch(5, *shape)
+    z_ref[row, 1] = math.inf
+    loss, gradients = engine.evaluate(z_current, z_replay, z_ref, task_ids, lambda_man=0)
+    assert loss.isnan()
+    assert gradients[0].isnan().all()
 
 
 def test_grad_scaler_skips_a_step_that_overflowed(engine):

@@ -21,12 +21,17 @@ def test_an_orthonormal_basis_of_the_span(engine, shape, dtype):
     torch.testing.assert_close(projector(basis), expected, atol=1e-6, rtol=0)
 
 
-def test_an_ill_conditioned_span_stays_orthonormal(engine):
-    left, right = (torch.linalg.qr(torch.randn(rows, 40)).Q for rows in (40, 64))
-    z_ref = left * torch.logspace(0, -4.5, 40) @ right.T
+@pytest.mark.parametrize(("rows", "width"), [(40, 64), (70, 90)])
+@pytest.mark.parametrize(
+    ("dtype", "digits", "tolerance"), [(torch.float32, 4.5, 1e-5), (torch.float64, 9, 1e-13)]
+)
+def test_an_ill_conditioned_span_stays_orthonormal(engine, rows, width, dtype, digits, tolerance):
+    left, right = (torch.linalg.qr(torch.randn(n, rows, dtype=dtype)).Q for n in (rows, width))
+    z_ref = left * torch.logspace(0, -digits, rows, dtype=dtype) @ right.T
     basis = subspace_basis(engine.put(z_ref), backend=engine.backend).cpu()
-    torch.testing.assert_close(basis.T @ basis, torch.eye(40))
-    expected = projector(oracle.basis(z_ref.double()))
+    identity = torch.eye(rows, dtype=dtype)
+    torch.testing.assert_close(basis.T @ basis, identity, atol=tolerance, rtol=0)
+    expected = projector(oracle.basis(z_ref.double(), tolerance=1e-11))
     torch.testing.assert_close(projector(basis), expected, atol=1e-5, rtol=0)
 
 

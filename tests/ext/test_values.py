@@ -46,6 +46,17 @@ def test_pairs_reduction(engine, shape):
     engine.check(*make_batch(*shape), reduction="pairs", lambda_man=0.7, lambda_orth=3)
 
 
+@pytest.mark.parametrize("reduction", ["batch", "pairs"])
+@pytest.mark.parametrize(
+    "sizes", [(1, 255, 256, 3, 257), (300, 30, 520, 2), (63, 449, 256, 64)], ids=str
+)
+def test_tall_and_short_tasks_side_by_side(engine, sizes, reduction):
+    z_current, z_replay, z_ref, _ = make_batch(0, sum(sizes), 6)
+    task_ids = torch.repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes))]
+    z_replay[::50] = z_ref[::75] = 0
+    engine.check(z_current, z_replay, z_ref, task_ids, reduction=reduction)
+
+
 def test_pairs_reduction_is_zero_without_pairs(engine):
     batch = *make_batch(4, 6, 8)[:3], torch.arange(6)
     loss, gradients = engine.evaluate(*batch, reduction="pairs", lambda_orth=0)

@@ -29,6 +29,7 @@ inline std::vector<Case> cases() {
   for (const Kind kind : {Kind::reflected, Kind::degenerate, Kind::not_finite}) {
     all.push_back({7, 9, 16, 2, kind});
     all.push_back({7, 150, 17, 1, kind});
+    all.push_back({7, 530, 5, 2, kind});  // tall for the CUDA kernels too
   }
   return all;
 }
