@@ -139,6 +139,7 @@ struct ReduceMoments : MomentsPass<T, Sum> {
       const int64_t i = ReplayRows<T>::mean_at(entry / cols);
       const int64_t j = ReplayRows<T>::mean_at(entry % cols);
       double mm = 0, me = 0, em = 0, ee = 0;
+      CAMELS_UNROLLED_BY_FOUR
       for (int64_t slot = slots.begin; slot < slots.end; ++slot) {
         const Panel<Sum> moments = this->matrix(slot);
         mm += moments[i][j];

@@ -9,6 +9,7 @@
 #include <string>
 
 #define CAMELS_UNROLLED _Pragma("unroll")
+#define CAMELS_UNROLLED_BY_FOUR _Pragma("unroll 4")
 #define CAMELS_NOT_UNROLLED _Pragma("unroll 1")
 #define CAMELS_OUT_OF_LINE __noinline__
 

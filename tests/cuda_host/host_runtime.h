@@ -75,6 +75,7 @@ uint64_t exchange_in_warp(unsigned mask, uint64_t value, int distance, int line)
 #define __device__
 #define __launch_bounds__(...)
 #define CAMELS_UNROLLED
+#define CAMELS_UNROLLED_BY_FOUR
 #define CAMELS_NOT_UNROLLED
 #define CAMELS_OUT_OF_LINE
 #define __syncthreads() host::wait_for_block(__LINE__)

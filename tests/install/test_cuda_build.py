@@ -1,5 +1,6 @@
 """The CUDA library's build. These need nvcc and a CUDA build of torch, but no GPU."""
 
+import itertools
 import json
 import os
 import re
@@ -55,26 +56,46 @@ def spills(log):
     return {(name, arch): int(count) for name, arch, count in re.findall(pattern, log, re.DOTALL)}
 
 
-def test_it_compiles_links_and_loads_with_no_spills(source):
+def test_it_compiles_links_and_loads_with_no_spills_in_float32(source):
     done = build(source, CAMELS_BUILD_CUDA="1", TORCH_CUDA_ARCH_LIST="7.5;8.0;9.0;12.0")
     assert done.returncode == 0, done.stdout
-    # "IdE" is how <double> is mangled.
-    float32 = {
-        key: count for key, count in spills(done.stdout).items() if "kernelIdE" not in key[0]
-    }
-    assert sorted(arch for _, arch in float32) == sorted(6 * ARCHITECTURES)
-    assert {key: count for key, count in float32.items() if count} == {}
+    spilled = spills(done.stdout)
+    kernels = {name for name, _ in spilled}
+    assert set(spilled) == set(itertools.product(kernels, ARCHITECTURES))
+    assert any("FusedProductsIf" in name for name in kernels)  # "If" is <float>, and "Id" <double>
+    assert [
+        key for key, count in spilled.items() if count and "FusedProductsId" not in key[0]
+    ] == []
     state = probe(source)
     assert state["cuda"] is None
     assert all(state["bound"])
     assert sorted(state["info"]["cuda"]["targets"]) == sorted(ARCHITECTURES)
 
 
-def test_a_spill_would_be_seen(tmp_path):
-    flags = "-std=c++17 -arch=sm_80 -Xptxas=-v,--override-directive-values,--maxrregcount=24 -cubin"
-    command = ["nvcc", *flags.split(), CHECKOUT / "csrc/cuda/losses.cu"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+@pytest.fixture(scope="module")
+def ptx(tmp_path_factory):
+    path = tmp_path_factory.mktemp("ptx") / "losses.ptx"
+    flags = ["-std=c++17", "-arch=sm_80", "-ptx", "-o", path]
+    subprocess.run(["nvcc", *flags, CHECKOUT / "csrc/cuda/losses.cu"], check=True)
+    return path
+
+
+def test_a_spill_would_be_seen(ptx):
+    flags = "-arch=sm_80 -Xptxas=-v,--override-directive-values,--maxrregcount=24 -cubin"
+    command = ["nvcc", *flags.split(), ptx]
+    done = subprocess.run(command, cwd=ptx.parent, capture_output=True, text=True, check=True)
     assert any(spills(done.stderr).values())
+
+
+def test_products_load_16_bytes_at_a_time_and_nothing_is_atomic(ptx):
+    text = ptx.read_text()
+    assert not re.search(r"\b(atom|red)\.", text)
+    products = r"(FusedProducts|FormBands|ApplyBands|AccumulateMoments|ApplyMoments)If"
+    kernels = [body for body in text.split(".entry ")[1:] if re.search(products, body.split()[0])]
+    assert len(kernels) == 7
+    for body in kernels:
+        assert re.search(r"ld\.global\.v4\.[fb]32", body)
+        assert re.search(r"ld\.shared\.v(4\.[fb]32|2\.[fb]64)", body)
 
 
 @pytest.mark.parametrize(
