@@ -66,14 +66,27 @@ PROBLEMS["cuda"] = PROBLEMS["cpu"] or _load_cuda()
 _GPU_PROBLEMS: dict[int | None, str | None] = {}
 
 
+def _family(capability: tuple[int, int]) -> int:
+    """The major version, except that CUDA 12.9's 10.1 stands apart. It was renamed 11.0."""
+    return 11 if capability == (10, 1) else capability[0]
+
+
+def _runs_on(target: str, card: tuple[int, int]) -> bool:
+    """``target`` is one of nvcc's, such as sm_80, compute_90a or sm_100f."""
+    kind, number = target.rstrip("af").split("_")
+    built = divmod(int(number), 10)
+    if target.endswith("a"):  # architecture-specific, as machine code and as PTX
+        return card == built
+    if target.endswith("f"):  # family-specific, likewise
+        return card >= built and _family(card) == _family(built)
+    # Machine code runs on later cards of its generation, and PTX on all later cards.
+    return card >= built and (kind == "compute" or card[0] == built[0])
+
+
 def _gpu_problem(major: int, minor: int) -> str | None:
     targets: list[str] = BUILD_INFO["cuda"]["targets"]
-    for target in targets:
-        kind, number = target.rstrip("af").split("_")
-        built = divmod(int(number), 10)
-        # Machine code runs on later cards of its generation, and PTX on all later cards.
-        if built <= (major, minor) and (kind == "compute" or built[0] == major):
-            return None
+    if any(_runs_on(target, (major, minor)) for target in targets):
+        return None
     return (
         f"the CUDA kernels were built for {', '.join(targets)}, but this GPU is sm_{major}{minor}. "
         f"Set TORCH_CUDA_ARCH_LIST={major}.{minor}, then {_REINSTALL}"
