@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from camels_ext.transfer import to_device
+
 Rows: TypeAlias = Tensor | Mapping[str, Tensor]
 
 
@@ -16,11 +18,16 @@ def apply(function: Callable[[Tensor], Tensor], rows: Rows) -> Any:
 
 
 def select(rows: Rows, index: Tensor) -> Any:
-    return apply(lambda part: part[index], rows)
+    return apply(lambda part: part[to_device(index, part.device)], rows)
 
 
 def to(rows: Rows, device: torch.device | str | None) -> Any:
     return apply(lambda part: part.to(device), rows)
+
+
+def send(rows: Rows, device: torch.device) -> Any:
+    """Like ``to``, for the few rows of a step, which must not wait for the device."""
+    return apply(lambda part: to_device(part, device), rows)
 
 
 def flatten(name: str, rows: Rows) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from camels_ext import _balance, _checks, _coverage, _rows
+from camels_ext.transfer import to_device
 
 __all__ = ["ReplayBatch", "ReplayMemory"]
 
@@ -120,11 +121,15 @@ class ReplayMemory:
             _rows.count("z_ref", z_ref, count)
         held = len(self)
         tasks = torch.cat([self._tasks, torch.full((count,), _checks.check_integer("task", task))])
-        classes = torch.cat([self._classes, _rows.classes(y, count)])
+        # Reading labels from a device waits for it, and a plain reservoir has no use for them.
+        uses_classes = cover or self._balance != "none" or self._draw != "uniform"
+        classes = torch.cat([self._classes, _rows.classes(y if uses_classes else None, count)])
         keys = torch.rand(count, dtype=torch.float64, generator=self._generator)
 
         def references_of(rows: Tensor) -> Tensor:
-            references = z_ref(_rows.select(x, rows)) if callable(z_ref) else z_ref[rows]
+            references: Tensor = (
+                z_ref(_rows.select(x, rows)) if callable(z_ref) else _rows.select(z_ref, rows)
+            )
             _rows.count("z_ref", references, len(rows))
             if references.ndim != 2:
                 raise ValueError(f"z_ref must have the shape (n, D), got {tuple(references.shape)}")
@@ -197,8 +202,10 @@ class ReplayMemory:
             device = self._device or next(iter(fields.values())).device
             empty = {name: new[:0].to(device) for name, new in fields.items()}
             self._stored = _resized(self._stored or empty, min(2 * size, self._capacity))
+        device = self._stored["z_ref"].device
+        slots = to_device(slots, device)
         for name, new in fields.items():
-            self._stored[name][slots] = new.to(self._stored[name].device)
+            self._stored[name][slots] = to_device(new, device)
 
     def sample(self, size: int) -> ReplayBatch:
         """``size`` distinct samples, or all that the memory (or the bank) has if that is fewer."""
@@ -236,7 +243,7 @@ class ReplayMemory:
         return self._gather(torch.arange(len(self)))
 
     def _gather(self, slots: Tensor) -> ReplayBatch:
-        slots = slots.to(self._stored["z_ref"].device, non_blocking=True)
+        slots = to_device(slots, self._stored["z_ref"].device)
         fields = {name: part.index_select(0, slots) for name, part in self._stored.items()}
         return ReplayBatch(*(_rows.unflatten(name, fields) for name in ReplayBatch._fields))
 

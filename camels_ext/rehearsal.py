@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from camels_ext import _checks, _coverage, _ranks, _rows
 from camels_ext.losses import CamelsLoss
 from camels_ext.memory import ReplayBatch, ReplayMemory
+from camels_ext.transfer import to_device
 
 __all__ = ["Rehearsal"]
 
@@ -135,7 +136,9 @@ class Rehearsal:
         margins = self._margins
         if margins is None or len(margins) != logits.shape[1]:
             margins = _untraced(self._log_shrinkage)(logits.shape[1])
-        self._margins = margins.to(logits.device)
+        if margins.device != logits.device:
+            margins = _untraced(to_device)(margins, logits.device)
+        self._margins = margins
         if torch.is_grad_enabled() and not self._is_replaying:
             classes = torch.arange(logits.shape[1], device=logits.device)
             self._margins = self._margins * (y[:, None] != classes).all(dim=0)
@@ -150,7 +153,7 @@ class Rehearsal:
         # Every rank makes every rank's draw, so that one saved state restores them all.
         rank, ranks = _ranks.position()
         slots = [self.memory._draw_slots(self._replay_batch) for _ in range(ranks)][rank]
-        return ReplayBatch(*(_rows.to(part, device) for part in self.memory._gather(slots)))
+        return ReplayBatch(*(_rows.send(part, device) for part in self.memory._gather(slots)))
 
     def _embed(self, x: _rows.Rows) -> Tensor:
         # The wrapper's forward talks to the other ranks. Its hooks still see these gradients.
