@@ -128,7 +128,7 @@ class Config:
     backend: str = _setting(
         "auto", "What computes the CAMELS terms.", choices=("auto", "native", "reference")
     )
-    device: str = _setting("cpu", "cpu, cuda or cuda:N. The memory stays on it.")
+    device: str = _setting("cpu", "cpu, cuda, cuda:N or mps. The memory stays on it.")
     precision: str = _setting(
         "float32",
         "A 16-bit type trains in mixed precision.",

@@ -12,7 +12,7 @@ import torch
 from camels_train import evaluation, metrics, settling, stream
 from camels_train.config import Config
 from camels_train.data import Dataset
-from camels_train.devices import describe_backend, resolve_device
+from camels_train.devices import describe_backend, deterministic_cudnn, resolve_device
 from camels_train.errors import AlreadyLearned, UserError
 from camels_train.live_log import LiveLog, tensorboard_writer
 from camels_train.scenarios import build_scenario
@@ -45,6 +45,7 @@ def run(request: Request) -> dict[str, Any]:
     if request.tensorboard:
         tensorboard_writer()
     with contextlib.ExitStack() as stack:
+        stack.enter_context(deterministic_cudnn())
         team.on_leader(lambda: stack.enter_context(folder.claimed()))
         checkpoint = team.on_leader(lambda: _checkpoint_to_resume(request))
         config, dataset = team.leader_first(lambda: _settle(request, checkpoint))

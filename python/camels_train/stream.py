@@ -48,7 +48,10 @@ def _statistics(batch: dict[str, Tensor], before: dict[str, Tensor]) -> Tensor:
 
 
 class ShiftDetector:
-    """Also stages the latest `staging` samples, for the snapshot when a shift is found."""
+    """Also stages the latest `staging` samples, for the snapshot when a shift is found.
+
+    It takes batches on the CPU, since each step needs its verdict before it can start.
+    """
 
     def __init__(self, classes: int, staging: int) -> None:
         self.classes = classes
@@ -108,11 +111,11 @@ class ShiftDetector:
             "squared_excess": self._squared_excess,
         }
 
-    def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self._staged, self._odd = (
-            [Samples(x, y).to(device) for x, y in state[name]] for name in ("staged", "odd")
+            [Samples(x, y) for x, y in state[name]] for name in ("staged", "odd")
         )
-        self._seen = {name: part.to(device) for name, part in state["seen"].items()}
+        self._seen = state["seen"]
         self._batches, self._squared_excess = state["batches"], state["squared_excess"]
 
 

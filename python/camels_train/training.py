@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from camels_train import evaluation, methods, seeding
+from camels_ext.transfer import to_device
+from camels_train import devices, evaluation, methods, seeding
 from camels_train.config import Config
 from camels_train.data import Dataset, Samples
 from camels_train.errors import Diverged, UserError
@@ -46,11 +47,13 @@ class History:
 
 
 def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
-    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": True}
+    # Where GradScaler skips a step, fused SGD may leave its momentum uninitialised, and the fused
+    # Adam of MPS takes the step anyway.
+    can_skip = config.optimizer == "adam" and not model.head.weight.is_mps
+    fused = can_skip or config.precision != "float16"
+    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}
     if config.optimizer == "adam":
         return torch.optim.Adam(model.parameters(), **shared)
-    # Fused SGD leaves its momentum uninitialised if GradScaler skips the first step.
-    shared["fused"] = config.precision != "float16"
     return torch.optim.SGD(model.parameters(), momentum=config.momentum, **shared)
 
 
@@ -91,14 +94,17 @@ class Trainer:
         """Trains from wherever ``history`` stands to the end of the last task."""
         first_task, first_epoch = divmod(self.history.epochs_done, self.config.epochs)
         for task in range(first_task, len(self.scenario.tasks)):
-            samples = self.method.training_data(self.scenario, task).to(self.device)
+            samples = self.method.training_data(self.scenario, task)
+            # The detector and a lazy reader work on the CPU, so their batches are sent one by one.
+            if self.detector is None and samples.read is None:
+                samples = samples.to(self.device)
             for epoch in range(first_epoch if task == first_task else 0, self.config.epochs):
                 started = time.perf_counter()
                 if epoch == 0 and self._initial is not None:
                     self.model.load_state_dict(self._initial)
                     self.optimizer = _optimizer(self.config, self.model)
                 self._train_epoch(samples, task, epoch, on_progress)
-                if not all(weight.isfinite().all() for weight in self.model.parameters()):
+                if not torch.stack([w.isfinite().all() for w in self.model.parameters()]).all():
                     raise _diverged(task)
                 if epoch == self.config.epochs - 1:
                     self._end_task(samples, task)
@@ -110,7 +116,7 @@ class Trainer:
         self, samples: Samples, task: int, epoch: int, on_progress: OnProgress
     ) -> None:
         generator = seeding.generator(self.config.seed, "order", task, epoch)
-        order = torch.randperm(len(samples), generator=generator).to(self.device)
+        order = to_device(torch.randperm(len(samples), generator=generator), samples.y.device)
         batches = order.split(self.config.batch_size)
         steps = self.config.epochs * len(batches)
         recent: list[Losses] = []
@@ -125,15 +131,16 @@ class Trainer:
 
     def _batch(self, samples: Samples, task: int) -> Batch:
         """In a stream, the method sees the number of shifts detected so far instead of `task`."""
+        sent = samples.send(self.device)
         if self.detector is None:
             own = self.history.earlier_tasks + task
-            return Batch(samples.x, samples.y, own if samples.tasks is None else samples.tasks)
+            return Batch(sent.x, sent.y, own if sent.tasks is None else sent.tasks)
         shifts = self.history.detected_shifts
         ended = self.detector.observe(samples)
         if ended is not None:
-            self.method.end_task(ended, len(shifts))
+            self.method.end_task(ended.to(self.device), len(shifts))
             shifts.append(self.history.steps_done)
-        return Batch(samples.x, samples.y, len(shifts))
+        return Batch(sent.x, sent.y, len(shifts))
 
     def step(self, batch: Batch) -> Losses:
         losses = self._backward(batch) if self.team.size == 1 else self._backward_together(batch)
@@ -176,24 +183,25 @@ class Trainer:
         return torch.autocast(self.device.type, getattr(torch, self.config.precision))
 
     def _log(self, recent: list[Losses], task: int, step: int) -> dict[str, float]:
-        means = {
-            name: torch.stack([losses[name] for losses in recent if name in losses]).mean().item()
+        on_device = [
+            torch.stack([losses[name] for losses in recent if name in losses]).mean()
             for name in recent[-1]
-        }
+        ]
+        means = dict(zip(recent[-1], torch.stack(on_device).tolist(), strict=True))
         if not all(map(math.isfinite, means.values())):
             raise _diverged(task)
         self.history.losses.append({"task": task, "step": step, **means})
         return means
 
     def _end_task(self, samples: Samples, task: int) -> None:
-        probe = samples.take(
-            torch.arange(min(len(samples), self.config.batch_size), device=self.device)
-        )
+        first = torch.arange(min(len(samples), self.config.batch_size), device=samples.y.device)
+        probe = samples.take(first).to(self.device)
         self.history.diagnostics.append(self.method.diagnose(Batch(probe.x, probe.y, task)))
         if self.detector is None:
-            self.method.end_task(samples, self.history.earlier_tasks + task)
+            self.method.end_task(samples.to(self.device), self.history.earlier_tasks + task)
         elif task == len(self.scenario.tasks) - 1:  # the stream's end is the one boundary known
-            self.method.end_task(self.detector.staged(), len(self.history.detected_shifts))
+            staged = self.detector.staged().to(self.device)
+            self.method.end_task(staged, len(self.history.detected_shifts))
         by_prototype = self.config.classifier == "prototype" and self.method.memory
         memory = self.method.memory if by_prototype else None
         self.history.accuracy_matrix.append(
@@ -221,14 +229,19 @@ class Trainer:
             "detector": None if self.detector is None else self.detector.state_dict(),
             "history": dataclasses.asdict(self.history),
             "random": torch.get_rng_state(),
+            "device_random": devices.generator_state(self.device),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.model.load_state_dict(state["model"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        # Whether to fuse depends on the device, which may have changed.
+        fused = {"fused": self.optimizer.defaults["fused"]}
+        groups = [group | fused for group in state["optimizer"]["param_groups"]]
+        self.optimizer.load_state_dict(state["optimizer"] | {"param_groups": groups})
         self.scaler.load_state_dict(state["scaler"])
         self.method.load_state_dict(state["method"])
         if self.detector is not None:
-            self.detector.load_state_dict(state["detector"], self.device)
+            self.detector.load_state_dict(state["detector"])
         self.history = History(**state["history"])
         torch.set_rng_state(state["random"])
+        devices.restore_generator(self.device, state.get("device_random", {}))

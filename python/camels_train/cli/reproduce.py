@@ -106,7 +106,7 @@ def _tune(benchmarks: list[Benchmark], out: Path, overrides: Settings, jobs: int
 @click.argument("experiment", type=click.Choice(list(load_experiments())))
 @click.option("--data", help="Other data than the preset's, such as a folder of CIFAR-10 images.")
 @click.option("--data-dir", default="data", show_default=True, help="Where data sets are kept.")
-@click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
+@click.option("--device", default="cpu", show_default=True, help="cpu, cuda, cuda:N or mps.")
 @click.option("--seeds", type=click.IntRange(min=1), help="How many.  [default: the preset's]")
 @click.option("--epochs", type=click.IntRange(min=1), help="Per task.  [default: the preset's]")
 @click.option(

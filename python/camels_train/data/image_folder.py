@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
 from camels_train.config import Config
@@ -59,6 +58,8 @@ def _files(folder: Path, skipped: list[Path]) -> list[Path]:
 
 
 def _decode(path: Path, shape: Sequence[int]) -> Tensor:
+    from PIL import Image, ImageOps  # here, so that other data does not need it
+
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
             limits.check(path, file.width * file.height, limits.PIXELS, "pixels")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from camels_ext.transfer import to_device
 from camels_train import seeding
 from camels_train.errors import UserError
 
@@ -55,6 +56,13 @@ class Samples:
     def to(self, device: torch.device) -> "Samples":
         tasks = None if self.tasks is None else self.tasks.to(device)
         return Samples(self.x.to(device), self.y.to(device), tasks, self.read)
+
+    def send(self, device: torch.device) -> "Samples":
+        """Like `to`, for one batch, which must not wait for the device."""
+        if self.y.device == device:
+            return self
+        tasks = None if self.tasks is None else to_device(self.tasks, device)
+        return Samples(to_device(self.x, device), to_device(self.y, device), tasks, self.read)
 
     def hold_out(self, share: float) -> tuple["Samples", "Samples"]:
         """The rest, and ``share`` of each task's classes. The same for every seed."""

@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import charset_normalizer
-
 from camels_train.data import limits
 from camels_train.data.labels import is_number, tidy
 from camels_train.errors import UserError
@@ -19,6 +17,8 @@ Row = tuple[int, list[str]]  # the line number, and the cells
 
 
 def _read_text(path: Path) -> str:
+    import charset_normalizer  # here, so that other data does not need it
+
     limits.check(path, path.stat().st_size, limits.CSV_BYTES, "bytes", "Save it as an .npz.")
     encodings = ["utf_8", "utf_16", "cp1252"]
     text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=20).best()

@@ -10,6 +10,9 @@ from camels_train.methods.camels import CamelsAblation
 
 def _distances(z: Tensor) -> Tensor:
     unit = F.normalize(z)
+    if unit.is_mps:  # where cdist has no gradient in torch 2.11
+        distances: Tensor = (unit[:, None] - unit).norm(dim=2)
+        return distances
     # The form by matrix products loses short distances to cancellation.
     return torch.cdist(unit, unit, compute_mode="donot_use_mm_for_euclid_dist")
 

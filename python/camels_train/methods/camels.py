@@ -7,6 +7,7 @@ from torch import Tensor
 
 from camels_ext.losses import CamelsTerms, camels_loss, subspace_basis
 from camels_ext.memory import ReplayBatch
+from camels_train.devices import in_float64
 from camels_train.methods._base import Batch, Losses
 from camels_train.methods.er import ExperienceReplay
 
@@ -46,8 +47,8 @@ class Camels(ExperienceReplay):
         backend: Any = self.config.backend
         return {
             "basis_rank": subspace_basis(replay.z_ref, backend=backend).shape[1],
-            "manifold_gradient_norm": from_manifold.double().norm().item(),
-            "orthogonality_gradient_norm": from_orthogonality.double().norm().item(),
+            "manifold_gradient_norm": in_float64(from_manifold).norm().item(),
+            "orthogonality_gradient_norm": in_float64(from_orthogonality).norm().item(),
         }
 
 

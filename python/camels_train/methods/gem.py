@@ -7,6 +7,8 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
+from camels_ext.transfer import to_device
+from camels_train.devices import in_float64
 from camels_train.methods._base import Batch
 from camels_train.methods._gradients import PLAIN_SGD, gradient_of, read_gradient, write_gradient
 from camels_train.methods._memory import MemoryMethod
@@ -24,6 +26,16 @@ def _multipliers(gram: Tensor, overlaps: Tensor, margin: float) -> Tensor:
     return margin + torch.from_numpy(nnls(factor.T.numpy(), target.numpy())[0])
 
 
+def _rows_of_other_tasks(tasks: Tensor, current: int) -> dict[int, Tensor]:
+    # Found on the CPU, since each mask on a device would wait for it.
+    on_cpu = tasks.cpu()
+    return {
+        task: to_device((on_cpu == task).nonzero()[:, 0], tasks.device)
+        for task in on_cpu.unique().tolist()
+        if task != current
+    }
+
+
 class Gem(MemoryMethod):
     defaults = {**PLAIN_SGD, "margin": 0.5}
 
@@ -31,17 +43,18 @@ class Gem(MemoryMethod):
         if len(self.memory) == 0:
             return
         x, y, _, tasks = self.memory.contents()
-        earlier = [task for task in tasks.unique().tolist() if task != batch.task]
+        earlier = _rows_of_other_tasks(tasks, batch.task)
         if not earlier:
             return
-        losses = (self.task_loss(x[tasks == task], y[tasks == task], task) for task in earlier)
+        losses = (self.task_loss(x[rows], y[rows], task) for task, rows in earlier.items())
         remembered = torch.stack([gradient_of(loss, self.model) for loss in losses])
         gradient = read_gradient(self.model)
         overlaps = (remembered @ gradient).cpu().double()
         if (overlaps < 0).any() and overlaps.isfinite().all():
-            exact = remembered.double()
+            exact = in_float64(remembered)
             multipliers = _multipliers((exact @ exact.T).cpu(), overlaps, self.options["margin"])
-            write_gradient(self.model, gradient + multipliers.to(gradient) @ remembered)
+            multipliers = to_device(multipliers.to(gradient.dtype), gradient.device)
+            write_gradient(self.model, gradient + multipliers @ remembered)
 
 
 METHOD = Gem

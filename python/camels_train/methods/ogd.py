@@ -12,6 +12,7 @@ from torch import Tensor
 
 from camels_train.config import Config
 from camels_train.data import Samples
+from camels_train.devices import in_float64
 from camels_train.methods._base import Batch, Method
 from camels_train.methods._gradients import PLAIN_SGD, random_subset, sample_gradients
 from camels_train.model import Classifier
@@ -57,13 +58,14 @@ class OrthogonalGradientDescent(Method):
             for name, new in gradients.items():
                 parts = [self.factors[name]] if name in self.factors else []
                 self.factors[name] = [torch.cat(f) for f in zip(*parts, _factors(new), strict=True)]
-        exact = ([factor.double() for factor in pair] for pair in self.factors.values())
+        exact = ([in_float64(factor) for factor in pair] for pair in self.factors.values())
         gram = torch.stack([(left @ left.T) * (right @ right.T) for left, right in exact]).sum(
             dim=0
         )
         energies, axes = torch.linalg.eigh(gram)
         independent = energies > 1e-9 * energies[-1]
-        self.whitening = (axes[:, independent] / energies[independent].sqrt()).float()
+        whitening = axes[:, independent] / energies[independent].sqrt()
+        self.whitening = whitening.float().to(self.model.device)
 
 
 METHOD = OrthogonalGradientDescent
