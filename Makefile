@@ -43,7 +43,7 @@ build/cmake/build.ninja: $(VENV)/.dev
 
 # Uses the environment of $(PYTHON) as it is, and no network.
 test-gpu:
-	PATH="$(USER_PATH)" PYTHON="$(PYTHON)" scripts/test-gpu.sh
+	PATH="$(USER_PATH)" PYTHON="$(PYTHON)" OUT="$(OUT)" DEVICE="$(DEVICE)" scripts/test-gpu.sh
 
 # The suite once more, on an install that found no compiler.
 test-fallback: $(VENV)/.dev

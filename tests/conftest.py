@@ -1,6 +1,7 @@
+import importlib.util
+
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 from camels_ext import _checks
 from camels_ext.backends import native_status
@@ -8,26 +9,41 @@ from camels_ext.backends import native_status
 pytest.register_assert_rewrite("support")
 from support.engines import CPU_FLAGS, HOST_ENGINES, open_engine  # noqa: E402
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    max_examples=25,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.differing_executors],
-)
-settings.load_profile("seeded")
+if importlib.util.find_spec("hypothesis"):  # `make test-gpu` does without it
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        max_examples=25,
+        deadline=None,
+        database=None,
+        suppress_health_check=[
+            HealthCheck.function_scoped_fixture,
+            HealthCheck.differing_executors,
+        ],
+    )
+    settings.load_profile("seeded")
+
+_IS_DEVICE_NAMED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--device", choices=["cpu", "cuda"], default="cpu", help="whose kernels to test"
+        "--device",
+        choices=["cpu", "cuda", "pretend"],
+        help="where to test (default: cpu). Naming one adds the tests marked gpu.",
     )
     parser.addoption(
         "--without-native",
         action="store_true",
         help="test an install that has no compiled kernels; without this, their absence fails",
     )
+
+
+def pytest_configure(config):
+    config.stash[_IS_DEVICE_NAMED] = config.option.device is not None
+    config.option.device = config.option.device or "cpu"
 
 
 def pytest_sessionstart(session):
@@ -50,8 +66,15 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("engine", engines, indirect=True)
 
 
+def pytest_itemcollected(item):
+    if {"engine", "device"} & set(item.fixturenames):
+        item.add_marker("on_device")
+
+
 def pytest_collection_modifyitems(config, items):
-    left_out = {"gpu"} if config.getoption("--device") == "cpu" else set()
+    left_out = set() if config.stash[_IS_DEVICE_NAMED] else {"gpu"}
+    if config.getoption("--device") != "pretend":
+        left_out.add("pretend")
     if config.getoption("--without-native"):
         left_out.add("native")
     dropped = {item for item in items if left_out & {mark.name for mark in item.iter_markers()}}
@@ -63,6 +86,32 @@ def pytest_collection_modifyitems(config, items):
 def engine(request):
     with open_engine(request.param) as engine:
         yield engine
+
+
+@pytest.fixture
+def device(request):
+    """The one that --device names. The pretend one acts as CUDA, or as MPS if that is given."""
+    name = request.config.getoption("--device")
+    if name != "pretend":
+        yield torch.device(name)
+        return
+    from support.pretend_device import pretending
+
+    with pretending(like_mps=getattr(request, "param", None) == "mps") as device:
+        yield device
+
+
+@pytest.fixture
+def cuda_only(device):
+    if device.type != "cuda":
+        pytest.skip("needs CUDA")
+
+
+@pytest.fixture
+def small_runs(tmp_path):
+    from support.small_runs import SmallRuns  # here, as it needs NumPy
+
+    return SmallRuns(tmp_path)
 
 
 @pytest.fixture

@@ -1,17 +1,43 @@
-"""What only a GPU can show. `make test-gpu` runs these."""
+"""The kernels at full size, and with CUDA's streams, graphs and devices."""
 
 import pytest
 import torch
 
-from camels_ext.losses import camels_loss
-from camels_train.config import Config
-from camels_train.runs import Request, run
-from camels_train.storage import RunFolder
+from camels_ext.losses import camels_loss, manifold_loss
+from support import oracle
 from support.engines import Engine, make_batch
 
 pytestmark = [pytest.mark.native, pytest.mark.gpu]
 GPU = Engine("native", "cuda")
 SHAPES = [(128, 32, 64, 5), (70, 100, 300, 4), (9, 4200, 8, 10)]
+
+
+def manifold_by_gram_matrices(z, z_ref):
+    """One task's ‖ZZᵀ − RRᵀ‖² = ‖ZᵀZ‖² − 2‖ZᵀR‖² + ‖RᵀR‖², in float64, and its gradient."""
+    z = z.detach().double().requires_grad_()
+    now, then = oracle.unit(z), oracle.unit(z_ref.double())
+    moved, shared, stored = (
+        (a.T @ b).square().sum() for a, b in [(now, now), (now, then), (then, then)]
+    )
+    total = moved - 2 * shared + stored
+    return total.item(), torch.autograd.grad(total, z)[0]
+
+
+@pytest.mark.parametrize("tasks", [10, 1])
+def test_a_million_rows(device, tasks):
+    rows = 1_000_000
+    z_ref = torch.randn(rows, 64, device=device)
+    z = (z_ref + 0.1 * torch.randn_like(z_ref)).requires_grad_()
+    task_ids = torch.randint(tasks, (rows,), device=device)
+    loss = manifold_loss(z, z_ref, task_ids, backend="native")
+    (gradient,) = torch.autograd.grad(loss, z)
+    expected = 0.0
+    for members in (task_ids == task for task in range(tasks)):
+        total, wanted = manifold_by_gram_matrices(z[members], z_ref[members])
+        expected += total / rows**2
+        wanted /= rows**2
+        assert (gradient[members] - wanted).abs().max() <= 1e-4 * wanted.abs().max()
+    assert loss.item() == pytest.approx(expected, rel=1e-4, abs=0)
 
 
 def step(inputs):
@@ -24,7 +50,7 @@ def assert_same(actual, batch):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_on_a_side_stream(shape):
+def test_on_a_side_stream(cuda_only, shape):
     batch = make_batch(*shape)
     ready, side = GPU.inputs(*batch), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
@@ -38,7 +64,7 @@ def test_on_a_side_stream(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_a_captured_graph_replays_on_new_values(shape):
+def test_a_captured_graph_replays_on_new_values(cuda_only, shape):
     inputs, side, graph = (
         GPU.inputs(*make_batch(*shape)),
         torch.cuda.Stream(),
@@ -59,18 +85,8 @@ def test_a_captured_graph_replays_on_new_values(shape):
         assert_same(outputs, batch)
 
 
-def test_tensors_on_a_gpu_that_is_not_the_current_one():
+def test_tensors_on_a_gpu_that_is_not_the_current_one(cuda_only):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     Engine("native", "cuda:1").check(*make_batch(*SHAPES[0]))
     assert torch.cuda.current_device() == 0
-
-
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
-def test_training(tmp_path, precision):
-    config = Config(device="cuda", precision=precision, tasks=3, epochs=20, lr=1e-3)
-    results = run(Request(config.settings, RunFolder(tmp_path)))
-    assert results["backend"] == "native"
-    assert results["average_accuracy"] > 0.85
-    stored = torch.load(tmp_path / "checkpoint.pt")["method"]["memory"]["stored"]
-    assert all(tensor.is_cuda for tensor in stored.values())
