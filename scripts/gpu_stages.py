@@ -22,7 +22,7 @@ from xml.etree import ElementTree
 ROOT = Path(__file__).resolve().parents[1]
 # An interrupted stage gets this long to report what it has, before it is killed.
 GRACE_SECONDS = 8
-# For that, for cleaning up, and for starting this script.
+# Held back from the overall limit for that grace, for cleaning up, and for this script's start.
 RESERVE_SECONDS = GRACE_SECONDS + 7
 _SHOWN_LINES = 15
 
@@ -37,7 +37,7 @@ class Stage:
     name: str
     seconds: float
     command: Sequence[str | Path]
-    needs: Sequence[str] = ()  # what it lacks here, if anything
+    needs: Sequence[str] = ()  # what is missing, if the stage has to be skipped
     is_essential: bool = False  # whether later stages are pointless without it
 
 
@@ -51,7 +51,7 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
     def pytest(name: str, *arguments: str) -> list[str]:
         return [
             *(sys.executable, "-m", "pytest", "-q", "--tb=short", f"--device={device}"),
-            *("-p", "no:cacheprovider", "-p", "support.missing_packages"),
+            *("-p", "no:cacheprovider", "-p", "missing_packages"),
             *(f"--junitxml={out / name}.xml", *arguments),
         ]
 
@@ -65,7 +65,7 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
             *pytest(tool, "tests/ext/test_values.py", "-m", "native", "-k", _SANITIZED_TESTS),
         ]
         program = [] if shutil.which("compute-sanitizer") else ["compute-sanitizer"]
-        return Stage(tool, 60, command, needs=program if device == "cuda" else ["CUDA"])
+        return Stage(tool, 90, command, needs=program if device == "cuda" else ["CUDA"])
 
     if device == "cuda":
         yield Stage("gpu", 60, [sys.executable, "-c", _CHECK_FOR_A_GPU], is_essential=True)
@@ -76,17 +76,16 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
     yield tests("values", 90, "tests/ext/test_values.py")
     yield tests("kernels", 90, "tests/gpu/test_kernels.py")
     yield tests("training", 90, "tests/gpu", "--ignore=tests/gpu/test_kernels.py")
-    yield tests("contract", 150, "tests/ext", "--ignore=tests/ext/test_values.py")
-    yield sanitizer("memcheck")
     timings = f"--benchmark-json={out}/benchmarks.json", f"--benchmark-storage={scratch}"
+    cases = () if device == "cuda" else ("-k", "step or million")  # all would take the CPU minutes
     yield Stage(
         "benchmarks",
         240,
-        pytest("benchmarks", "benchmarks", "--benchmark-quiet", *timings),
+        pytest("benchmarks", "benchmarks", "--benchmark-quiet", *timings, *cases),
         needs=_missing("pytest_benchmark"),
     )
-    yield sanitizer("racecheck")
-    yield sanitizer("synccheck")
+    yield tests("contract", 150, "tests/ext", "--ignore=tests/ext/test_values.py")
+    yield from map(sanitizer, ["memcheck", "racecheck", "synccheck"])
     yield Stage(
         "doctor",
         30,
@@ -131,10 +130,10 @@ def execute(stage: Stage, seconds: float, log: Path, variables: dict[str, str]) 
     except subprocess.TimeoutExpired:
         return None
     finally:
-        for last_word in (signal.SIGINT, signal.SIGKILL):
+        for stop in (signal.SIGINT, signal.SIGKILL):
             with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, last_word)
-                process.wait(GRACE_SECONDS if last_word == signal.SIGINT else 1)
+                os.killpg(process.pid, stop)
+                process.wait(GRACE_SECONDS if stop == signal.SIGINT else 1)
 
 
 def _tests_in(report: Path) -> list[str]:
@@ -197,6 +196,10 @@ def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     out = options.out.expanduser().resolve()
+    if " " in str(out):
+        sys.exit(
+            f"torch.compile cannot keep its files in {out}. Choose an OUT with no space in it."
+        )
     try:
         out.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=out))

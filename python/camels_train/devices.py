@@ -50,7 +50,7 @@ def describe_backend(config: Config, device: torch.device) -> dict[str, str]:
 
 
 def in_float64(tensor: Tensor) -> Tensor:
-    """On the tensor's own device, or on the CPU where that has no float64."""
+    """On the tensor's own device, or on the CPU for MPS, which has no float64."""
     return (tensor.cpu() if tensor.is_mps else tensor).double()
 
 

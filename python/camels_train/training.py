@@ -47,8 +47,8 @@ class History:
 
 
 def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
-    # Where GradScaler skips a step, fused SGD may leave its momentum uninitialised, and the fused
-    # Adam of MPS takes the step anyway.
+    # Where GradScaler skips a step, fused SGD may leave its momentum uninitialised, and on MPS
+    # torch 2.11's fused Adam takes the step anyway.
     can_skip = config.optimizer == "adam" and not model.head.weight.is_mps
     fused = can_skip or config.precision != "float16"
     shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 from camels_ext.losses import camels_loss, manifold_loss
-from support import oracle
 from support.engines import Engine, make_batch
 
 pytestmark = [pytest.mark.native, pytest.mark.gpu]
@@ -14,13 +14,13 @@ SHAPES = [(128, 32, 64, 5), (70, 100, 300, 4), (9, 4200, 8, 10)]
 
 def manifold_by_gram_matrices(z, z_ref):
     """One task's ‖ZZᵀ − RRᵀ‖² = ‖ZᵀZ‖² − 2‖ZᵀR‖² + ‖RᵀR‖², in float64, and its gradient."""
-    z = z.detach().double().requires_grad_()
-    now, then = oracle.unit(z), oracle.unit(z_ref.double())
-    moved, shared, stored = (
-        (a.T @ b).square().sum() for a, b in [(now, now), (now, then), (then, then)]
-    )
-    total = moved - 2 * shared + stored
-    return total.item(), torch.autograd.grad(total, z)[0]
+    length = z.double().norm(dim=1, keepdim=True)
+    now, then = z / length, F.normalize(z_ref.double())
+    moved, shared, stored = now.T @ now, then.T @ now, then.T @ then
+    total = moved.square().sum() - 2 * shared.square().sum() + stored.square().sum()
+    gradient = (now @ moved).addmm_(then, shared, alpha=-1)
+    gradient.addcmul_(now, torch.linalg.vecdot(gradient, now)[:, None], value=-1)
+    return total.item(), gradient.mul_(4 / length)
 
 
 @pytest.mark.parametrize("tasks", [10, 1])
@@ -33,7 +33,7 @@ def test_a_million_rows(device, tasks):
     (gradient,) = torch.autograd.grad(loss, z)
     expected = 0.0
     for members in (task_ids == task for task in range(tasks)):
-        total, wanted = manifold_by_gram_matrices(z[members], z_ref[members])
+        total, wanted = manifold_by_gram_matrices(z.detach()[members], z_ref[members])
         expected += total / rows**2
         wanted /= rows**2
         assert (gradient[members] - wanted).abs().max() <= 1e-4 * wanted.abs().max()

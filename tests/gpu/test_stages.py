@@ -62,7 +62,7 @@ def test_tests_that_need_a_missing_package_are_skipped_by_name(run, tmp_path):
         "def test_optional(): import absent_two\n"
         "def test_wrong(): import json.absent\n"
     )
-    options = "-p", "support.missing_packages", f"--junitxml={tmp_path}/a.xml"
+    options = "-p", "missing_packages", f"--junitxml={tmp_path}/a.xml"
     command = sys.executable, "-m", "pytest", *options, f"--rootdir={tmp_path}", tmp_path
     assert run(Stage("a", 60, command))[1] == [
         "a: FAILED",

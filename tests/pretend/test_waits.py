@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 from camels_ext.losses import camels_loss
+from camels_ext.memory import ReplayMemory
 from camels_train.methods import gem
 from support.engines import make_batch
 from support.small_runs import STEPS_PER_EPOCH
@@ -60,6 +61,14 @@ def test_images_that_are_read_lazily_add_no_wait(small_runs, device, method):
         Image.fromarray(image).save(folder / "train" / str(label) / f"{index}.png")
     settings = {"data": str(folder), "image_cache": 0, "image_size": 8, "method": method}
     assert list(map(len, small_runs.waits_by_epoch(device, **settings))) == 3 * [LOG]
+
+
+@pytest.mark.parametrize(("cover", "count"), [(False, 1), (True, 2)])
+def test_the_memory_waits_for_classes_and_to_cover(device, cover, count):
+    x, y = torch.randn(8, 3).to(device), (torch.arange(8) % 2).to(device)
+    with recorded_waits(device) as waits:
+        ReplayMemory(4).add(x, y, x, task=0, cover=cover)
+    assert len(waits) == count, waits
 
 
 def test_the_reference_waits_for_each_direction_of_dependent_rows(device):

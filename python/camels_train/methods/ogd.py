@@ -59,10 +59,8 @@ class OrthogonalGradientDescent(Method):
                 parts = [self.factors[name]] if name in self.factors else []
                 self.factors[name] = [torch.cat(f) for f in zip(*parts, _factors(new), strict=True)]
         exact = ([in_float64(factor) for factor in pair] for pair in self.factors.values())
-        gram = torch.stack([(left @ left.T) * (right @ right.T) for left, right in exact]).sum(
-            dim=0
-        )
-        energies, axes = torch.linalg.eigh(gram)
+        grams = [(left @ left.T) * (right @ right.T) for left, right in exact]
+        energies, axes = torch.linalg.eigh(torch.stack(grams).sum(dim=0))
         independent = energies > 1e-9 * energies[-1]
         whitening = axes[:, independent] / energies[independent].sqrt()
         self.whitening = whitening.float().to(self.model.device)
