@@ -1,36 +1,43 @@
 """Autograd for the native operators. Forward computes the gradients, and backward scales them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from camels_ext import _ops, reference
 
-# The weights of the manifold, orthogonality and anchor terms, and whether to average over pairs.
-Options = tuple[float, float, float, bool]
+
+class Objective(NamedTuple):
+    """What the embeddings are compared with, and how the terms are weighted.
+
+    The fields have the names and the order of the operator's arguments. They are passed to it by
+    position, which the dispatcher parses faster.
+    """
+
+    z_ref: Tensor
+    task_ids: Tensor | None = None
+    lambda_man: float = 0.0
+    lambda_orth: float = 0.0
+    lambda_anchor: float = 0.0
+    per_pair: bool = False
 
 
-def _version(constant: Tensor | None) -> int:
-    return 0 if constant is None or constant.is_inference() else constant._version
+# Only create_graph reads the constants again, so it checks their versions itself. save_for_backward
+# would refuse references that were made in inference mode, and a memory that is updated in place
+# between forward and backward.
+def _version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
+    version = 0 if matrix.is_inference() else matrix._version
+    return version if task_ids is None or task_ids.is_inference() else version + task_ids._version
 
 
-# Only create_graph reads the constants again. save_for_backward would refuse references that were
-# made in inference mode, and a memory that is updated in place between forward and backward.
-def _keep_constants(ctx: Any, matrix: Tensor, task_ids: Tensor | None = None) -> None:
-    if not torch.compiler.is_compiling():
-        ctx.constants = matrix, task_ids, _version(matrix) + _version(task_ids)
-
-
-def _constants(ctx: Any) -> tuple[Tensor, Tensor | None]:
-    matrix, task_ids, version = ctx.constants
-    if _version(matrix) + _version(task_ids) != version:
+def _check_unchanged(version: int, matrix: Tensor, task_ids: Tensor | None = None) -> None:
+    if _version(matrix, task_ids) != version:
         raise RuntimeError(
             "backward(create_graph=True) needs z_ref, task_ids and basis as they were in the "
             "forward pass, but one of them has been modified in place. Pass a clone."
         )
-    return matrix, task_ids
 
 
 def _differentiable_gradients(
@@ -50,12 +57,15 @@ def _alias(z: Tensor | None) -> Tensor | None:
 class _CamelsLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, z_current: Tensor | None, z_replay: Tensor | None, rest: tuple[Any, ...]
+        ctx: Any,
+        z_current: Tensor | None,
+        z_replay: Tensor | None,
+        objective: Objective,
+        with_terms: bool,
     ) -> Any:
-        z_ref, task_ids, ctx.options, with_terms = rest
-        want_current, want_replay, _ = ctx.needs_input_grad
+        want_current, want_replay, _, _ = ctx.needs_input_grad
         loss, terms, grad_current, grad_replay = _ops.camels_loss(
-            z_current, z_replay, z_ref, task_ids, *ctx.options, want_current, want_replay
+            z_current, z_replay, *objective, want_current, want_replay
         )
         ctx.save_for_backward(
             z_current if want_current else None,
@@ -63,7 +73,8 @@ class _CamelsLoss(torch.autograd.Function):
             grad_current,
             grad_replay,
         )
-        _keep_constants(ctx, z_ref, task_ids)
+        if not torch.compiler.is_compiling():
+            ctx.objective, ctx.version = objective, _version(objective.z_ref, objective.task_ids)
         if not with_terms:
             return loss
         ctx.mark_non_differentiable(terms)
@@ -73,20 +84,24 @@ class _CamelsLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         z_current, z_replay, grad_current, grad_replay = ctx.saved_tensors
         if torch.is_grad_enabled():
+            _check_unchanged(ctx.version, ctx.objective.z_ref, ctx.objective.task_ids)
             # Aliases keep the two gradients apart where one input is, or derives from, the other.
             inputs = _alias(z_current), _alias(z_replay)
-            z_ref, task_ids = _constants(ctx)
-            loss = reference.camels_terms(*inputs, z_ref, task_ids, *ctx.options)[0]
-            return *_differentiable_gradients(loss, inputs, scale), None
-        want_current, want_replay, _rest = ctx.needs_input_grad
+            loss, _terms = reference.camels_terms(*inputs, **ctx.objective._asdict())
+            return *_differentiable_gradients(loss, inputs, scale), None, None
         for_current, for_replay = _ops.scale_gradients(
             scale,
             grad_current,
-            z_current.dtype if want_current else scale.dtype,
+            scale.dtype if z_current is None else z_current.dtype,
             grad_replay,
-            z_replay.dtype if want_replay else scale.dtype,
+            scale.dtype if z_replay is None else z_replay.dtype,
         )
-        return for_current if want_current else None, for_replay if want_replay else None, None
+        return (
+            None if z_current is None else for_current,
+            None if z_replay is None else for_replay,
+            None,
+            None,
+        )
 
 
 # Function.apply is a Python wrapper that serves torch.func, which never reaches the kernels.
@@ -98,44 +113,41 @@ class _ProjectionLoss(torch.autograd.Function):
     def forward(ctx: Any, z: Tensor, basis: Tensor) -> Any:
         loss, gradient = _ops.projection_loss(z, basis, True)
         ctx.save_for_backward(z, gradient)
-        _keep_constants(ctx, basis)
+        if not torch.compiler.is_compiling():
+            ctx.basis, ctx.version = basis, _version(basis)
         return loss
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         z, gradient = ctx.saved_tensors
         if torch.is_grad_enabled():
-            loss = reference.projection_term(z, _constants(ctx)[0], gradient.dtype)
+            _check_unchanged(ctx.version, ctx.basis)
+            loss = reference.projection_term(z, ctx.basis, gradient.dtype)
             return *_differentiable_gradients(loss, [z], scale), None
-        return _ops.scale_gradients(scale, gradient, z.dtype, gradient[:0], z.dtype)[0], None
+        for_z, _ = _ops.scale_gradients(scale, gradient, z.dtype, gradient[:0], z.dtype)
+        return for_z, None
 
 
-def _needs_gradient(z: Tensor | None) -> bool:
-    return z is not None and z.requires_grad and torch.is_grad_enabled()
-
-
-def _vary(weights: Sequence[float]) -> bool:
+def _weights_vary(objective: Objective) -> bool:
     from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
 
+    weights = objective.lambda_man, objective.lambda_orth, objective.lambda_anchor
     return not all(has_static_value(weight) for weight in weights)
 
 
 def _weighted_outside(
-    z_current: Tensor | None,
-    z_replay: Tensor | None,
-    z_ref: Tensor,
-    task_ids: Tensor | None,
-    options: Options,
-    with_terms: bool,
+    z_current: Tensor | None, z_replay: Tensor | None, objective: Objective, with_terms: bool
 ) -> Any:
     """torch.compile would recompile for each value of a scheduled weight that an operator took."""
-    lambda_man, lambda_orth, lambda_anchor, per_pair = options
-    only_manifold = 1.0 if lambda_man != 0 else 0.0, 0.0, 0.0, per_pair
-    only_orthogonality = 0.0, 1.0 if lambda_orth != 0 else 0.0, 0.0, per_pair
-    only_anchor = 0.0, 0.0, 1.0 if lambda_anchor != 0 else 0.0, per_pair
-    manifold = camels_terms(None, z_replay, z_ref, task_ids, only_manifold, False)
-    orthogonality = camels_terms(z_current, None, z_ref, None, only_orthogonality, False)
-    anchor = camels_terms(None, z_replay, z_ref, None, only_anchor, False)
+    z_ref, task_ids, lambda_man, lambda_orth, lambda_anchor, per_pair = objective
+    only_manifold = Objective(
+        z_ref, task_ids, lambda_man=1.0 if lambda_man != 0 else 0.0, per_pair=per_pair
+    )
+    only_orthogonality = Objective(z_ref, lambda_orth=1.0 if lambda_orth != 0 else 0.0)
+    only_anchor = Objective(z_ref, lambda_anchor=1.0 if lambda_anchor != 0 else 0.0)
+    manifold = camels_terms(None, z_replay, only_manifold)
+    orthogonality = camels_terms(z_current, None, only_orthogonality)
+    anchor = camels_terms(None, z_replay, only_anchor)
     loss = lambda_man * manifold + lambda_orth * orthogonality + lambda_anchor * anchor
     return (loss, torch.stack([manifold, orthogonality, anchor]).detach()) if with_terms else loss
 
@@ -143,29 +155,32 @@ def _weighted_outside(
 def camels_terms(
     z_current: Tensor | None,
     z_replay: Tensor | None,
-    z_ref: Tensor,
-    task_ids: Tensor | None,
-    options: Options,
-    with_terms: bool,
+    objective: Objective,
+    with_terms: bool = False,
 ) -> Any:
     """The weighted loss, paired with the unweighted terms if ``with_terms``."""
-    if z_ref.requires_grad:
-        z_ref = z_ref.detach()
+    if objective.z_ref.requires_grad:
+        objective = objective._replace(z_ref=objective.z_ref.detach())
     compiling = torch.compiler.is_compiling()
-    if compiling and _vary(options[:3]):
-        return _weighted_outside(z_current, z_replay, z_ref, task_ids, options, with_terms)
-    if not (_needs_gradient(z_replay) or _needs_gradient(z_current)):
-        outputs = _ops.camels_loss(z_current, z_replay, z_ref, task_ids, *options, False, False)
-        return outputs[:2] if with_terms else outputs[0]
+    if compiling and _weights_vary(objective):
+        return _weighted_outside(z_current, z_replay, objective, with_terms)
+    tracked = torch.is_grad_enabled()
+    want_current = tracked and z_current is not None and z_current.requires_grad
+    want_replay = tracked and z_replay is not None and z_replay.requires_grad
+    if not (want_current or want_replay):
+        loss, terms, _, _ = _ops.camels_loss(
+            z_current, z_replay, *objective, want_current, want_replay
+        )
+        return (loss, terms) if with_terms else loss
     if z_current is z_replay:  # torch.compile refuses a Function that is given one tensor twice
         z_replay = _alias(z_replay)
-    rest = z_ref, task_ids, options, with_terms
     if compiling:
-        return _CamelsLoss.apply(z_current, z_replay, rest)
-    return _apply_directly(z_current, z_replay, rest)
+        return _CamelsLoss.apply(z_current, z_replay, objective, with_terms)
+    return _apply_directly(z_current, z_replay, objective, with_terms)
 
 
 def projection_term(z: Tensor, basis: Tensor) -> Any:
-    if _needs_gradient(z):
+    if z.requires_grad and torch.is_grad_enabled():
         return _ProjectionLoss.apply(z, basis.detach())
-    return _ops.projection_loss(z, basis.detach(), False)[0]
+    loss, _ = _ops.projection_loss(z, basis.detach(), False)
+    return loss

@@ -96,20 +96,23 @@ def check_batch(
     # At the paper's size the checks below would cost a third of the kernel, so the usual batch is
     # recognised in one expression.
     if type(z_current) is type(z_replay) is type(z_ref) is type(task_ids) is Tensor:
-        shape = z_ref.shape
+        shape, current_shape = z_ref.shape, z_current.shape
         if (
             z_current.dtype is z_replay.dtype is z_ref.dtype is torch.float32
             and task_ids.dtype is torch.int64
-            and len(shape) == z_current.ndim == 2
+            and len(shape) == len(current_shape) == 2
             and z_replay.shape == shape
-            and z_current.shape[1] == shape[1]
+            and current_shape[1] == shape[1]
             and task_ids.shape == (shape[0],)
             and z_current.layout
             is z_replay.layout
             is z_ref.layout
             is task_ids.layout
             is torch.strided
-            and z_current.device == z_replay.device == z_ref.device == task_ids.device
+            and (
+                (z_current.is_cpu and z_replay.is_cpu and z_ref.is_cpu and task_ids.is_cpu)
+                or z_current.device == z_replay.device == z_ref.device == task_ids.device
+            )
         ):
             return
     check_matrix("z_ref", z_ref)

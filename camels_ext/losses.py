@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from camels_ext import _autograd, _checks, _ops, reference
+from camels_ext._autograd import Objective
 
 __all__ = [
     "CamelsLoss",
@@ -42,19 +43,17 @@ class CamelsTerms(NamedTuple):
 def _evaluate(
     z_current: Tensor | None,
     z_replay: Tensor | None,
-    z_ref: Tensor,
-    task_ids: Tensor | None,
-    options: _autograd.Options,
+    objective: Objective,
     backend: str,
     with_terms: bool = False,
 ) -> Any:
-    native = _checks.use_native(backend, z_ref)
-    if z_current is not None and options[1] != 0:
-        _checks.warn_if_span_is_full(z_ref)
+    native = _checks.use_native(backend, objective.z_ref)
+    if z_current is not None and objective.lambda_orth != 0:
+        _checks.warn_if_span_is_full(objective.z_ref)
     if native:
-        return _autograd.camels_terms(z_current, z_replay, z_ref, task_ids, options, with_terms)
-    outputs = reference.camels_terms(z_current, z_replay, z_ref, task_ids, *options)
-    return outputs if with_terms else outputs[0]
+        return _autograd.camels_terms(z_current, z_replay, objective, with_terms)
+    loss, terms = reference.camels_terms(z_current, z_replay, **objective._asdict())
+    return (loss, terms) if with_terms else loss
 
 
 def manifold_loss(
@@ -82,8 +81,8 @@ def manifold_loss(
     """
     _checks.check_matrix("z_ref", z_ref)
     _checks.check_replay("z", z, z_ref, task_ids)
-    options = 1.0, 0.0, 0.0, _checks.is_per_pair(reduction)
-    loss: Tensor = _evaluate(None, z, z_ref, task_ids, options, backend)
+    objective = Objective(z_ref, task_ids, lambda_man=1.0, per_pair=_checks.is_per_pair(reduction))
+    loss: Tensor = _evaluate(None, z, objective, backend)
     return loss
 
 
@@ -105,7 +104,7 @@ def orthogonality_loss(z: Tensor, z_ref: Tensor, *, backend: _Backend = "auto") 
     """
     _checks.check_matrix("z_ref", z_ref)
     _checks.check_current("z", z, z_ref)
-    loss: Tensor = _evaluate(z, None, z_ref, None, (0.0, 1.0, 0.0, False), backend)
+    loss: Tensor = _evaluate(z, None, Objective(z_ref, lambda_orth=1.0), backend)
     return loss
 
 
@@ -178,15 +177,18 @@ def camels_loss(
         (tensor(0.6667), tensor(0.), tensor(0.6667))
     """
     _checks.check_batch(z_current, z_replay, z_ref, task_ids)
-    options = (
-        _checks.check_weight("lambda_man", lambda_man),
-        _checks.check_weight("lambda_orth", lambda_orth),
-        _checks.check_weight("lambda_anchor", lambda_anchor),
-        _checks.is_per_pair(reduction),
+    objective = Objective(
+        z_ref,
+        task_ids,
+        lambda_man=_checks.check_weight("lambda_man", lambda_man),
+        lambda_orth=_checks.check_weight("lambda_orth", lambda_orth),
+        lambda_anchor=_checks.check_weight("lambda_anchor", lambda_anchor),
+        per_pair=_checks.is_per_pair(reduction),
     )
-    result = _evaluate(z_current, z_replay, z_ref, task_ids, options, backend, return_terms)
+    result = _evaluate(z_current, z_replay, objective, backend, return_terms)
     if return_terms:
-        return CamelsTerms(result[0], *result[1].unbind())
+        weighted, terms = result
+        return CamelsTerms(weighted, *terms.unbind())
     loss: Tensor = result
     return loss
 

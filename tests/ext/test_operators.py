@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from camels_ext import losses, memory, reference, rehearsal
+from camels_ext._autograd import Objective
 from support.engines import make_batch
 
 
@@ -45,6 +46,12 @@ def test_a_direct_call_cannot_read_out_of_bounds(position, value):
     arguments[position] = value
     with pytest.raises(RuntimeError, match="must"):
         torch.ops.camels_ext.camels_loss(*arguments, 1.0, 1.0, 1.0, False, True, True)
+
+
+@pytest.mark.native
+def test_an_objective_lines_up_with_the_arguments_of_the_operator():
+    names = [a.name for a in torch.ops.camels_ext.camels_loss.default._schema.arguments]
+    assert names == ["z_current", "z_replay", *Objective._fields, "want_current", "want_replay"]
 
 
 def run_python(code, **environment):
