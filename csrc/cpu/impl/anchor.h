@@ -22,7 +22,9 @@ double anchor_term(const LossProblem& problem, const ThreadPool& pool) {
       add_scaled(away, T{-1}, unit, scratch.width);
       squares[i] = dot(away, away, scratch.width);
       if (grad == nullptr) continue;
-      store_row_gradient(away, unit, -2 * problem.lambda_anchor / z.rows * inverse, z.cols, own);
+      const T radial = dot(away, unit, scratch.width);
+      store_row_gradient(away, unit, radial, -2 * problem.lambda_anchor / z.rows * inverse, z.cols,
+                         own);
       for (int64_t k = 0; k < z.cols; ++k) grad[i * z.cols + k] += own[k];
     }
   });

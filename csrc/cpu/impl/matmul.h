@@ -2,7 +2,7 @@
 // conflicts, so nothing is packed. An entry's value does not depend on the tile that it falls in.
 #pragma once
 
-#include "simd.h"
+#include "shuffles.h"
 
 namespace camels::cpu::CAMELS_ISA {
 
@@ -16,12 +16,6 @@ struct LeftFactor {
   const T* data;
   int64_t row_stride;
   int64_t col_stride;
-};
-
-template <class T>
-struct Rows {
-  T* data;
-  int64_t stride;
 };
 
 template <class T, class Out>
@@ -117,35 +111,40 @@ void multiply(const Panel<T>& a, const Panel<T>& b, Panel<T>& c, int64_t rows, i
                      /*add=*/false);
 }
 
-// c[i][j] = a[i] . b[j] for i in [begin, end) and j in [0, count).
+// c[i][j] = a[i] . b[j] for i in [begin, end) and j in [0, count). With `lower_only`, entries
+// with j > i may be left out.
 template <class T>
 void dot_rows(const Panel<T>& a, const Panel<T>& b, Panel<T>& c, int64_t begin, int64_t end,
-              int64_t count) {
-  constexpr int kLeft = 4, kRight = 3;
+              int64_t count, bool lower_only = false) {
+  constexpr int kLeft = CAMELS_VECTOR_BYTES == 64 ? 4 : 3, kRight = 4;
   for (int64_t j = 0; j < count; j += kRight) {
-    for (int64_t i = begin; i < end; i += kLeft) {
-      // A tile that overhangs repeats the last row, and so writes the same value twice.
+    for (int64_t i = lower_only ? std::max(begin, j) : begin; i < end; i += kLeft) {
+      // A tile that overhangs repeats the last row of a or b. Extra columns land in c's padding.
       int64_t left[kLeft], right[kRight];
       CAMELS_UNROLL
       for (int p = 0; p < kLeft; ++p) left[p] = std::min(i + p, end - 1);
       CAMELS_UNROLL
       for (int q = 0; q < kRight; ++q) right[q] = std::min(j + q, count - 1);
-      Vec<T> sums[kLeft][kRight] = {};
+      Vec<T> sums[kLeft * kRight] = {};
       for (int64_t k = 0; k < a.width; k += kLanes<T>) {
-        Vec<T> columns[kRight];
+        Vec<T> rows[kLeft];
         CAMELS_UNROLL
-        for (int q = 0; q < kRight; ++q) columns[q] = load(b[right[q]] + k);
+        for (int p = 0; p < kLeft; ++p) rows[p] = load(a[left[p]] + k);
         CAMELS_UNROLL
-        for (int p = 0; p < kLeft; ++p) {
-          const Vec<T> row = load(a[left[p]] + k);
+        for (int q = 0; q < kRight; ++q) {
+          const Vec<T> column = load(b[right[q]] + k);
           CAMELS_UNROLL
-          for (int q = 0; q < kRight; ++q) sums[p][q] += row * columns[q];
+          for (int p = 0; p < kLeft; ++p) sums[p * kRight + q] += rows[p] * column;
         }
       }
+      sum_each<T, kLeft * kRight>(sums);
       CAMELS_UNROLL
       for (int p = 0; p < kLeft; ++p) {
         CAMELS_UNROLL
-        for (int q = 0; q < kRight; ++q) c[left[p]][right[q]] = sum_lanes<T>(sums[p][q]);
+        for (int q = 0; q < kRight; ++q) {
+          const int entry = p * kRight + q;
+          c[left[p]][j + q] = sums[entry / kLanes<T>][entry % kLanes<T>];
+        }
       }
     }
   }

@@ -15,7 +15,7 @@ template <class T>
 double orthogonality_term(const LossProblem& problem, const ThreadPool& pool) {
   const Matrix& z = problem.current;
   T* grad = static_cast<T*>(problem.grad_current);
-  const Span span = find_span(problem.reference, problem.compute, pool);
+  const Span<T> span = find_span<T>(problem.reference, pool);
   if (!span.finite) {
     fill_gradient(grad, z, kNaN);
     return kNaN;
@@ -23,9 +23,7 @@ double orthogonality_term(const LossProblem& problem, const ThreadPool& pool) {
   if (span.rank == 0 || span.rank == z.cols) {
     return constant_projection_term<T>(z, span.rank == 0 ? 0 : 1, grad);
   }
-  const Matrix directions{span.directions[0],     Float::f64, span.rank, z.cols,
-                          span.directions.stride, 1};
-  return projection_term(z, directions, problem.lambda_orth, grad, pool);
+  return projection_term(z, span.directions, span.rank, problem.lambda_orth, grad, pool);
 }
 
 template <class T>
@@ -57,7 +55,13 @@ void projection_loss_as(const ProjectionProblem& problem, const ThreadPool& pool
   if (problem.is_empty()) {
     fill_gradient(grad, problem.z, 0);
   } else {
-    loss = projection_term(problem.z, problem.directions, 1, grad, pool);
+    const Matrix& source = problem.directions;
+    Panel<T> directions(source.rows, source.cols);
+    for_ranges(pool, source.rows, 16, kElementFlops * source.rows * source.cols,
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t k = begin; k < end; ++k) load_row(source, k, directions[k]);
+               });
+    loss = projection_term(problem.z, directions, source.rows, 1, grad, pool);
   }
   *static_cast<T*>(problem.loss) = static_cast<T>(loss);
 }
@@ -66,12 +70,12 @@ template <class T>
 void span_basis_as(const BasisProblem& problem, const ThreadPool& pool) {
   if (problem.max_rank() == 0) return;
   const int64_t cols = problem.reference.cols;
-  const Span span = find_span(problem.reference, problem.compute, pool);
+  const Span<T> span = find_span<T>(problem.reference, pool);
   T* out = static_cast<T*>(problem.directions);
   std::fill_n(out, problem.max_rank() * cols, static_cast<T>(span.finite ? 0 : kNaN));
   for (int64_t k = 0; k < span.rank; ++k) {
     for (int64_t i = 0; i < cols; ++i) {
-      out[k * cols + i] = static_cast<T>(span.rank == cols ? i == k : span.directions[k][i]);
+      out[k * cols + i] = span.rank == cols ? i == k : span.directions[k][i];
     }
   }
 }

@@ -7,56 +7,51 @@
 
 namespace camels::cpu::CAMELS_ISA {
 
-// Held both ways round, as each is the right factor of one product.
+// The transpose of a panel's first `count` rows.
 template <class T>
-struct Directions {
-  Directions(const Matrix& source, const ThreadPool& pool)
-      : count(source.rows), rows(count, source.cols), columns(source.cols, count) {
-    constexpr int64_t kBand = padded<T>(1);
-    const double flops = 2 * kElementFlops * count * source.cols;
-    for_ranges(pool, count, kBand, flops, [&](int64_t begin, int64_t end) {
-      for (int64_t k = begin; k < end; ++k) load_row(source, k, rows[k]);
-      for (int64_t i = 0; i < source.cols; ++i) {
-        CAMELS_UNROLL
-        for (int64_t k = 0; k < kBand; ++k) {
-          columns[i][begin + k] = begin + k < end ? rows[begin + k][i] : 0;
-        }
+Panel<T> transposed(const Panel<T>& rows, int64_t count, const ThreadPool& pool) {
+  Panel<T> columns(rows.width, count);
+  const double flops = kElementFlops * count * rows.width;
+  for_ranges(pool, rows.width, padded<T>(1), flops, [&](int64_t left, int64_t right) {
+    for (int64_t j = left; j < right; j += kLanes<T>) {
+      for (int64_t i = 0; i < columns.width; i += kLanes<T>) {
+        transpose_square<T>({rows[std::min(i, count - 1)] + j, rows.stride}, count - i,
+                            {columns[j] + i, columns.stride});
       }
-    });
-  }
+    }
+  });
+  return columns;
+}
 
-  const int64_t count;
-  Panel<T> rows;
-  Panel<T> columns;
-};
-
-// Returns the unweighted term, and writes the weighted term's gradient.
+// Returns the unweighted term for the first `count` > 0 directions, and writes the weighted term's
+// gradient.
 template <class T>
-double projection_term(const Matrix& z, const Matrix& source, double weight, T* grad,
-                       const ThreadPool& pool) {
+double projection_term(const Matrix& z, const Panel<T>& directions, int64_t count, double weight,
+                       T* grad, const ThreadPool& pool) {
   constexpr int64_t kMaxBand = 96;
-  const Directions<T> directions(source, pool);
-  const double flops = double(z.rows) * z.cols * (4.0 * directions.count + 2 * kElementFlops);
+  const Panel<T> columns = transposed(directions, count, pool);
+  const double flops = double(z.rows) * z.cols * (4.0 * count + 2 * kElementFlops);
   // Tall bands reuse large directions; with small ones, short bands keep all in the nearest cache.
-  const int64_t band_rows = directions.count * z.cols > 4096 ? kMaxBand : 2 * kTileRows;
+  const int64_t band_rows = count * z.cols > 4096 ? kMaxBand : 2 * kTileRows;
   const int64_t bands = round_up(ceil_div(z.rows, band_rows), pool.threads);
   const int64_t step = round_up(ceil_div(z.rows, bands), kTileRows);
   std::vector<T> energies(z.rows);
   run_workers(pool, ceil_div(z.rows, step), flops, [&](WorkQueue& queue) {
-    Panel<T> unit(step, z.cols), coordinates(step, directions.count), projected(step, z.cols);
+    Panel<T> unit(step, z.cols), coordinates(step, count), projected(step, z.cols);
     double inverse[kMaxBand];
     for (int64_t band; queue.take(band);) {
       const int64_t begin = band * step, height = std::min(step, z.rows - begin);
       for (int64_t i = 0; i < height; ++i) inverse[i] = load_unit_row(z, begin + i, unit[i]);
-      multiply(unit, directions.columns, coordinates, height, z.cols);
+      multiply(unit, columns, coordinates, height, z.cols);
       for (int64_t i = 0; i < height; ++i) {
         energies[begin + i] = dot(coordinates[i], coordinates[i], coordinates.width);
       }
       if (grad == nullptr) continue;
-      multiply(coordinates, directions.rows, projected, height, directions.count);
+      multiply(coordinates, directions, projected, height, count);
       for (int64_t i = 0; i < height; ++i) {
-        store_row_gradient(projected[i], unit[i], 2 * weight / z.rows * inverse[i], z.cols,
-                           grad + (begin + i) * z.cols);
+        // A projection's part along its unit row is its squared length.
+        store_row_gradient(projected[i], unit[i], energies[begin + i],
+                           2 * weight / z.rows * inverse[i], z.cols, grad + (begin + i) * z.cols);
       }
     }
   });

@@ -5,6 +5,9 @@
 
 namespace camels::cpu::CAMELS_ISA {
 
+template <class T>
+constexpr Float kFloatType = std::is_same_v<T, float> ? Float::f32 : Float::f64;
+
 template <class Stored, class T>
 CAMELS_INLINE void convert_row(const Matrix& matrix, int64_t row, T* __restrict out) {
   const Stored* from = static_cast<const Stored*>(matrix.data) + row * matrix.row_stride;
@@ -64,32 +67,46 @@ __attribute__((noinline)) double load_extreme_row(const Matrix& matrix, int64_t 
   return inverse / largest;
 }
 
-// Writes the row over its length, and returns one over its length: 0 for a row of zeros, and NaN
-// for a row that is not finite.
+// A padded row whose unit vector is `factor * values`.
 template <class T>
-CAMELS_INLINE double load_unit_row(const Matrix& matrix, int64_t row, T* out) {
+struct MeasuredRow {
+  const T* values;
+  T factor;
+  double inverse_length;  // 0 for a row of zeros, and NaN for a row that is not finite
+};
+
+// Leaves the row where it is if it can be used there, and otherwise puts it in `scratch`.
+template <class T>
+CAMELS_INLINE MeasuredRow<T> measure_row(const Matrix& matrix, int64_t row, T* scratch) {
   constexpr T safe = std::is_same_v<T, float> ? 1e24 : 1e240;
-  constexpr Float own_type = std::is_same_v<T, float> ? Float::f32 : Float::f64;
   const int64_t width = padded<T>(matrix.cols);
-  const T* values = out;
-  if (matrix.type == own_type && matrix.col_stride == 1 && matrix.cols == width) {
+  const T* values = scratch;
+  if (matrix.type == kFloatType<T> && matrix.col_stride == 1 && matrix.cols == width) {
     values = static_cast<const T*>(matrix.data) + row * matrix.row_stride;
   } else {
-    load_row(matrix, row, out);
+    load_row(matrix, row, scratch);
   }
   const T squares = dot(values, values, width);
-  if (!(squares > 1 / safe && squares < safe)) return load_extreme_row(matrix, row, out);
+  if (!(squares > 1 / safe && squares < safe)) {
+    return {scratch, 1, load_extreme_row(matrix, row, scratch)};
+  }
   const T inverse = 1 / std::sqrt(squares);
-  scale(out, inverse, values, width);
-  return inverse;
+  return {values, inverse, inverse};
 }
 
-// The gradient of a raw row from `direction`, that of its unit row: the part along the row drops
-// out. `factor` holds the loss's weight and the row's inverse length.
+// Writes the row over its length, and returns its inverse length.
+template <class T>
+CAMELS_INLINE double load_unit_row(const Matrix& matrix, int64_t row, T* out) {
+  const MeasuredRow<T> measured = measure_row(matrix, row, out);
+  scale(out, measured.factor, measured.values, padded<T>(matrix.cols));
+  return measured.inverse_length;
+}
+
+// The gradient of a raw row from `direction`, that of its unit row: `radial`, the part along the
+// row, drops out. `factor` holds the loss's weight and the row's inverse length.
 template <class T, class Out>
-CAMELS_INLINE void store_row_gradient(const T* direction, const T* unit, double factor,
+CAMELS_INLINE void store_row_gradient(const T* direction, const T* unit, T radial, double factor,
                                       int64_t cols, Out* __restrict out) {
-  const T radial = dot(direction, unit, padded<T>(cols));
   const T weight = static_cast<T>(factor);
   for (int64_t i = 0; i < cols; ++i) {
     out[i] = static_cast<Out>(weight * (direction[i] - radial * unit[i]));

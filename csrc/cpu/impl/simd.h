@@ -28,6 +28,19 @@ CAMELS_INLINE void store(T* to, Vec<T> value) {
   *reinterpret_cast<typename VectorOf<T, CAMELS_VECTOR_BYTES>::unaligned*>(to) = value;
 }
 
+template <class T>
+CAMELS_INLINE Vec<T> absolute(Vec<T> value) {
+  return value > -value ? value : -value;
+}
+
+// Rounds each lane to T.
+template <class T>
+CAMELS_INLINE void store_as(T* to, Vec<double> value) {
+  using Rounded = VectorOf<T, kLanes<double> * sizeof(T)>;
+  *reinterpret_cast<typename Rounded::unaligned*>(to) =
+      __builtin_convertvector(value, typename Rounded::type);
+}
+
 template <class T, int Bytes = CAMELS_VECTOR_BYTES>
 CAMELS_INLINE T sum_lanes(typename VectorOf<T, Bytes>::type value) {
   if constexpr (Bytes == 2 * sizeof(T)) {
@@ -54,6 +67,12 @@ template <class T>
 constexpr int64_t padded(int64_t count) {
   return round_up(count, kCacheLine / sizeof(T));
 }
+
+template <class T>
+struct Rows {
+  T* data;
+  int64_t stride;
+};
 
 // An uninitialised row-major scratch matrix.
 template <class T>

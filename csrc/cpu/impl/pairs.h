@@ -1,0 +1,50 @@
+// The manifold term of a short block, through its n x n pair matrix.
+#pragma once
+
+#include "matmul.h"
+#include "task_block.h"
+
+namespace camels::cpu::CAMELS_ISA {
+
+template <class T>
+BlockSums sums_by_pairs(const TaskBlock& block, const BlockGradient<T>& gradient,
+                        const ThreadPool& pool) {
+  constexpr int64_t kBand = 48;
+  const int64_t count = block.count, cols = block.z.cols, bands = ceil_div(count, kBand);
+  const double flops = block_flops(count, cols) / 2;
+  Panel<T> unit(count, cols), sum(count, cols), difference(count, cols), cross(count, count);
+  std::vector<double> inverse(count);
+  std::vector<BlockSums> parts(bands);
+
+  for_ranges(pool, count, kBand, 2 * kElementFlops * count * cols, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      inverse[i] =
+          block.load_rows<T>(i, {unit[i], sum[i], difference[i]}, parts[begin / kBand].diagonal);
+    }
+  });
+  for_ranges(pool, count, kBand, flops, [&](int64_t begin, int64_t end) {
+    dot_rows(sum, difference, cross, begin, end, count);
+  });
+  run_workers(pool, bands, flops, [&](WorkQueue& queue) {
+    Panel<T> change(std::min(kBand, count), count), direction(std::min(kBand, count), cols);
+    for (int64_t band; queue.take(band);) {
+      const int64_t begin = band * kBand, height = std::min(kBand, count - begin);
+      for (int64_t i = 0; i < height; ++i) {
+        T* row = change[i];
+        for (int64_t j = 0; j < count; ++j)
+          row[j] = (cross[begin + i][j] + cross[j][begin + i]) / 2;
+        std::fill(row + count, row + change.width, T{0});
+        row[begin + i] = 0;
+        parts[band].off_diagonal += dot(row, row, change.width);
+      }
+      if (gradient.data == nullptr) continue;
+      multiply(change, unit, direction, height, count);
+      for (int64_t i = 0; i < height; ++i) {
+        gradient.store_row(block, begin + i, direction[i], unit[begin + i], inverse[begin + i]);
+      }
+    }
+  });
+  return add_up(parts);
+}
+
+}  // namespace camels::cpu::CAMELS_ISA
