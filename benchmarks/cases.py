@@ -9,8 +9,10 @@ from torch import Tensor
 
 import peers
 from camels_ext.losses import camels_loss, manifold_loss
+from cuda_graphs import Captured
 
 Inputs = tuple[Tensor | None, Tensor, Tensor, Tensor]
+Outputs = tuple[Tensor, tuple[Tensor, ...]]  # the loss and its gradients
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Case:
             (torch.randperm(self.replay) % self.tasks).to(device),
         )
 
+    def input_bytes(self) -> int:
+        """In float32, with the task ids."""
+        return 4 * (self.current + 2 * self.replay) * self.width + 8 * self.replay
+
     def flops(self) -> tuple[float, float]:
         """Of the cheapest exact form's matrix products, in float32 and in float64."""
         rows, width = self.replay, self.width
@@ -50,10 +56,11 @@ CASES = {
     "text": Case(64, 32, 768, 4),
     "wide": Case(512, 256, 512, 10),
     "large": Case(0, 4096, 128, 10),
-    # The kernels' worst case: they see the cancellation, and work the block again in float64.
+    # The kernels' worst case: float32 would cancel, so they work in float64.
     "large-rotated": Case(0, 4096, 128, 10, rotated=True),
 }
 MILLION = Case(0, 1_000_000, 64, 10)
+ALL_CASES = CASES | {"million": MILLION}
 
 
 def native(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: Tensor) -> Tensor:
@@ -82,34 +89,60 @@ def _in_float32(peer: Callable[..., Tensor]) -> Callable[..., Tensor]:
     )
 
 
-CONTENDERS = ("native", "eager", "compiled", "blocks", "by_hand")
+CONTENDERS = ("native", "eager", "compiled", "blocks", "by_hand", "cholesky")
+# Under a CUDA graph. `eager` and `blocks` are left out: they do the same work in more kernels.
+GRAPHED = ("native_graphed", "compiled_graphed", "by_hand_graphed", "cholesky_graphed")
 
 
-def one_pass(contender: str, inputs: Inputs) -> Callable[[], tuple[Tensor, tuple[Tensor, ...]]]:
+def contenders(case: Case, device: str) -> list[str]:
+    if case == MILLION:
+        # The formula's m x m matrix would take terabytes. A graph cannot hold the others, which
+        # read the tasks' sizes on the host.
+        return ["native", "by_hand", *(["blocks"] if device == "cuda" else [])]
+    names = [*CONTENDERS, *(GRAPHED if device == "cuda" else ()), "empty"]
+    # With no basis to find, `cholesky` is `by_hand`.
+    return [name for name in names if case.current or not name.startswith("cholesky")]
+
+
+def _loss_function(contender: str) -> Callable[..., Tensor]:
+    if contender == "compiled":
+        return torch.compile(peers.formula, fullgraph=True, dynamic=False)
+    if contender == "compiled-dynamic":  # one compilation serves a whole sweep
+        return torch.compile(peers.formula, fullgraph=True, dynamic=True)
     functions: dict[str, Callable[..., Tensor]] = {
         "empty": _Empty.apply,
         "native": native,
         "eager": peers.formula,
         "blocks": peers.blocks,
         "by_hand": peers.by_hand,
+        "cholesky": peers.cholesky,
     }
-    if contender == "compiled":
-        torch.compiler.reset()
-        function = torch.compile(peers.formula, fullgraph=True, dynamic=False)
-    elif contender == "compiled-dynamic":  # one compilation serves a whole sweep
-        function = torch.compile(peers.formula, fullgraph=True, dynamic=True)
-    else:
-        function = functions[contender]
-    if contender != "native" and inputs[1].dtype != torch.float32:
+    return functions[contender]
+
+
+def _new_leaf(z: Tensor) -> Tensor:
+    return z.detach().requires_grad_()
+
+
+def one_pass(contender: str, inputs: Inputs) -> Callable[[], Outputs]:
+    """Forward and backward. On a GPU it returns when they have finished."""
+    z_current, z_replay, z_ref, task_ids = inputs
+    # Autograd ties a leaf to the stream of its first use, which would break a later capture.
+    z_current, z_replay = None if z_current is None else _new_leaf(z_current), _new_leaf(z_replay)
+    leaves = [z for z in (z_current, z_replay) if z is not None]
+    function = _loss_function(contender.removesuffix("_graphed"))
+    if not contender.startswith("native") and z_replay.dtype != torch.float32:
         function = _in_float32(function)
-    leaves = [z for z in inputs[:2] if z is not None]
-    on_gpu = inputs[1].is_cuda
 
-    def run() -> tuple[Tensor, tuple[Tensor, ...]]:
-        loss = function(*inputs)
-        gradients = torch.autograd.grad(loss, leaves)
-        if on_gpu:
-            torch.cuda.synchronize()
-        return loss, gradients
+    def run() -> Outputs:
+        loss = function(z_current, z_replay, z_ref, task_ids)
+        return loss, torch.autograd.grad(loss, leaves)
 
-    return run
+    launch = Captured(run) if contender in GRAPHED else run
+
+    def run_and_wait() -> Outputs:
+        outputs = launch()
+        torch.cuda.synchronize()
+        return outputs
+
+    return run_and_wait if z_replay.is_cuda else launch

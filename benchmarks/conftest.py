@@ -1,24 +1,45 @@
-"""Ends the run with the table that docs/benchmarks.md shows."""
+"""Chooses the contenders for the device, collects their results, and ends with the tables."""
 
-import statistics
 from collections import defaultdict
 
 import pytest
 import torch
 
+import tables
 from camels_ext.backends import native_status
-from cases import CASES, CONTENDERS
+from capture_trials import capture_problems
+from cases import ALL_CASES, GRAPHED, MILLION, contenders
 
-_results = defaultdict(dict)  # case -> contender -> its times from all laps, and its extra_info
+# The contenders take turns, so that a slow spell of the machine falls on them all.
+LAPS = 5
+
+_results = defaultdict(lambda: defaultdict(tables.Result))  # by case, then by contender
+_rates = defaultdict(float)  # of torch.mm at its best, in FLOP/s, by type
+_not_captured = {}
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu")
 
 
-@pytest.fixture
-def device(request):
-    return request.config.getoption("--device")
+def pytest_configure(config):
+    status = native_status(config.getoption("--device"))
+    if not status.usable:
+        raise pytest.UsageError(f"there are no kernels to time: {status.detail}")
+
+
+def pytest_generate_tests(metafunc):
+    if "contender" in metafunc.fixturenames:
+        device = metafunc.config.getoption("--device")
+        turns = [
+            (name, lap, contender)
+            for name, case in ALL_CASES.items()
+            for lap in range(LAPS)
+            for contender in contenders(case, device)
+        ]
+        metafunc.parametrize(("case", "lap", "contender"), turns)
+    elif "lap" in metafunc.fixturenames:
+        metafunc.parametrize("lap", range(LAPS))
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):
@@ -27,72 +48,60 @@ def pytest_benchmark_update_machine_info(config, machine_info):
     machine_info["kernels"] = native_status(config.getoption("--device")).detail
 
 
+@pytest.fixture
+def device(request):
+    return request.config.getoption("--device")
+
+
+@pytest.fixture(scope="session")
+def not_captured(request):
+    """Why, for each selected (case, contender) that a CUDA graph cannot capture."""
+    selected = (item.callspec.params for item in request.session.items)
+    trials = {(p["case"], p["contender"]) for p in selected if p.get("contender") in GRAPHED}
+    # Those that compile take longest, so they start first.
+    _not_captured.update(capture_problems(sorted(trials, key=lambda t: "compiled" not in t[1])))
+    return _not_captured
+
+
 @pytest.fixture(autouse=True)
 def _collect(benchmark):
     yield
-    if benchmark.stats is not None:
-        info = benchmark.extra_info
-        result = _results[benchmark.group].setdefault(info["contender"], {"times": [], **info})
-        result["times"] += benchmark.stats.stats.data
-
-
-def _time(result):
-    low, median, high = (1e3 * t for t in statistics.quantiles(result["times"]))
-    return f"{median:.3g} ± {(high - low) / 2:.2g}"
-
-
-def _memory(result):
-    return "" if result["peak_bytes"] is None else f"{result['peak_bytes'] / 2**20:.1f}"
-
-
-def _speedup(row, peers):
-    medians = {name: statistics.median(result["times"]) for name, result in row.items()}
-    times = [medians[name] for name in peers if name in row]
-    return f"{min(times) / medians['native']:.1f}x" if times and "native" in row else ""
-
-
-def _show_floors(terminal, rates):
-    """A floor is an empty operator's time, plus the case's products at torch's best rate."""
-    terminal.section(f"floors, ms ({rates[0] / 1e9:.0f} and {rates[1] / 1e9:.0f} GFLOP/s)")
-    terminal.line("| case | empty operator | products | native over floor | best peer over floor |")
-    terminal.line("| --- " * 5 + "|")
-    for name, case in CASES.items():
-        times = {k: statistics.median(v["times"]) for k, v in _results.get(name, {}).items()}
-        if times.keys() == {*CONTENDERS, "empty"}:
-            products = sum(flops / rate for flops, rate in zip(case.flops(), rates, strict=True))
-            floor, best = times["empty"] + products, min(times[peer] for peer in CONTENDERS[1:])
-            terminal.line(
-                f"| {name} | {1e3 * times['empty']:.3f} | {1e3 * products:.3f} | "
-                f"{times['native'] / floor:.1f}x | {best / floor:.1f}x |"
-            )
+    if benchmark.stats is None:
+        return
+    info, seconds = benchmark.extra_info, benchmark.stats.stats.data
+    if benchmark.group == "ceilings":
+        _rates[info["type"]] = max(_rates[info["type"]], info["flops"] / min(seconds))
+    else:
+        result = _results[benchmark.group][info["contender"]]
+        result.seconds += seconds
+        result.peak_bytes = info["peak_bytes"]
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    kernels = native_status(config.getoption("--device")).detail
-    ceilings = _results.pop("ceilings", {})
+    device = config.getoption("--device")
 
-    def table(title, headings, cells):
+    def show(title, lines):
         terminalreporter.section(title)
-        rows = [[case, *cells(row)] for case, row in _results.items()]
-        for row in [["case", *headings], ["---"] * (len(headings) + 1), *rows]:
-            terminalreporter.line(f"| {' | '.join(row)} |")
+        for line in lines:
+            terminalreporter.line(line)
 
-    def each(show, row):
-        return [show(row[name]) if name in row else "" for name in CONTENDERS]
-
-    table(
-        f"median ± half the interquartile range, ms ({kernels}, "
+    if _not_captured:
+        reasons = (f"{name} on {case}: {why}" for (case, name), why in _not_captured.items())
+        show("not timed, since no CUDA graph could be captured", reasons)
+    if not _results:
+        return
+    show(
+        f"median ± half the interquartile range, ms ({native_status(device).detail}, "
         f"{torch.get_num_threads()} threads, torch {torch.__version__})",
-        [*CONTENDERS, "over eager", "over the best under autograd", "over the best"],
-        lambda row: (
-            each(_time, row)
-            + [_speedup(row, peers) for peers in (["eager"], CONTENDERS[1:-1], CONTENDERS[1:])]
-        ),
+        tables.times(_results, device),
     )
-    if len(ceilings) == 2:
-        _show_floors(terminalreporter, [c["flops"] / min(c["times"]) for c in ceilings.values()])
-    table("peak memory beyond the inputs, MiB", CONTENDERS, lambda row: each(_memory, row))
-    for row in _results.get("million", {}).values():
-        peak, inputs = row["peak_bytes"], row["input_bytes"]
-        if peak is not None:
-            terminalreporter.line(f"million: {1 + peak / inputs:.2f}x the inputs, with them")
+    show("native speed", tables.speedups(_results, device))
+    if len(_rates) == 2:
+        single, double = _rates["float32"], _rates["float64"]
+        title = f"floors, ms ({single / 1e9:.0f} and {double / 1e9:.0f} GFLOP/s)"
+        show(title, tables.floors(_results, (single, double)))
+    show("peak memory beyond the inputs, MiB", tables.memory(_results))
+    million = _results.get("million", {}).get("native")
+    if million is not None and million.peak_bytes is not None:
+        share = 1 + million.peak_bytes / MILLION.input_bytes()
+        terminalreporter.line(f"million: {share:.2f}x the inputs, with them")

@@ -1,16 +1,17 @@
 """The most memory that one pass adds: to the process (Linux with glibc only), or on a GPU."""
 
 import ctypes
-import os
+import functools
+import json
 import re
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from cases import CASES, MILLION, one_pass
+from cases import ALL_CASES, CONTENDERS, contenders, one_pass
+from own_process import run_script
 
 _M_MMAP_THRESHOLD = -3
 
@@ -20,29 +21,35 @@ def _status_bytes(field: str) -> int:
     return int(kilobytes) * 1024
 
 
-def _measure(case: str, contender: str) -> int:
+def _measure(case: str) -> dict[str, int]:
     # Resident memory, as torch's profiler would miss the kernels' own scratch. Each block gets its
     # own mapping, so that freed ones leave at once and none is reused from the warm-up.
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, 4096)
-    run = one_pass(contender, (CASES | {"million": MILLION})[case].inputs())
-    run()
-    libc.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = _status_bytes("VmRSS")
-    result = run()
-    peak = _status_bytes("VmHWM")
-    del result
-    return peak - before
+    inputs, peaks = ALL_CASES[case].inputs(), {}
+    for contender in contenders(ALL_CASES[case], "cpu"):
+        if contender not in CONTENDERS:
+            continue
+        run = one_pass(contender, inputs)
+        run()
+        libc.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _status_bytes("VmRSS")
+        result = run()
+        peaks[contender] = _status_bytes("VmHWM") - before
+        del result
+    return peaks
 
 
-def peak_bytes(case: str, contender: str) -> int | None:
-    """Measured in a process of its own, since that changes how the allocator behaves."""
+@functools.cache
+def cpu_peak_bytes(case: str) -> dict[str, int]:
+    """By contender. Measured in a process of its own, since it changes how malloc behaves."""
     if not Path("/proc/self/clear_refs").exists():
-        return None
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
-    command = [sys.executable, __file__, case, contender]
-    return int(subprocess.check_output(command, env=environment))
+        return {}
+    done = run_script(__file__, case)
+    if done.returncode != 0:
+        raise RuntimeError(f"measuring the memory of {case} failed:\n{done.stderr}")
+    return dict(json.loads(done.stdout))
 
 
 def gpu_peak_bytes(run: Callable[[], object]) -> int:
@@ -53,4 +60,4 @@ def gpu_peak_bytes(run: Callable[[], object]) -> int:
 
 
 if __name__ == "__main__":
-    print(_measure(*sys.argv[1:]))
+    print(json.dumps(_measure(sys.argv[1])))

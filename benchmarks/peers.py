@@ -1,9 +1,10 @@
 """What a user could write instead, in plain PyTorch.
 
-The peers have it easier than the kernels: they check no arguments, take a plain QR that does not
-reveal rank, and subtract float32 Gram matrices however much they cancel.
+The peers have it easier than the kernels: they check no arguments, factorise without revealing
+rank, and subtract float32 Gram matrices however much they cancel.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,9 +22,22 @@ def formula(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids:
     manifold = ((now @ now.T - then @ then.T) * mask).square().mean()
     if z_current is None:
         return manifold
-    basis = torch.linalg.qr(z_ref.T).Q
+    basis = _basis_by_qr(z_ref)
     orthogonality: Tensor = (F.normalize(z_current) @ basis).square().sum() / len(z_current)
     return LAMBDA_MAN * manifold + LAMBDA_ORTH * orthogonality
+
+
+def _basis_by_qr(z_ref: Tensor) -> Tensor:
+    basis: Tensor = torch.linalg.qr(z_ref.T).Q
+    return basis
+
+
+def _basis_by_cholesky(z_ref: Tensor) -> Tensor:
+    """The Gram matrix squares the condition number, which float32 cannot afford."""
+    rows = z_ref.to(torch.float64, copy=True)
+    factor = torch.linalg.cholesky_ex(rows @ rows.T).L  # `cholesky` would wait for a GPU's status
+    torch.linalg.solve_triangular(factor, rows, upper=False, out=rows)
+    return rows.to(z_ref.dtype).T
 
 
 def _is_small(z: Tensor) -> bool:
@@ -67,7 +81,7 @@ def blocks(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: 
         total = torch.stack([_block(*pair)[0] for pair in zip(*parts, strict=True)]).sum()
     if z_current is None:
         return total / len(z_ref) ** 2
-    energy = _square_sum(_unit(z_current)[0] @ torch.linalg.qr(z_ref.T).Q)
+    energy = _square_sum(_unit(z_current)[0] @ _basis_by_qr(z_ref))
     return torch.add(
         total * (LAMBDA_MAN / len(z_ref) ** 2), energy, alpha=LAMBDA_ORTH / len(z_current)
     )
@@ -81,7 +95,12 @@ def _raw_gradient(direction: Tensor, unit: Tensor, factor: Tensor) -> Tensor:
 class _ByHand(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: Tensor
+        ctx: Any,
+        z_current: Tensor | None,
+        z_replay: Tensor,
+        z_ref: Tensor,
+        task_ids: Tensor,
+        find_basis: Callable[[Tensor], Tensor],
     ) -> Tensor:
         weight = (1 if z_current is None else LAMBDA_MAN) / len(z_ref) ** 2
         if _is_small(z_replay):
@@ -105,7 +124,7 @@ class _ByHand(torch.autograd.Function):
         grad_current = None
         if z_current is not None:
             weight = LAMBDA_ORTH / len(z_current)
-            (unit, length), basis = _unit(z_current), torch.linalg.qr(z_ref.T).Q
+            (unit, length), basis = _unit(z_current), find_basis(z_ref)
             coordinates = unit @ basis
             loss.add_(_square_sum(coordinates), alpha=weight)
             grad_current = _raw_gradient(coordinates @ basis.T, unit, 2 * weight / length)
@@ -114,10 +133,16 @@ class _ByHand(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if g is None else g * scale for g in ctx.gradients), None, None
+        return *(None if g is None else g * scale for g in ctx.gradients), None, None, None
 
 
 def by_hand(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: Tensor) -> Tensor:
     """`blocks` with its gradients derived by hand, which gives up second derivatives."""
-    loss: Tensor = _ByHand.apply(z_current, z_replay, z_ref, task_ids)
+    loss: Tensor = _ByHand.apply(z_current, z_replay, z_ref, task_ids, _basis_by_qr)
+    return loss
+
+
+def cholesky(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: Tensor) -> Tensor:
+    """`by_hand` with its basis from a float64 Cholesky factorisation."""
+    loss: Tensor = _ByHand.apply(z_current, z_replay, z_ref, task_ids, _basis_by_cholesky)
     return loss

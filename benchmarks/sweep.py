@@ -29,9 +29,10 @@ def cases() -> Iterator[Case]:
 
 def contenders(case: Case) -> list[str]:
     """Peers are left out at the sizes where `make bench` shows them to be far behind."""
+    always = ["native", "by_hand", *(["cholesky"] if case.current else [])]
     if case.replay <= 512:
-        return ["native", "by_hand", "blocks", "eager", "compiled-dynamic"]
-    return ["native", "by_hand", *(["blocks"] if sum(case.flops()) < 1e10 else [])]
+        return [*always, "blocks", "eager", "compiled-dynamic"]
+    return [*always, *(["blocks"] if sum(case.flops()) < 1e10 else [])]
 
 
 def best_times(case: Case, dtype: str) -> dict[str, float]:

@@ -1,59 +1,62 @@
 """Forward plus backward in float32, beside the peers. Nothing here fails for being slow."""
 
 import functools
+import time
 
 import pytest
 import torch
 
-from cases import CASES, CONTENDERS, MILLION, one_pass
-from peak_memory import gpu_peak_bytes, peak_bytes
+from cases import ALL_CASES, CONTENDERS, GRAPHED, one_pass
+from peak_memory import cpu_peak_bytes, gpu_peak_bytes
 
-# The contenders take turns, so that a slow spell of the machine falls on them all.
-LAPS = 5
+SECONDS_PER_TURN = {"cpu": 0.3, "cuda": 0.05}
 
 
-@functools.lru_cache(maxsize=len(CONTENDERS) + 1)
-def checked_pass(case, contender, device):
-    inputs = CASES[case].inputs(device)
-    run = one_pass(contender, inputs)
-    if contender == "empty":
+def take_turn(benchmark, run, device):
+    """The first call refills the caches, and tells how many fit in a turn."""
+    started = time.perf_counter()
+    run()
+    rounds = int(SECONDS_PER_TURN[device] / (time.perf_counter() - started))
+    return benchmark.pedantic(run, rounds=max(rounds, 2))
+
+
+@functools.lru_cache(maxsize=1)
+def inputs_and_expected(case, device):
+    inputs = ALL_CASES[case].inputs(device)
+    loss, gradients = one_pass("native", inputs)()
+    return inputs, loss.detach(), gradients
+
+
+@functools.lru_cache(maxsize=len(CONTENDERS) + len(GRAPHED) + 1)
+def warm_pass(case, contender, device):
+    """The pass, and its peak memory."""
+    run = one_pass(contender, inputs_and_expected(case, device)[0])
+    run()
+    if contender not in CONTENDERS:
         return run, None
-    expected_loss, expected_gradients = one_pass("native", inputs)()
-    loss, gradients = run()
-    torch.testing.assert_close(loss, expected_loss, rtol=1e-3, atol=0)
-    for gradient, expected in zip(gradients, expected_gradients, strict=True):
-        assert (gradient - expected).norm() < 1e-3 * expected.norm()
-    return run, gpu_peak_bytes(run) if device == "cuda" else peak_bytes(case, contender)
+    return run, gpu_peak_bytes(run) if device == "cuda" else cpu_peak_bytes(case).get(contender)
 
 
-@pytest.mark.benchmark(max_time=0.3, min_rounds=2)
-@pytest.mark.parametrize("contender", [*CONTENDERS, "empty"])
-@pytest.mark.parametrize("lap", range(LAPS))
-@pytest.mark.parametrize("case", CASES)
-def test_speed(benchmark, case, lap, contender, device):
-    run, peak = checked_pass(case, contender, device)
+def test_speed(benchmark, case, lap, contender, device, not_captured):
+    if problem := not_captured.get((case, contender)):
+        give_up = pytest.fail if contender == "native_graphed" else pytest.skip
+        give_up(f"{contender} cannot be captured on {case}: {problem}")
+    run, peak = warm_pass(case, contender, device)
     benchmark.group = case
     benchmark.extra_info.update(contender=contender, peak_bytes=peak)
-    benchmark(run)
+    loss, gradients = take_turn(benchmark, run, device)
+    _, expected_loss, expected_gradients = inputs_and_expected(case, device)
+    assert [g.shape for g in gradients] == [g.shape for g in expected_gradients]
+    if contender != "empty":
+        torch.testing.assert_close(loss, expected_loss, rtol=1e-3, atol=0)
+        for gradient, expected in zip(gradients, expected_gradients, strict=True):
+            assert (gradient - expected).norm() < 1e-3 * expected.norm()
 
 
-@pytest.mark.benchmark(max_time=0.3, min_rounds=2)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("lap", range(LAPS))
 def test_matrix_product(benchmark, lap, dtype, device):
-    a, b, out = torch.randn(3, 1024, 1024, dtype=getattr(torch, dtype), device=device)
+    size = 4096 if device == "cuda" else 1024
+    a, b, out = torch.randn(3, size, size, dtype=getattr(torch, dtype), device=device)
     benchmark.group = "ceilings"
-    benchmark.extra_info.update(contender=dtype, flops=2 * 1024**3)
-    assert benchmark(lambda: torch.mm(a, b, out=out)[0, 0].item()) != 0
-
-
-def test_a_million_rows(benchmark):
-    inputs = MILLION.inputs()
-    benchmark.group = "million"
-    benchmark.extra_info.update(
-        contender="native",
-        peak_bytes=peak_bytes("million", "native"),
-        input_bytes=sum(tensor.nbytes for tensor in inputs[1:]),
-    )
-    loss, _ = benchmark.pedantic(one_pass("native", inputs), rounds=3, warmup_rounds=1)
-    assert 0 < loss < 1e-3
+    benchmark.extra_info.update(type=dtype, flops=2 * size**3)
+    assert take_turn(benchmark, lambda: torch.mm(a, b, out=out)[0, 0].item(), device) != 0
