@@ -44,8 +44,6 @@ def table_row(name, cost):
 if __name__ == "__main__":
     costs = {name: count(case) for name, case in CASES.items()}
     Path(sys.argv[1]).write_text(json.dumps(costs, indent=2) + "\n")
-    print(
-        "| case | launches | barriers | multiply-adds, millions | heaviest launch | its busy blocks |"
-    )
-    print(6 * "| --- " + "|")
+    counts = "launches | barriers | multiply-adds, millions"
+    print(f"| case | {counts} | heaviest launch | its busy blocks |", 6 * "| --- " + "|", sep="\n")
     print(*(table_row(name, cost) for name, cost in costs.items()), sep="\n")

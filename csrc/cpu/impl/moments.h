@@ -10,9 +10,6 @@
 
 namespace camels::cpu::CAMELS_ISA {
 
-// The most that a float32 result may lose to cancellation.
-constexpr double kMaxCancellation = 32;
-
 // Products are summed in T over a chunk of rows, and in double across chunks.
 template <class T>
 class Moments {

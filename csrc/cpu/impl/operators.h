@@ -43,9 +43,10 @@ void camels_loss_as(const LossProblem& problem, const ThreadPool& pool) {
   *static_cast<T*>(problem.loss) =
       static_cast<T>(problem.lambda_man * manifold + problem.lambda_orth * orthogonality +
                      problem.lambda_anchor * anchor);
-  static_cast<T*>(problem.terms)[0] = static_cast<T>(manifold);
-  static_cast<T*>(problem.terms)[1] = static_cast<T>(orthogonality);
-  static_cast<T*>(problem.terms)[2] = static_cast<T>(anchor);
+  T* terms = static_cast<T*>(problem.terms);
+  terms[kManifoldTerm] = static_cast<T>(manifold);
+  terms[kOrthogonalityTerm] = static_cast<T>(orthogonality);
+  terms[kAnchorTerm] = static_cast<T>(anchor);
 }
 
 template <class T>
