@@ -205,7 +205,9 @@ class ReplayMemory:
         device = self._stored["z_ref"].device
         slots = to_device(slots, device)
         for name, new in fields.items():
-            self._stored[name][slots] = to_device(new, device)
+            # Inputs can be large, and torch would keep the pinned memory that they passed through.
+            is_input = name.partition(".")[0] == "x"
+            self._stored[name][slots] = new.to(device) if is_input else to_device(new, device)
 
     def sample(self, size: int) -> ReplayBatch:
         """``size`` distinct samples, or all that the memory (or the bank) has if that is fewer."""

@@ -38,6 +38,11 @@ inline double rank_tolerance(Float stored, Float compute) {
 // the sum of their sizes, float32 has lost too many digits, and the task is redone in float64.
 constexpr double kMaxCancellation = 32;
 
+// Cholesky QR loses orthonormality with the square of the condition number, which can be far larger
+// than its pivots suggest. Where a direction's squared length is this far from 1, Gram-Schmidt
+// redoes the basis.
+constexpr double kMaxBasisError = 2e-5;
+
 // The order of LossProblem::terms.
 enum { kManifoldTerm, kOrthogonalityTerm, kAnchorTerm };
 

@@ -53,12 +53,13 @@ struct Cholesky {
 
   Cholesky() = default;
 
-  Cholesky(const Matrix& reference, double floor, Panel<float> directions, bool in_one_block,
-           const Device& device)
+  // `scratch` has at least the rows of `reference`, and its columns.
+  Cholesky(const Matrix& reference, double floor, Panel<float> directions, Panel<double> scratch,
+           bool in_one_block, const Device& device)
       : reference(reference),
         floor(floor),
         directions(directions),
-        residuals(scratch_panel<double>(reference.rows, reference.cols, device)) {
+        residuals{scratch.data, reference.rows, scratch.width} {
     const int64_t size = round_up(reference.rows, kQuad);
     slices = Slices(residuals.width, in_one_block ? kFullCard : UpperTile::count(size));
     gram = {device.scratch<double>(slices.count * size * size), size, size};

@@ -31,13 +31,14 @@ struct GramSchmidt {
 
   GramSchmidt() = default;
 
-  GramSchmidt(const Matrix& reference, double floor, Panel<T> directions, bool in_one_block,
-              const Device& device)
+  // `residuals` is scratch of the shape of `reference`.
+  GramSchmidt(const Matrix& reference, double floor, Panel<T> directions, Panel<double> residuals,
+              bool in_one_block, const Device& device)
       : reference(reference),
         floor(floor),
         directions(directions),
         row_blocks(blocks_for(reference.rows, kWarps, in_one_block ? 1 : kThreads)),
-        residuals(scratch_panel<double>(reference.rows, reference.cols, device)),
+        residuals(residuals),
         exact(scratch_panel<double>(directions.rows, reference.cols, device)),
         squares(device.scratch<double>(reference.rows)),
         overlaps(device.scratch<double>(directions.rows)),

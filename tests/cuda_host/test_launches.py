@@ -6,7 +6,7 @@ import torch
 from camels_ext.losses import camels_loss, manifold_loss, projection_loss
 from support import oracle
 from support.cuda_host import on_the_host, runner
-from support.engines import Engine, make_batch
+from support.engines import Engine, kahan_rows, make_batch
 
 pytestmark = [pytest.mark.native, pytest.mark.cuda_host]
 NATIVE = Engine("native")
@@ -21,12 +21,12 @@ PATHS = {
     "a sliced Gram matrix": (
         (70, 40, 420, 2),
         torch.float32,
-        ["gram", "sum_gram", *2 * PANEL, *BANDS],
+        ["gram", "sum_gram", *2 * PANEL, "repair_basis", *BANDS],
     ),
     "one term fused and one in bands": (
         (9, 130, 70, 4),
         torch.float32,
-        ["gram", "sum_gram", *3 * PANEL, "products", *BANDS],
+        ["gram", "sum_gram", *3 * PANEL, "repair_basis", "products", *BANDS],
     ),
     "a tall input": (
         (9, 1100, 3, 4),
@@ -115,6 +115,17 @@ def test_gram_schmidt_works_only_where_the_first_rows_do_not_span_everything(lat
         NATIVE.check(z_current, z_replay, z_ref, task_ids, lambda_man=0)
     work = [run.multiply_adds for run in stream.launches if run.kernel == "gram_schmidt"]
     assert [count > 0 for count in work] == 6 * [late_direction]
+
+
+@pytest.mark.parametrize("ill_conditioned", [False, True])
+def test_the_basis_is_redone_only_where_it_is_not_orthonormal(ill_conditioned):
+    z_current, z_replay, z_ref, task_ids = make_batch(5, 24, 130)
+    if ill_conditioned:
+        z_ref = kahan_rows(24, 130, 0.6)
+    with on_the_host("random") as stream:
+        NATIVE.evaluate(z_current, z_replay, z_ref, task_ids, lambda_man=0)
+    (work,) = (run.multiply_adds for run in stream.launches if run.kernel == "repair_basis")
+    assert (work > 2 * z_ref.numel()) == ill_conditioned
 
 
 def test_more_rows_than_the_largest_grid():

@@ -3,6 +3,7 @@ import torch
 
 from camels_ext.losses import orthogonality_loss, projection_loss, subspace_basis
 from support import oracle
+from support.engines import kahan_rows
 
 
 def projector(basis):
@@ -33,6 +34,17 @@ def test_an_ill_conditioned_span_stays_orthonormal(engine, rows, width, dtype, d
     torch.testing.assert_close(basis.T @ basis, identity, atol=tolerance, rtol=0)
     expected = projector(oracle.basis(z_ref.double(), tolerance=1e-11))
     torch.testing.assert_close(projector(basis), expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("width", [64, 130])
+@pytest.mark.parametrize(("rows", "cosine"), [(24, 0.6), (32, 0.6), (48, 0.5)])
+def test_large_pivots_can_hide_an_ill_conditioned_span(engine, rows, cosine, width):
+    z_ref = engine.put(kahan_rows(rows, width, cosine))
+    basis = subspace_basis(z_ref, backend=engine.backend)
+    torch.testing.assert_close((basis.T @ basis).cpu(), torch.eye(rows), atol=1e-4, rtol=0)
+    for in_the_span in (z_ref, basis.T[-1:]):
+        loss = orthogonality_loss(in_the_span, z_ref, backend=engine.backend)
+        assert loss.item() == pytest.approx(1, rel=1e-4)
 
 
 def test_projecting_on_it_is_the_orthogonality_loss(engine):

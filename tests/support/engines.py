@@ -90,3 +90,15 @@ def open_engine(name):
         yield Engine("native")
     finally:
         torch.ops.camels_ext.select_cpu_isa(status.detail)
+
+
+def kahan_rows(rows, width, cosine):
+    """Kahan's matrix, rotated: its condition number grows far faster than its pivots shrink."""
+    lower, left = torch.zeros(rows, rows).double(), torch.ones(rows).double()
+    for step in range(rows):
+        # Later rows lean a little further, so that pivoting keeps the order.
+        cosines = cosine * (1 + 1e-4 * torch.arange(step + 1, rows))
+        lower[step, step] = left[step].sqrt()
+        lower[step + 1 :, step] = -cosines * left[step + 1 :].sqrt()
+        left[step + 1 :] *= 1 - cosines.double().square()
+    return (lower @ torch.linalg.qr(torch.randn(width, rows).double()).Q.T).float()

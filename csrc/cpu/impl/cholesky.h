@@ -1,6 +1,5 @@
 // A basis of the span of unit rows by pivoted Cholesky QR, which is mostly matrix products. It sees
-// squared residuals to about 1e-16, so it serves the coarse tolerance only, and there it is as good
-// as float32 can show.
+// squared residuals to about 1e-16, so it serves the coarse tolerance only.
 #pragma once
 
 #include "matmul.h"

@@ -32,6 +32,14 @@ inline bool load_unit_rows(const Matrix& matrix, Panel<double>& out, const Threa
   return finite;
 }
 
+inline bool has_unit_rows(const Panel<float>& directions, int64_t count) {
+  for (int64_t k = 0; k < count; ++k) {
+    const float square = dot(directions[k], directions[k], directions.width);
+    if (std::abs(square - 1) > kMaxBasisError) return false;
+  }
+  return true;
+}
+
 // `directions` is left unset where the rank is the number of columns: any basis will do there.
 template <class T>
 Span<T> find_span(const Matrix& matrix, const ThreadPool& pool) {
@@ -49,7 +57,8 @@ Span<T> find_span(const Matrix& matrix, const ThreadPool& pool) {
     // everything already, and then the rest cannot add to them.
     const int64_t count = std::min(matrix.rows, 2 * matrix.cols);
     span.rank = span_by_cholesky(rows, count, matrix.cols, tolerance, span.directions, pool);
-    if (count == matrix.rows || span.rank == matrix.cols) return span;
+    if (span.rank == matrix.cols) return span;
+    if (count == matrix.rows && has_unit_rows(span.directions, span.rank)) return span;
   }
   span.rank =
       span_by_gram_schmidt(rows, matrix.rows, matrix.cols, tolerance, span.directions, pool);
