@@ -20,11 +20,11 @@ class Scratch {
   // Small requests share a block, since each allocation costs about as much as a launch.
   void* allocate(size_t bytes) {
     // That variable is set for memory checkers, which need to see each buffer's own bounds.
-    static const bool shared = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") == nullptr;
+    static const bool pooled = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") == nullptr;
     constexpr size_t kAlignment = 256, kLeastBlock = 256 * 1024;
-    if (shared) bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+    if (pooled) bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
     if (bytes > free_) {
-      free_ = shared ? std::max(bytes, kLeastBlock) : bytes;
+      free_ = pooled ? std::max(bytes, kLeastBlock) : bytes;
       blocks_.push_back(place_.empty({static_cast<int64_t>(free_)}, aoti_torch_dtype_uint8()));
       next_ = static_cast<char*>(blocks_.back().mutable_data_ptr());
     }

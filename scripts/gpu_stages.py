@@ -55,8 +55,8 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
             *(f"--junitxml={out / name}.xml", *arguments),
         ]
 
-    def tests(name: str, seconds: float, *paths: str) -> Stage:
-        return Stage(name, seconds, pytest(name, "-m", "on_device and not cuda_host", *paths))
+    def tests(name: str, seconds: float, *selection: str) -> Stage:
+        return Stage(name, seconds, pytest(name, "-m", "on_device and not cuda_host", *selection))
 
     def sanitizer(tool: str) -> Stage:
         command = [
@@ -84,8 +84,10 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
         pytest("benchmarks", "benchmarks", "--benchmark-quiet", *timings, *cases),
         needs=_missing("pytest_benchmark"),
     )
-    yield tests("contract", 150, "tests/ext", "--ignore=tests/ext/test_values.py")
+    rest = "tests/ext", "--ignore=tests/ext/test_values.py"
+    yield tests("contract", 150, *rest, "-k", "not inductor")
     yield from map(sanitizer, ["memcheck", "racecheck", "synccheck"])
+    yield tests("inductor", 150, *rest, "-k", "inductor")  # its first compilation is slow
     yield Stage(
         "doctor",
         30,

@@ -10,7 +10,7 @@ struct AnchorTerm {
   Matrix z;
   Matrix reference;
   double weight = 0;
-  Panel<T> gradient;
+  RowMajor<T> gradient;
   T* loss = nullptr;
   T* terms = nullptr;
   bool alone = false;  // or else it adds to the other terms' loss and gradient
@@ -92,12 +92,12 @@ void enqueue_anchor(const LossProblem& problem, bool alone, const Device& device
   rows.term.z = problem.replay;
   rows.term.reference = problem.reference;
   rows.term.weight = problem.lambda_anchor;
-  rows.term.gradient = gradient_panel<T>(problem.grad_replay, problem.replay);
+  rows.term.gradient = gradient_matrix<T>(problem.grad_replay, problem.replay);
   rows.term.loss = static_cast<T*>(problem.loss);
   rows.term.terms = static_cast<T*>(problem.terms);
   rows.term.alone = alone;
   if (rows.blocks() > 1) rows.sums = device.scratch<double>(rows.blocks());
-  const Fill<T> idle{gradient_panel<T>(alone ? problem.grad_current : nullptr, problem.current)};
+  const Fill<T> idle{gradient_matrix<T>(alone ? problem.grad_current : nullptr, problem.current)};
   launch("anchor", device, rows, idle);
   if (rows.blocks() > 1) launch("finish_anchor", device, FinishAnchor<T>{rows});
 }

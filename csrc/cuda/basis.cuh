@@ -43,32 +43,36 @@ struct CheckedCholeskyInOneBlock {
 
 // Fills the min(m, D) rows of `directions`. The job `beside` shares the first launch.
 template <class T, class Job>
-void enqueue_basis(const Matrix& reference, Panel<T> directions, const Job& beside,
+void enqueue_basis(const Matrix& reference, RowMajor<T> directions, const Job& beside,
                    const Device& device) {
   const double tolerance = rank_tolerance(reference.type, kFloatOf<T>);
-  const double floor = tolerance * tolerance;
+  const double squared_tolerance = tolerance * tolerance;
   const bool in_one_block = reference.rows <= kTile && reference.cols <= 2 * kTile;
-  const Panel<double> residuals = scratch_panel<double>(reference.rows, reference.cols, device);
+  const RowMajor<double> residuals = scratch_matrix<double>(reference.rows, reference.cols, device);
   if constexpr (std::is_same_v<T, double>) {
-    const GramSchmidt<T> plan(reference, floor, directions, residuals, in_one_block, device);
+    const GramSchmidt<T> plan(reference, squared_tolerance, directions, residuals, in_one_block,
+                              device);
     if (in_one_block) return launch("prepare", device, GramSchmidtInOneBlock<T>{plan}, beside);
     launch("prepare", device, beside);
     enqueue_gram_schmidt(plan, device);
   } else {
     // The Gram matrix of a tall input would be quadratic in its rows. Its first rows usually span
     // everything already, and then the steps of Gram-Schmidt leave at once.
+    constexpr int64_t kShortEnough = 256;
     Matrix first_rows = reference;
-    first_rows.rows = std::min(reference.rows, std::max<int64_t>(2 * reference.cols, kThreads));
+    first_rows.rows = std::min(reference.rows, std::max<int64_t>(2 * reference.cols, kShortEnough));
     const bool is_tall = first_rows.rows < reference.rows;
-    const Cholesky cholesky(first_rows, floor, directions, residuals, in_one_block, device);
-    GramSchmidt<T> redo(reference, floor, directions, residuals, /*in_one_block=*/!is_tall, device);
+    const Cholesky cholesky(first_rows, squared_tolerance, directions, residuals, in_one_block,
+                            device);
+    GramSchmidt<T> redo(reference, squared_tolerance, directions, residuals,
+                        /*in_one_block=*/!is_tall, device);
     if (in_one_block) {
       return launch("prepare", device, CheckedCholeskyInOneBlock{{cholesky}, {redo}}, beside);
     }
     launch("prepare", device, cholesky.normalise(), beside);
     enqueue_cholesky(cholesky, device);
     if (!is_tall) return launch("repair_basis", device, RepairBasis{redo});
-    redo.earlier = cholesky.last_pivot();
+    redo.cholesky_last_pivot = cholesky.last_pivot();
     enqueue_gram_schmidt(redo, device);
   }
 }

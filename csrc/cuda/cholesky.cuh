@@ -21,7 +21,7 @@ constexpr int kPanel = 32;
 struct SubtractPanel {
   static constexpr size_t kSharedBytes = sizeof(Stages<double>);
 
-  Panel<double> target, left, right;
+  RowMajor<double> target, left, right;
 
   CAMELS_ANYWHERE int col_tiles() const { return int(ceil_div(target.width, kTile)); }
   CAMELS_ANYWHERE int blocks() const { return int(ceil_div(target.rows, kTile)) * col_tiles(); }
@@ -41,30 +41,31 @@ struct SubtractPanel {
 
 struct Cholesky {
   Matrix reference;
-  double floor = 0;  // the squared tolerance
-  Panel<float> directions;
-  Panel<double> residuals;  // the unit rows, less the directions of finished panels
+  double squared_tolerance = 0;
+  RowMajor<float> directions;
+  RowMajor<double> residuals;  // the unit rows, less the directions of finished panels
   Slices slices;
-  Panel<double> gram;     // of the residuals; the other slices' shares follow it
-  Panel<double> factors;  // the columns of L as rows: two panels, as one is read while one is made
-  Panel<double> solved;   // the latest panel's directions
+  RowMajor<double> gram;  // of the residuals; the other slices' shares follow it
+  RowMajor<double>
+      factors;  // the columns of L as rows: two panels, as one is read while one is made
+  RowMajor<double> solved;  // the latest panel's directions
   double* squares = nullptr;
   Pivot* pivots = nullptr;
 
   Cholesky() = default;
 
   // `scratch` has at least the rows of `reference`, and its columns.
-  Cholesky(const Matrix& reference, double floor, Panel<float> directions, Panel<double> scratch,
-           bool in_one_block, const Device& device)
+  Cholesky(const Matrix& reference, double squared_tolerance, RowMajor<float> directions,
+           RowMajor<double> scratch, bool in_one_block, const Device& device)
       : reference(reference),
-        floor(floor),
+        squared_tolerance(squared_tolerance),
         directions(directions),
         residuals{scratch.data, reference.rows, scratch.width} {
     const int64_t size = round_up(reference.rows, kQuad);
     slices = Slices(residuals.width, in_one_block ? kFullCard : UpperTile::count(size));
     gram = {device.scratch<double>(slices.count * size * size), size, size};
-    factors = scratch_panel<double>(2 * kPanel, size, device);
-    solved = scratch_panel<double>(kPanel, reference.cols, device);
+    factors = scratch_matrix<double>(2 * kPanel, size, device);
+    solved = scratch_matrix<double>(kPanel, reference.cols, device);
     squares = device.scratch<double>(size);
     pivots = device.scratch<Pivot>(directions.rows);
   }
@@ -75,7 +76,7 @@ struct Cholesky {
     return Range{0, directions.rows}.part(panel, kPanel);
   }
 
-  CAMELS_ANYWHERE Panel<double> factor(int panel) const {
+  CAMELS_ANYWHERE RowMajor<double> factor(int panel) const {
     return {factors[panel % 2 * kPanel], kPanel, factors.width};
   }
 
@@ -84,7 +85,8 @@ struct Cholesky {
   CAMELS_ANYWHERE NormaliseRows<double> normalise() const { return {reference, residuals}; }
 
   // Nothing comes before the first panel, and nothing needs the last one taken out.
-  CAMELS_ANYWHERE SubtractPanel update(Panel<double> target, int panel, Panel<double> right) const {
+  CAMELS_ANYWHERE SubtractPanel update(RowMajor<double> target, int panel,
+                                       RowMajor<double> right) const {
     if (panel < 0 || panel == panels() - 1) return {};
     return {target, factor(panel), right};
   }
@@ -136,30 +138,30 @@ struct SumGramSlices : Cholesky {
 
 // A thread owns some rows: their squares, and their entries of the panel.
 struct FactorPanel : Cholesky {
-  static constexpr size_t kSharedBytes = 2 * sizeof(Ballot);
+  static constexpr size_t kSharedBytes = 2 * sizeof(WarpBests);
 
   int panel;
 
   CAMELS_ANYWHERE int blocks() const { return 1; }
 
   __device__ void run(int) const {
-    Ballot* ballots = static_cast<Ballot*>(shared_memory());
-    const Panel<double> columns = factor(panel);
+    WarpBests* warp_bests = static_cast<WarpBests*>(shared_memory());
+    const RowMajor<double> columns = factor(panel);
     const Range own_steps = steps(panel);
     Pivot best;
     for_each_by_thread(gram.rows, 0, 1, [&](int64_t row) {
-      if (panel == 0) squares[row] = first_square(gram[row][row]);
+      if (panel == 0) squares[row] = initial_square(gram[row][row]);
       best = better(best, {squares[row], row});
     });
     for (int k = 0; k < own_steps.size(); ++k) {
-      const Pivot pivot = elect(best, ballots[k % 2]);
+      const Pivot pivot = best_in_block(best, warp_bests[k % 2]);
       if (threadIdx.x == 0) pivots[own_steps.begin + k] = pivot;
-      const bool is_live = pivot.adds_direction(floor);
-      const double scale = pivot.scale(floor);
+      const bool is_live = pivot.adds_direction(squared_tolerance);
+      const double scale = pivot.scale(squared_tolerance);
       best = is_live ? Pivot{} : pivot;
       for_each_by_thread(gram.rows, 0, 1, [&](int64_t row) {
         double entry = 0;
-        if (is_live && squares[row] >= floor) {
+        if (is_live && squares[row] >= squared_tolerance) {
           entry = gram[pivot.row][row];
           for (int j = 0; j < k; ++j) {
             entry = multiply_add(-columns[j][pivot.row], columns[j][row], entry);
@@ -190,7 +192,7 @@ struct SolvePanel : Cholesky {
   // Any basis will do for the whole space, and this one is exact.
   __device__ bool spans_everything() const {
     return panel == panels() - 1 && directions.rows == reference.cols &&
-           last_pivot()->adds_direction(floor);
+           last_pivot()->adds_direction(squared_tolerance);
   }
 
   __device__ void run(int block) const {
@@ -209,7 +211,7 @@ struct SolvePanel : Cholesky {
       triangle.below[j][i] = j < i && i < own_steps.size() ? factor(panel)[j][pivot.row] : 0;
     }
     if (warp() == 0) {
-      triangle.scales[i] = pivot.scale(floor);
+      triangle.scales[i] = pivot.scale(squared_tolerance);
       triangle.rows[i] = pivot.row;
     }
     __syncthreads();

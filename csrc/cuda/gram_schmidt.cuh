@@ -10,52 +10,55 @@ namespace camels::cuda {
 
 template <class T>
 struct GramSchmidt {
-  // After the room for block_sum.
+  // pivot_of reads each block's candidate with one thread.
+  static constexpr int kMaxRowBlocks = kThreads;
+
   struct Shared {
-    double warp_sums[kWarps];
-    Ballot ballots[2];
+    double warp_sums[kWarps];  // block_sum uses the first bytes
+    WarpBests warp_bests[2];
   };
   static constexpr size_t kSharedBytes = sizeof(Shared);
 
   Matrix reference;
-  double floor = 0;  // the squared tolerance
-  Panel<T> directions;
+  double squared_tolerance = 0;
+  RowMajor<T> directions;
   int row_blocks = 0;
-  Panel<double> residuals;
-  Panel<double> exact;  // the directions, before they are rounded to T
+  RowMajor<double> residuals;
+  RowMajor<double> unrounded;  // the directions, before they are rounded to T
   double* squares = nullptr;
   double* overlaps = nullptr;
-  Pivot* nominees = nullptr;  // two for each block: a step reads one set while it writes the other
-  // Optional: the last pivot of an earlier attempt. If it adds a direction, that basis stands.
-  const Pivot* earlier = nullptr;
+  Pivot* candidates = nullptr;  // two sets: a step reads one while it writes the other
+  // Optional. If it adds a direction, Cholesky has spanned everything, and its basis stands.
+  const Pivot* cholesky_last_pivot = nullptr;
 
   GramSchmidt() = default;
 
   // `residuals` is scratch of the shape of `reference`.
-  GramSchmidt(const Matrix& reference, double floor, Panel<T> directions, Panel<double> residuals,
-              bool in_one_block, const Device& device)
+  GramSchmidt(const Matrix& reference, double squared_tolerance, RowMajor<T> directions,
+              RowMajor<double> residuals, bool in_one_block, const Device& device)
       : reference(reference),
-        floor(floor),
+        squared_tolerance(squared_tolerance),
         directions(directions),
-        row_blocks(blocks_for(reference.rows, kWarps, in_one_block ? 1 : kThreads)),
+        row_blocks(blocks_for(reference.rows, kWarps, in_one_block ? 1 : kMaxRowBlocks)),
         residuals(residuals),
-        exact(scratch_panel<double>(directions.rows, reference.cols, device)),
+        unrounded(scratch_matrix<double>(directions.rows, reference.cols, device)),
         squares(device.scratch<double>(reference.rows)),
         overlaps(device.scratch<double>(directions.rows)),
-        nominees(device.scratch<Pivot>(2 * row_blocks)) {}
+        candidates(device.scratch<Pivot>(2 * row_blocks)) {}
 
-  __device__ static Ballot& ballot(int index) {
-    return static_cast<Shared*>(shared_memory())->ballots[index];
+  __device__ static WarpBests& bests(int index) {
+    return static_cast<Shared*>(shared_memory())->warp_bests[index];
   }
 
-  __device__ void nominate(Pivot best, int64_t step, int block) const {
-    best = elect(best, ballot(1));
-    if (threadIdx.x == 0) nominees[step % 2 * row_blocks + block] = best;
+  __device__ void propose(Pivot best, int64_t step, int block) const {
+    best = best_in_block(best, bests(1));
+    if (threadIdx.x == 0) candidates[step % 2 * row_blocks + block] = best;
   }
 
   __device__ Pivot pivot_of(int64_t step) const {
     const int block = threadIdx.x;
-    return elect(block < row_blocks ? nominees[step % 2 * row_blocks + block] : Pivot{}, ballot(0));
+    return best_in_block(block < row_blocks ? candidates[step % 2 * row_blocks + block] : Pivot{},
+                         bests(0));
   }
 
   __device__ double warp_dot(const double* a, const double* b) const {
@@ -76,11 +79,11 @@ struct StartGramSchmidt : GramSchmidt<T> {
       const UnitRow<double> unit(this->reference, row);
       for_each_quad(this->reference.cols,
                     [&](int64_t col) { store(this->residuals[row] + col, unit(col)); });
-      const double square = first_square(unit.inverse_length());
+      const double square = initial_square(unit.inverse_length());
       if (lane() == 0) this->squares[row] = square;
       best = better(best, {square, row});
     });
-    this->nominate(best, 0, block);
+    this->propose(best, 0, block);
   }
 };
 
@@ -94,10 +97,11 @@ struct GramSchmidtStep : GramSchmidt<T> {
 
   __device__ void run(int block) const {
     const Pivot pivot = this->pivot_of(step);
-    const bool is_settled = this->earlier != nullptr && this->earlier->adds_direction(this->floor);
-    const bool is_live = pivot.adds_direction(this->floor) && !is_settled;
+    const bool is_settled = this->cholesky_last_pivot != nullptr &&
+                            this->cholesky_last_pivot->adds_direction(this->squared_tolerance);
+    const bool is_live = pivot.adds_direction(this->squared_tolerance) && !is_settled;
     if (block > 0) {
-      this->nominate(is_live ? project_rows(pivot, block - 1) : pivot, step + 1, block - 1);
+      this->propose(is_live ? project_rows(pivot, block - 1) : pivot, step + 1, block - 1);
     } else if (is_live) {
       write_direction(this->residuals[pivot.row]);
     } else if (!is_settled || !pivot.is_finite()) {
@@ -111,7 +115,7 @@ struct GramSchmidtStep : GramSchmidt<T> {
     const double* along = this->residuals[pivot.row];
     Pivot best;
     for_each_by_warp(this->residuals.rows, block, this->row_blocks, [&](int64_t row) {
-      if (this->squares[row] < this->floor) return;
+      if (this->squares[row] < this->squared_tolerance) return;
       double square = 0;
       if (row != pivot.row) {
         double* residual = this->residuals[row];
@@ -130,24 +134,24 @@ struct GramSchmidtStep : GramSchmidt<T> {
 
   // A short residual has lost its orthogonality to rounding; a second pass restores it.
   __device__ void write_direction(const double* residual) const {
-    const Panel<double>& exact = this->exact;
+    const RowMajor<double>& unrounded = this->unrounded;
     for_each_by_warp(step, 0, 1, [&](int64_t j) {
-      const double overlap = this->warp_dot(residual, exact[j]);
+      const double overlap = this->warp_dot(residual, unrounded[j]);
       if (lane() == 0) this->overlaps[j] = overlap;
     });
     __syncthreads();
     double square = 0;
-    for_each_by_thread(exact.width, 0, 1, [&](int64_t col) {
+    for_each_by_thread(unrounded.width, 0, 1, [&](int64_t col) {
       double value = residual[col];
       for (int64_t j = 0; j < step; ++j) {
-        value = multiply_add(-this->overlaps[j], exact[j][col], value);
+        value = multiply_add(-this->overlaps[j], unrounded[j][col], value);
       }
-      exact[step][col] = value;
+      unrounded[step][col] = value;
       square = multiply_add(value, value, square);
     });
     const double scale = rsqrt(block_sum(square));
-    for_each_by_thread(exact.width, 0, 1, [&](int64_t col) {
-      const double value = exact[step][col] *= scale;
+    for_each_by_thread(unrounded.width, 0, 1, [&](int64_t col) {
+      const double value = unrounded[step][col] *= scale;
       if (col < this->directions.width) this->directions[step][col] = static_cast<T>(value);
     });
   }

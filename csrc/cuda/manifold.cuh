@@ -10,12 +10,12 @@ namespace camels::cuda {
 template <class T>
 struct ShortPairs {
   ReplayRows<T> replay;
-  Panel<T> gradient;
+  RowMajor<T> gradient;
   bool per_pair = false;
 
   CAMELS_ANYWHERE int64_t rows() const { return replay.packed.rows; }
   CAMELS_ANYWHERE int64_t depth() const { return replay.packed.width; }
-  int64_t most_partners() const { return std::min(rows(), kTile + 2 * replay.tall); }
+  int64_t most_partners() const { return std::min(rows(), kTile + 2 * replay.tall_from); }
 
   // A tall task is longer than a tile, so it can only stand at either end of one.
   __device__ Range partners(Range tile) const {
@@ -44,12 +44,13 @@ struct ShortPairs {
     return replay.unit(replay.at_place(partner), col);
   }
 
-  // The moments include the diagonal and the pairs do not, whichever the reduction wants. A NaN
-  // passes through a factor of zero too.
+  // Moments count a row's entry on the diagonal and pairs do not, so this adds or removes it to
+  // suit the reduction. A NaN passes through a factor of zero too. The rows' counts add up to the
+  // number of pairs, or to m squared.
   __device__ Tally tally(int64_t place) const {
     const Member& member = replay.sorted[place];
-    const int missing = int{!per_pair} - int{replay.is_tall(member.group)};
-    return {missing * replay.diagonal[member.row],
+    const int wanted = !per_pair, counted = replay.is_tall(member.group);
+    return {(wanted - counted) * replay.diagonal[member.row],
             static_cast<double>(per_pair ? member.group.size() - 1 : rows())};
   }
 
@@ -91,10 +92,10 @@ struct ManifoldInputs {
     sort = {problem.task_ids, z.rows, device.scratch<Member>(z.rows)};
     pack.z = z;
     pack.reference = problem.reference;
-    pack.rows.packed = scratch_panel<T>(z.rows, 2 * round_up(z.cols, kQuad), device);
+    pack.rows.packed = scratch_matrix<T>(z.rows, 2 * round_up(z.cols, kQuad), device);
     pack.rows.inverse_lengths = device.scratch<double>(z.rows);
     pack.rows.diagonal = device.scratch<float>(z.rows);
-    pack.rows.tall = tall_task_rows(z);
+    pack.rows.tall_from = tall_task_rows(z);
   }
 };
 
@@ -104,7 +105,7 @@ ManifoldTerm<T> plan_manifold(const LossProblem& problem, const ManifoldInputs<T
                               const Device& device) {
   ReplayRows<T> rows = inputs.pack.rows;
   rows.sorted = enqueue_merges(inputs.sort, device);
-  const Panel<T> gradient = gradient_panel<T>(problem.grad_replay, problem.replay);
+  const RowMajor<T> gradient = gradient_matrix<T>(problem.grad_replay, problem.replay);
   return {problem.lambda_man,
           {ShortPairs<T>{rows, gradient, problem.per_pair}, device},
           {rows, gradient, device}};
@@ -120,7 +121,7 @@ struct FinishManifold {
 
   __device__ void run(int block) const {
     const ReplayRows<T>& replay = term.pairs.term.replay;
-    const Panel<T>& gradient = term.pairs.term.gradient;
+    const RowMajor<T>& gradient = term.pairs.term.gradient;
     const Tally tally = term.pairs.total();
     const double factor = 4 * term.weight * tally.poison() / tally.divisor();
     for_each_by_warp(gradient.rows, block, blocks(), [&](int64_t row) {

@@ -27,7 +27,7 @@ struct TallTask {
 template <class T>
 struct Moments {
   ReplayRows<T> rows;
-  Panel<T> gradient;
+  RowMajor<T> gradient;
   int slots = 0;
   int parts = 0;  // the blocks that share the entries of one task's moments
   double* storage = nullptr;
@@ -36,22 +36,22 @@ struct Moments {
 
   Moments() = default;
 
-  Moments(const ReplayRows<T>& rows, Panel<T> gradient, const Device& device)
+  Moments(const ReplayRows<T>& rows, RowMajor<T> gradient, const Device& device)
       : rows(rows), gradient(gradient) {
-    if (rows.packed.rows < rows.tall) return;
-    slots = static_cast<int>(ceil_div(rows.packed.rows, rows.tall));
-    parts = blocks_for(size() * size() / 4, kThreads, kFullCard);
-    storage = device.scratch<double>(slots * size() * size());
+    if (rows.packed.rows < rows.tall_from) return;
+    slots = static_cast<int>(ceil_div(rows.packed.rows, rows.tall_from));
+    parts = blocks_for(packed_width() * packed_width() / 4, kThreads, kFullCard);
+    storage = device.scratch<double>(slots * packed_width() * packed_width());
     sums = device.scratch<MomentSums>(int64_t{slots} * parts);
     tasks = device.scratch<TallTask>(slots);
   }
 
-  CAMELS_ANYWHERE int64_t size() const { return rows.packed.width; }
+  CAMELS_ANYWHERE int64_t packed_width() const { return rows.packed.width; }
 
-  __device__ Range group_of(int slot) const { return rows.sorted[slot * rows.tall].group; }
+  __device__ Range group_of(int slot) const { return rows.sorted[slot * rows.tall_from].group; }
 
   __device__ Range slots_of(Range group) const {
-    return {ceil_div(group.begin, rows.tall), ceil_div(group.end, rows.tall)};
+    return {ceil_div(group.begin, rows.tall_from), ceil_div(group.end, rows.tall_from)};
   }
 
   // For every lane of a warp, once the passes have run.
@@ -66,18 +66,18 @@ template <class T, class Sum>
 struct MomentsPass : Moments<T> {
   static constexpr bool kIsRedo = !std::is_same_v<T, Sum>;
 
-  __device__ bool takes(Range group) const {
+  __device__ bool handles(Range group) const {
     if (!this->rows.is_tall(group)) return false;
     return !kIsRedo || this->tasks[this->slots_of(group).begin].cancels;
   }
 
-  __device__ bool takes_first_slot(int slot) const {
+  __device__ bool handles_first_slot(int slot) const {
     const Range group = this->group_of(slot);
-    return this->slots_of(group).begin == slot && takes(group);
+    return this->slots_of(group).begin == slot && handles(group);
   }
 
-  __device__ Panel<Sum> matrix(int64_t slot) const {
-    const int64_t size = this->size();
+  __device__ RowMajor<Sum> matrix(int64_t slot) const {
+    const int64_t size = this->packed_width();
     return {reinterpret_cast<Sum*>(this->storage + slot * size * size), size, size};
   }
 };
@@ -88,17 +88,19 @@ struct AccumulateMoments : MomentsPass<T, Sum> {
   // Sums restart after this many rows, which bounds their rounding error.
   static constexpr int64_t kRowsPerSum = 128;
 
-  CAMELS_ANYWHERE int blocks() const { return this->slots * UpperTile::count(this->size()); }
+  CAMELS_ANYWHERE int blocks() const {
+    return this->slots * UpperTile::count(this->packed_width());
+  }
 
   __device__ void run(int block) const {
     const ReplayRows<T>& rows = this->rows;
-    const int tiles = UpperTile::count(this->size()), slot = block / tiles;
+    const int tiles = UpperTile::count(this->packed_width()), slot = block / tiles;
     const Range group = this->group_of(slot);
-    if (!this->takes(group)) return;
-    Range chunk = Range{0, group.end}.part(slot, rows.tall);
+    if (!this->handles(group)) return;
+    Range chunk = Range{0, group.end}.part(slot, rows.tall_from);
     if (slot == this->slots_of(group).begin) chunk.begin = group.begin;
 
-    const UpperTile tile(this->size(), block % tiles);
+    const UpperTile tile(this->packed_width(), block % tiles);
     const auto columns = [&](Range cols) {
       return across_depth(cols, [&rows, first = cols.begin](int i, int64_t place) {
         return load(rows.at_place(place) + first + i);
@@ -131,9 +133,9 @@ struct ReduceMoments : MomentsPass<T, Sum> {
 
   __device__ void run(int block) const {
     const int first = block / this->parts;
-    if (!this->takes_first_slot(first)) return;
+    if (!this->handles_first_slot(first)) return;
     const Range slots = this->slots_of(this->group_of(first));
-    const int64_t cols = this->size() / 2;
+    const int64_t cols = this->packed_width() / 2;
     double squares = 0, magnitude = 0;
     for_each_by_thread(cols * cols, block % this->parts, this->parts, [&](int64_t entry) {
       const int64_t i = ReplayRows<T>::mean_at(entry / cols);
@@ -141,7 +143,7 @@ struct ReduceMoments : MomentsPass<T, Sum> {
       double mm = 0, me = 0, em = 0, ee = 0;
       CAMELS_UNROLLED_BY_FOUR
       for (int64_t slot = slots.begin; slot < slots.end; ++slot) {
-        const Panel<Sum> moments = this->matrix(slot);
+        const RowMajor<Sum> moments = this->matrix(slot);
         mm += moments[i][j];
         me += moments[i][j + kQuad];
         em += moments[i + kQuad][j];
@@ -149,7 +151,7 @@ struct ReduceMoments : MomentsPass<T, Sum> {
       }
       squares += 2 * (mm * ee + me * em);
       magnitude += 2 * (fabs(mm * ee) + fabs(me * em));
-      const Panel<Sum> weights = this->matrix(first);
+      const RowMajor<Sum> weights = this->matrix(first);
       weights[i][j] = static_cast<Sum>(em + ee / 2);
       weights[i + kQuad][j] = static_cast<Sum>(mm + me / 2);
     });
@@ -168,7 +170,7 @@ struct JudgeMoments : MomentsPass<T, Sum> {
   __device__ void run(int block) const {
     for_each_by_warp(this->slots, block, blocks(), [&](int64_t slot) {
       TallTask task{0, false};
-      if (this->takes_first_slot(slot)) {
+      if (this->handles_first_slot(slot)) {
         const MomentSums* sums = this->sums + slot * this->parts;
         task.squares = warp_sum_of(this->parts, [&](int64_t i) { return sums[i].squares; });
         const double size = warp_sum_of(this->parts, [&](int64_t i) { return sums[i].magnitude; });
@@ -201,7 +203,7 @@ struct ApplyMoments : MomentsPass<T, Sum> {
     const int64_t last_begin = rows.sorted[tile.end - 1].group.begin;
     for (int64_t begin = tile.begin;; begin = last_begin) {
       const Range group = rows.sorted[begin].group;
-      if (this->takes(group)) apply(group, {begin, least(group.end, tile.end)}, cols);
+      if (this->handles(group)) apply(group, {begin, least(group.end, tile.end)}, cols);
       if (begin >= last_begin) return;
     }
   }
@@ -210,13 +212,13 @@ struct ApplyMoments : MomentsPass<T, Sum> {
     const ReplayRows<T>& rows = this->rows;
     const int64_t first = this->slots_of(group).begin;
     if (!this->kIsRedo && this->tasks[first].cancels) return;
-    const Panel<Sum> weights = this->matrix(first);
+    const RowMajor<Sum> weights = this->matrix(first);
     const Patch<Sum> patch = multiply<Sum>(
         along_depth(places,
                     [&](int i, int64_t k) { return load(rows.at_place(places.begin + i) + k); }),
         across_depth(cols,
                      [&](int j, int64_t k) { return load(weights[k] + 2 * (cols.begin + j)); }),
-        {0, this->size()});
+        {0, this->packed_width()});
     patch.for_each(places, cols, [&](int64_t place, int64_t col, Quad<Sum> quad) {
       store_up_to(cols.end - col, this->gradient[rows.sorted[place].row] + col, convert<T>(quad));
     });

@@ -39,14 +39,14 @@ struct WriteLoss {
   }
 };
 
-// A term that is off leaves its gradient to `idle_replay` or `idle_current`.
+// `zero_replay` and `zero_current` clear the gradient of a term that is off.
 template <class T>
-void enqueue_terms(const WriteLoss<T>& loss, const Fill<T>& idle_replay,
-                   const Fill<T>& idle_current, const Device& device) {
+void enqueue_terms(const WriteLoss<T>& loss, const Fill<T>& zero_replay,
+                   const Fill<T>& zero_current, const Device& device) {
   enqueue_products(loss.manifold.pairs, loss.projection.coordinates, device);
   enqueue_moments(loss.manifold.moments, device);
   launch("finish", device, loss, FinishManifold<T>{loss.manifold},
-         FinishProjection<T>{loss.projection}, idle_replay, idle_current);
+         FinishProjection<T>{loss.projection}, zero_replay, zero_current);
 }
 
 template <class T>
@@ -55,9 +55,9 @@ auto preparation(const ManifoldInputs<T>& replay, const ProjectionTerm<T>& proje
 }
 
 template <class T>
-void enqueue_relative_terms(const LossProblem& problem, const Device& device) {
+void enqueue_manifold_and_orthogonality(const LossProblem& problem, const Device& device) {
   WriteLoss<T> loss{{}, {}, static_cast<T*>(problem.loss), static_cast<T*>(problem.terms)};
-  Fill<T> idle_replay, idle_current;
+  Fill<T> zero_replay, zero_current;
   ManifoldInputs<T> replay;
   if (problem.has_manifold()) replay = {problem, device};
   if (problem.has_orthogonality()) {
@@ -68,43 +68,43 @@ void enqueue_relative_terms(const LossProblem& problem, const Device& device) {
                   device);
   } else {
     launch("prepare", device, preparation(replay, loss.projection));
-    idle_current.panel = gradient_panel<T>(problem.grad_current, problem.current);
+    zero_current.matrix = gradient_matrix<T>(problem.grad_current, problem.current);
   }
   if (problem.has_manifold()) {
     loss.manifold = plan_manifold(problem, replay, device);
   } else {
-    idle_replay.panel = gradient_panel<T>(problem.grad_replay, problem.replay);
+    zero_replay.matrix = gradient_matrix<T>(problem.grad_replay, problem.replay);
   }
-  enqueue_terms(loss, idle_replay, idle_current, device);
+  enqueue_terms(loss, zero_replay, zero_current, device);
 }
 
 template <class T>
 void enqueue(const LossProblem& problem, const Device& device) {
   const bool anchor_alone =
       problem.has_anchor() && !problem.has_manifold() && !problem.has_orthogonality();
-  if (!anchor_alone) enqueue_relative_terms<T>(problem, device);
+  if (!anchor_alone) enqueue_manifold_and_orthogonality<T>(problem, device);
   if (problem.has_anchor()) enqueue_anchor<T>(problem, anchor_alone, device);
 }
 
 template <class T>
 void enqueue(const ProjectionProblem& problem, const Device& device) {
   WriteLoss<T> loss{{}, {}, static_cast<T*>(problem.loss), nullptr};
-  Fill<T> idle;
+  Fill<T> zero;
   if (problem.is_empty()) {
-    idle.panel = gradient_panel<T>(problem.grad, problem.z);
+    zero.matrix = gradient_matrix<T>(problem.grad, problem.z);
   } else {
     loss.projection = {problem.z, problem.directions.rows, /*weight=*/1, problem.grad, device};
     launch("prepare", device, loss.projection.normalise,
            CopyDirections<T>{problem.directions, loss.projection.directions()});
   }
-  enqueue_terms(loss, {}, idle, device);
+  enqueue_terms(loss, {}, zero, device);
 }
 
 template <class T>
 void enqueue(const BasisProblem& problem, const Device& device) {
   if (problem.max_rank() == 0) return;
-  const Panel<T> directions{static_cast<T*>(problem.directions), problem.max_rank(),
-                            problem.reference.cols};
+  const RowMajor<T> directions{static_cast<T*>(problem.directions), problem.max_rank(),
+                               problem.reference.cols};
   // With an idle preparation beside it, the basis runs in the same kernels as for a loss.
   enqueue_basis(problem.reference, directions, preparation<T>({}, {}), device);
 }

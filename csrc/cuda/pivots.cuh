@@ -10,18 +10,19 @@ struct Pivot {
   long long row = 0;
 
   __device__ bool is_finite() const { return square < INFINITY; }
-  // `floor` is the squared tolerance.
-  __device__ bool adds_direction(double floor) const { return square >= floor && is_finite(); }
+  __device__ bool adds_direction(double squared_tolerance) const {
+    return square >= squared_tolerance && is_finite();
+  }
 
   // What scales its residual to a direction: zeros past the rank, and NaN for a bad input.
-  __device__ double scale(double floor) const {
-    return adds_direction(floor) ? rsqrt(square) : is_finite() ? 0 : NAN;
+  __device__ double scale(double squared_tolerance) const {
+    return adds_direction(squared_tolerance) ? rsqrt(square) : is_finite() ? 0 : NAN;
   }
 };
 
 // Exactly 1 for a unit row, so that every back end takes the same first pivot. `size` is any
 // measure of the row that is 0 where it is zero, and NaN where it is not finite.
-__device__ inline double first_square(double size) {
+__device__ inline double initial_square(double size) {
   return size > 0 ? 1 : size == 0 ? 0 : INFINITY;
 }
 
@@ -29,18 +30,18 @@ __device__ inline Pivot better(Pivot a, Pivot b) {
   return b.square > a.square || (b.square == a.square && b.row < a.row) ? b : a;
 }
 
-using Ballot = Pivot[kWarps];
+using WarpBests = Pivot[kWarps];
 
-// The best of the block's nominees, for every thread. It has one barrier, so two elections in a
-// row need different ballots.
-__device__ inline Pivot elect(Pivot best, Ballot& ballot) {
+// The best of the block's candidates, for every thread. It has one barrier, so two calls in a row
+// need different `warp_bests`.
+__device__ inline Pivot best_in_block(Pivot best, WarpBests& warp_bests) {
   for (int distance = kWarp / 2; distance > 0; distance /= 2) {
     const double square = __shfl_xor_sync(kAllLanes, best.square, distance);
     best = better(best, {square, __shfl_xor_sync(kAllLanes, best.row, distance)});
   }
-  if (lane() == 0) ballot[warp()] = best;
+  if (lane() == 0) warp_bests[warp()] = best;
   __syncthreads();
-  for (const Pivot& nominee : ballot) best = better(best, nominee);
+  for (const Pivot& candidate : warp_bests) best = better(best, candidate);
   return best;
 }
 

@@ -26,6 +26,8 @@ struct Tally {
   __device__ double poison() const { return fabs(squares) < INFINITY ? 1 : NAN; }
 };
 
+// A band is the part of C that belongs to one tile of rows.
+//
 // With many tiles of rows, or very little work, a block takes a tile of rows through both products,
 // and holds one tile of C at a time. Otherwise that would leave most of the card idle. Then one
 // launch writes the band of C in slices, and a second one reads it.
@@ -35,7 +37,7 @@ struct Products {
   bool fused = false;
   int owners = 0;  // blocks if fused, and else tiles of rows: each has a band and a tally
   Slices slices;
-  Panel<T> bands;
+  RowMajor<T> bands;
   Tally* tallies = nullptr;
 
   Products() = default;
@@ -47,8 +49,8 @@ struct Products {
     fused = tiles >= kFullCard || partner_tiles * term.depth() <= kShortDepth;
     owners = blocks_for(tiles, 1, 4 * kFullCard);
     if (!fused) slices = Slices(term.depth(), tiles * partner_tiles);
-    bands = scratch_panel<T>(int64_t{owners} * slices.count * kTile,
-                             fused ? kTile : term.most_partners(), device);
+    bands = scratch_matrix<T>(int64_t{owners} * slices.count * kTile,
+                              fused ? kTile : term.most_partners(), device);
     tallies = device.scratch<Tally>(owners);
   }
 

@@ -9,9 +9,9 @@ namespace camels::cuda {
 // C = Z Q', with a direction in each row of Q.
 template <class T>
 struct Coordinates {
-  Panel<T> units;
-  Panel<T> directions;
-  Panel<T> gradient;
+  RowMajor<T> units;
+  RowMajor<T> directions;
+  RowMajor<T> gradient;
 
   CAMELS_ANYWHERE int64_t rows() const { return units.rows; }
   CAMELS_ANYWHERE int64_t depth() const { return units.width; }
@@ -39,12 +39,12 @@ struct ProjectionTerm {
   ProjectionTerm(const Matrix& z, int64_t direction_count, double weight, void* gradient,
                  const Device& device)
       : weight(weight),
-        normalise{z, scratch_panel<T>(z.rows, z.cols, device), device.scratch<double>(z.rows)},
-        coordinates({normalise.units, scratch_panel<T>(direction_count, z.cols, device),
-                     gradient_panel<T>(gradient, z)},
+        normalise{z, scratch_matrix<T>(z.rows, z.cols, device), device.scratch<double>(z.rows)},
+        coordinates({normalise.units, scratch_matrix<T>(direction_count, z.cols, device),
+                     gradient_matrix<T>(gradient, z)},
                     device) {}
 
-  Panel<T> directions() const { return coordinates.term.directions; }
+  RowMajor<T> directions() const { return coordinates.term.directions; }
 
   // Unweighted, for every lane of a warp.
   __device__ double value() const {
@@ -59,7 +59,7 @@ struct CopyDirections {
   static constexpr size_t kSharedBytes = 0;
 
   Matrix given;
-  Panel<T> directions;
+  RowMajor<T> directions;
 
   CAMELS_ANYWHERE int blocks() const { return blocks_for(directions.rows, kWarps); }
 
@@ -83,7 +83,7 @@ struct FinishProjection {
   }
 
   __device__ void run(int block) const {
-    const Panel<T>& gradient = term.coordinates.term.gradient;
+    const RowMajor<T>& gradient = term.coordinates.term.gradient;
     const Tally tally = term.coordinates.total();
     const double factor = 2 * term.weight * tally.poison() / tally.divisor();
     for_each_by_warp(gradient.rows, block, blocks(), [&](int64_t row) {

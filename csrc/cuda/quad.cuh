@@ -91,7 +91,7 @@ __device__ void for_each_quad(int64_t cols, const Body& body) {
 
 // A row-major matrix. In scratch, its rows are padded with zeros to whole quads.
 template <class T>
-struct Panel {
+struct RowMajor {
   T* data = nullptr;
   int64_t rows = 0;
   int64_t width = 0;
@@ -100,14 +100,14 @@ struct Panel {
 };
 
 template <class T>
-Panel<T> scratch_panel(int64_t rows, int64_t cols, const Device& device) {
+RowMajor<T> scratch_matrix(int64_t rows, int64_t cols, const Device& device) {
   const int64_t width = round_up(cols, kQuad);
   return {device.scratch<T>(rows * width), rows, width};
 }
 
 // A null gradient is not wanted, and has no rows.
 template <class T>
-Panel<T> gradient_panel(void* gradient, const Matrix& like) {
+RowMajor<T> gradient_matrix(void* gradient, const Matrix& like) {
   return {static_cast<T*>(gradient), gradient == nullptr ? 0 : like.rows, like.cols};
 }
 
@@ -115,14 +115,16 @@ template <class T>
 struct Fill {
   static constexpr size_t kSharedBytes = 0;
 
-  Panel<T> panel;
+  RowMajor<T> matrix;
   T value = 0;
 
-  CAMELS_ANYWHERE int blocks() const { return blocks_for(panel.rows * panel.width, 4 * kThreads); }
+  CAMELS_ANYWHERE int blocks() const {
+    return blocks_for(matrix.rows * matrix.width, 4 * kThreads);
+  }
 
   __device__ void run(int block) const {
-    for_each_by_thread(panel.rows * panel.width, block, blocks(),
-                       [&](int64_t i) { panel.data[i] = value; });
+    for_each_by_thread(matrix.rows * matrix.width, block, blocks(),
+                       [&](int64_t i) { matrix.data[i] = value; });
   }
 };
 

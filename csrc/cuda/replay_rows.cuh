@@ -12,17 +12,17 @@ namespace camels::cuda {
 
 template <class T>
 struct ReplayRows {
-  Panel<T> packed;  // a quad of M and a quad of E in turns, in the order of the input
+  RowMajor<T> packed;  // a quad of M and a quad of E in turns, in the order of the input
   double* inverse_lengths = nullptr;
   // A row's own squared entry of ZZ' - RR': 1 where just one of its two rows is zero, or NaN.
   float* diagonal = nullptr;
   const Member* sorted = nullptr;
-  int64_t tall = 0;  // the rows from which a task takes the moments form
+  int64_t tall_from = 0;  // the rows from which a task takes the moments form
 
   // Where a packed row has M's entry of a column. E's is one quad further.
   CAMELS_ANYWHERE static int64_t mean_at(int64_t col) { return col + col / kQuad * kQuad; }
 
-  __device__ bool is_tall(Range group) const { return group.size() >= tall; }
+  __device__ bool is_tall(Range group) const { return group.size() >= tall_from; }
   __device__ const T* at_place(int64_t place) const { return packed[sorted[place].row]; }
 
   __device__ static Quad<T> unit(const T* row, int64_t col) {

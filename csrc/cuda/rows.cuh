@@ -104,7 +104,7 @@ struct NormaliseRows {
   static constexpr size_t kSharedBytes = 0;
 
   Matrix source;
-  Panel<T> units;
+  RowMajor<T> units;
   double* inverse_lengths = nullptr;  // optional
 
   CAMELS_ANYWHERE int blocks() const { return blocks_for(units.rows, kWarps); }

@@ -147,7 +147,7 @@ struct UpperTile {
 
   // Writes the tile and its mirror image, in a square matrix whose size is whole quads.
   template <class T>
-  __device__ void write(const Patch<T>& patch, Panel<T> matrix) const {
+  __device__ void write(const Patch<T>& patch, RowMajor<T> matrix) const {
     const auto put = [&](int64_t row, int64_t col, Quad<T> quad) {
       store(matrix[row] + col, quad);
     };
