@@ -101,12 +101,12 @@ def environment(device: str, scratch: Path) -> dict[str, str]:
     imports = scratch / "site", ROOT / "tests", os.environ.get("PYTHONPATH")
     caches = (
         *("TMPDIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH", "TRITON_CACHE_DIR"),
-        *("TORCHINDUCTOR_CACHE_DIR", "HYPOTHESIS_STORAGE_DIRECTORY"),
+        *("TORCHINDUCTOR_CACHE_DIR", "HYPOTHESIS_STORAGE_DIRECTORY", "PYTHONPYCACHEPREFIX"),
     )
     return {
         **os.environ,
         **dict.fromkeys(caches, str(scratch)),
-        **dict.fromkeys(("PYTHONSAFEPATH", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"), "1"),
+        **dict.fromkeys(("PYTHONSAFEPATH", "PYTHONUNBUFFERED"), "1"),
         "PYTHONPATH": os.pathsep.join(str(path) for path in imports if path),
         # ninja may be beside an interpreter whose environment has not been activated.
         "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
