@@ -23,7 +23,7 @@ from camels_train.scenarios import build_scenario
 from camels_train.training import Trainer
 
 Epoch = Callable[[], object]
-_LAPS = 3
+_LAPS = 5
 
 
 def _trainer(settings: dict[str, Any], copies: int = 1) -> Trainer:
@@ -81,8 +81,12 @@ def compare(settings: dict[str, Any]) -> None:
     medians = {name: statistics.median(laps) for name, laps in times.items()}
     print("| epoch | seconds | over er | speed over Avalanche |\n| --- | --- | --- | --- |")
     for name, seconds in medians.items():
-        ratios = f"{seconds / medians['er']:.2f} | {medians['Avalanche'] / seconds:.1f}x"
-        print(f"| {name} | {seconds:.2f} | {ratios} |")
+        over_er = seconds / medians["er"]
+        if name in epochs:
+            # The machine's speed drifts by more than these differ, so neighbours are compared.
+            pairs = zip(times[name], times["er"], strict=True)
+            over_er = statistics.median(own / er for own, er in pairs)
+        print(f"| {name} | {seconds:.2f} | {over_er:.2f} | {medians['Avalanche'] / seconds:.1f}x |")
 
 
 def _whole_run(settings: dict[str, Any], copies: int) -> str:
