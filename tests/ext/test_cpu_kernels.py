@@ -87,3 +87,13 @@ def test_threads_change_no_bit(kernels, shape, rotated):
     expected = kernels.evaluate(*batch)
     torch.set_num_threads(3)
     torch.testing.assert_close(kernels.evaluate(*batch), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(777, 391), (811, 371)], ids=["pairs", "moments"])
+def test_tall_bands_on_one_thread_match_short_ones_on_three(kernels, rows, width):
+    batch = make_batch(1, rows, width, tasks=1)
+    torch.set_num_threads(1)
+    kernels.check(*batch, **MANIFOLD_ONLY)
+    expected = kernels.evaluate(*batch, **MANIFOLD_ONLY)
+    torch.set_num_threads(3)
+    torch.testing.assert_close(kernels.evaluate(*batch, **MANIFOLD_ONLY), expected, rtol=0, atol=0)

@@ -33,11 +33,13 @@ class Moments {
   template <class Out>
   void store_gradient(const BlockGradient<Out>& gradient) const {
     if (gradient.data == nullptr) return;
-    run_workers(pool_, ceil_div(block_.count, kBand), pass_flops(), [&](WorkQueue& queue) {
-      Panel<T> x(kBand, 2 * half_), direction(kBand, half_);
-      double inverse[kBand], unused = 0;
+    const int64_t step = band_height(block_.count, 2 * half_ * half_, pool_);
+    run_workers(pool_, ceil_div(block_.count, step), pass_flops(), [&](WorkQueue& queue) {
+      Panel<T> x(step, 2 * half_), direction(step, half_);
+      std::vector<double> inverse(step);
+      double unused = 0;
       for (int64_t band; queue.take(band);) {
-        const int64_t begin = band * kBand, height = std::min(kBand, block_.count - begin);
+        const int64_t begin = band * step, height = std::min(step, block_.count - begin);
         for (int64_t i = 0; i < height; ++i) {
           inverse[i] = block_.load_rows<T>(begin + i, {x[i], nullptr, x[i] + half_}, unused);
         }
@@ -50,7 +52,6 @@ class Moments {
   }
 
  private:
-  static constexpr int64_t kBand = 48;
   static constexpr int64_t kChunk = 128;
   static constexpr int64_t kMaxSlabs = 32;
   static constexpr int64_t kColumnsPerItem = 256;
@@ -79,17 +80,21 @@ class Moments {
           for (int64_t i = 0; i < height; ++i) {
             block_.load_rows<T>(begin + i, {nullptr, x[i], x[i] + half_}, diagonal);
           }
+          const auto add_products = [&](int64_t top, int64_t bottom, int64_t first, int64_t last) {
+            multiply_add<T, double>({x[0] + top, 1, x.stride}, {x[0] + first, x.stride},
+                                    {moments[slab * size + top] + first, moments.stride},
+                                    bottom - top, last - first, height);
+          };
+          // A piece at a time, since a wide chunk does not stay in the cache.
+          for (int64_t i = 0; i < left; i += kTallBand) {
+            add_products(i, std::min(i + kTallBand, left), left, right);
+          }
           for (int64_t j = left; j < right; j += strip) {
             const int64_t end_column = std::min(j + strip, right);
-            const auto add_products = [&](int64_t top, int64_t bottom, int64_t column) {
-              multiply_add<T, double>({x[0] + top, 1, x.stride}, {x[0] + column, x.stride},
-                                      {moments[slab * size + top] + column, moments.stride},
-                                      bottom - top, end_column - column, height);
-            };
             // Of the square on the diagonal, the lower left quarter is not needed.
             const int64_t middle = std::min(j + padded<T>(strip / 2), end_column);
-            add_products(0, middle, j);
-            if (middle < end_column) add_products(middle, end_column, middle);
+            add_products(left, middle, j, end_column);
+            if (middle < end_column) add_products(middle, end_column, middle, end_column);
           }
         }
         if (span == 0) parts[slab].diagonal = diagonal;

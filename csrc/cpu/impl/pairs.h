@@ -9,12 +9,11 @@ namespace camels::cpu::CAMELS_ISA {
 template <class T>
 BlockSums sums_by_pairs(const TaskBlock& block, const BlockGradient<T>& gradient,
                         const ThreadPool& pool) {
-  constexpr int64_t kBand = 48;
-  const int64_t count = block.count, cols = block.z.cols, bands = ceil_div(count, kBand);
+  const int64_t count = block.count, cols = block.z.cols;
   const double flops = block_flops(count, cols) / 2;
   Panel<T> unit(count, cols), sum(count, cols), difference(count, cols), cross(count, count);
   std::vector<double> inverse(count);
-  std::vector<BlockSums> parts(bands);
+  std::vector<BlockSums> parts(ceil_div(count, kBand));
 
   for_ranges(pool, count, kBand, 2 * kElementFlops * count * cols, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
@@ -25,17 +24,23 @@ BlockSums sums_by_pairs(const TaskBlock& block, const BlockGradient<T>& gradient
   for_ranges(pool, count, kBand, flops, [&](int64_t begin, int64_t end) {
     dot_rows(sum, difference, cross, begin, end, count);
   });
-  run_workers(pool, bands, flops, [&](WorkQueue& queue) {
-    Panel<T> change(std::min(kBand, count), count), direction(std::min(kBand, count), cols);
+  const int64_t step = band_height(count, count * cols, pool);
+  run_workers(pool, ceil_div(count, step), flops, [&](WorkQueue& queue) {
+    Panel<T> change(std::min(step, cross.width), count), direction(std::min(step, count), cols);
     for (int64_t band; queue.take(band);) {
-      const int64_t begin = band * kBand, height = std::min(kBand, count - begin);
+      const int64_t begin = band * step, height = std::min(step, count - begin);
+      for (int64_t j = 0; j < count; j += kLanes<T>) {
+        for (int64_t i = 0; i < height; i += kLanes<T>) {
+          transpose_square<T>({cross[j] + begin + i, cross.stride}, count - j,
+                              {change[i] + j, change.stride});
+        }
+      }
       for (int64_t i = 0; i < height; ++i) {
         T* row = change[i];
-        for (int64_t j = 0; j < count; ++j)
-          row[j] = (cross[begin + i][j] + cross[j][begin + i]) / 2;
+        for (int64_t j = 0; j < count; ++j) row[j] = (cross[begin + i][j] + row[j]) / 2;
         std::fill(row + count, row + change.width, T{0});
         row[begin + i] = 0;
-        parts[band].off_diagonal += dot(row, row, change.width);
+        parts[(begin + i) / kBand].off_diagonal += dot(row, row, change.width);
       }
       if (gradient.data == nullptr) continue;
       multiply(change, unit, direction, height, count);

@@ -87,6 +87,18 @@ inline bool prefers_pairs(int64_t count, int64_t cols) {
   return count <= std::max<int64_t>(2 * cols, 32);
 }
 
+constexpr int64_t kBand = 48;
+constexpr int64_t kTallBand = 4 * kBand;
+
+// How many of `rows` to multiply at a time by a matrix of `values`: a multiple of kBand. Each band
+// reads the whole matrix, so bands are taller where it outgrows the cache, if enough of them are
+// left to share between the threads.
+inline int64_t band_height(int64_t rows, int64_t values, const ThreadPool& pool) {
+  constexpr int64_t kCachedValues = 1 << 18, kBandsPerThread = 4;
+  if (values <= kCachedValues) return kBand;
+  return std::clamp(rows / (kBandsPerThread * pool.threads) / kBand * kBand, kBand, kTallBand);
+}
+
 inline double block_flops(int64_t count, int64_t cols) {
   return double(count) * cols * (4.0 * std::min(count, 2 * cols) + 3 * kElementFlops);
 }
