@@ -27,7 +27,7 @@ test-cuda-host: $(VENV)/.dev host-runner
 	"$(BIN)/cmake" --build build/cmake --target check_cuda
 	$(CTEST) -R cuda
 
-cuda-cost: build/cmake/build.ninja
+cuda-cost: $(VENV)/.dev build/cmake/build.ninja
 	"$(BIN)/cmake" --build build/cmake --target cuda_host
 	PYTHONPATH=tests:benchmarks "$(BIN)/python" -m support.cuda_cost build/cuda-cost.json
 
@@ -38,7 +38,7 @@ test-sanitize: build/cmake/build.ninja
 host-runner: build/cmake/build.ninja
 	"$(BIN)/cmake" --build build/cmake --target cuda_host mutants
 
-build/cmake/build.ninja: $(VENV)/.dev
+build/cmake/build.ninja: $(VENV)/.dev-tools
 	"$(BIN)/cmake" -S . -B build/cmake -G Ninja -DPython_EXECUTABLE="$(BIN)/python"
 
 # Uses the environment of $(PYTHON) as it is, and no network.
@@ -93,9 +93,12 @@ $(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE)
 	"$(BIN)/pip" install -q --no-build-isolation -e ".[train]"
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.built
+$(VENV)/.dev-tools: $(VENV)/.tools pyproject.toml
 	"$(BIN)/pip" install -q "pip>=25.1"
 	"$(BIN)/pip" install -q --group dev
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.built $(VENV)/.dev-tools
 	touch $@
 
 $(VENV)/.integrations: $(VENV)/.dev

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.install
 CHECKOUT = Path(__file__).parents[2]
 
 
-def run(*command, cwd):
+def run(*command, cwd, build_cuda=False):
     # Only the system's tools, so that nothing is borrowed from the development environment.
     path = [
         p for p in os.environ["PATH"].split(os.pathsep) if Path(p) != Path(sys.executable).parent
@@ -25,6 +25,7 @@ def run(*command, cwd):
     environment = os.environ | {
         "PATH": os.pathsep.join(path),
         "PYTHONPATH": "",
+        "CAMELS_BUILD_CUDA": str(int(build_cuda)),
         "TORCH_CUDA_ARCH_LIST": "8.0",
     }
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
@@ -58,7 +59,9 @@ def test_install(source, programs, distributions, tmp_path):
         f"git+{CHECKOUT.as_uri()}" if source == "git" else next(distributions.glob(source)).as_uri()
     )
     run(programs / "pip", "uninstall", "--yes", "camels-ext", cwd=tmp_path)
-    run(programs / "pip", "install", "--no-compile", f"camels-ext[train] @ {url}", cwd=tmp_path)
+    install = programs / "pip", "install", "--no-compile", f"camels-ext[train] @ {url}"
+    # nvcc is slow, so only the sdist, which could lack a file, must build the CUDA library too.
+    run(*install, cwd=tmp_path, build_cuda=source == "*.tar.gz")
     run(programs / "camels", "train", "--tasks", "2", "--out", "run", cwd=tmp_path)
     results = json.loads((tmp_path / "run" / "results.json").read_text())
     assert results["backend"] == "native"
