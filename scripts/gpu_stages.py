@@ -107,6 +107,7 @@ def environment(device: str, scratch: Path) -> dict[str, str]:
         **os.environ,
         **dict.fromkeys(caches, str(scratch)),
         **dict.fromkeys(("PYTHONSAFEPATH", "PYTHONUNBUFFERED"), "1"),
+        "PYTHONDONTWRITEBYTECODE": "",  # or every stage would compile torch's modules again
         "PYTHONPATH": os.pathsep.join(str(path) for path in imports if path),
         # ninja may be beside an interpreter whose environment has not been activated.
         "PATH": os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]),
