@@ -1,0 +1,66 @@
+"""What a release stored opens whole, and goes on as it would have gone on under that release."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from support import releases
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is unfinished")
+
+
+@pytest.fixture
+def expected(release):
+    return json.loads(Path("expected.json").read_text())
+
+
+def assert_close(actual, expected):
+    """Up to the rounding of another processor and back end."""
+    torch.testing.assert_close(actual, expected, rtol=2e-3, atol=1e-5)
+
+
+def assert_same_results(actual, expected):
+    assert expected.keys() <= actual.keys()
+    assert_close(actual["losses"], expected["losses"])
+    for key in ("accuracy_matrix", "task_names", "output_names", "earlier_tasks"):
+        assert actual[key] == expected[key]
+    assert expected["config"].keys() <= actual["config"].keys()
+    for key, value in expected["config"].items():
+        if key == "options":  # a count was stored as a float, and rounded down where it was used
+            assert actual["config"][key] == pytest.approx(value, rel=0.05)
+        else:
+            assert actual["config"][key] == value
+
+
+def test_every_run_predicts_the_same(expected):
+    for run, before in expected["predictions"].items():
+        today = releases.predictions(run)
+        assert today.pop("labels") == before.pop("labels")
+        assert_close(today, before)
+
+
+@pytest.mark.parametrize("name", releases.HALF_FINISHED)
+def test_a_half_finished_run_resumes(expected, name):
+    releases.command(f"train --out half/{name} --resume")
+    assert_same_results(releases.results(f"half/{name}"), expected["resumed"][name])
+
+
+@pytest.mark.parametrize("name", releases.FINISHED)
+def test_a_finished_run_learns_on(expected, name):
+    assert_same_results(releases.learn_on(name), expected["learned"][name])
+    assert releases.predictions(f"finished/{name}") != expected["predictions"][f"finished/{name}"]
+
+
+def test_a_half_finished_stage_resumes_and_the_run_is_reported(expected):
+    releases.command("learn staged --resume")
+    assert_same_results(releases.results("staged/stage-3"), expected["stage"])
+    releases.command("report staged")
+    accuracy = releases.results("staged")["average_accuracy"]
+    assert f"{100 * accuracy:.2f}" in Path("staged/report/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", releases.REHEARSALS)
+def test_a_rehearsal_goes_on(expected, name):
+    assert_close(releases.rehearse_on(name), expected["rehearsed"][name])

@@ -1,0 +1,226 @@
+"""What a release offers and stores. tests/released/record.py runs this on the release's own code,
+and the tests run it on today's, so it uses public names and the command alone.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import json
+import pkgutil
+import sys
+from pathlib import Path
+from unittest import mock
+
+import click
+import numpy as np
+import torch
+from click.testing import CliRunner
+from torch import nn
+from torch.nn import functional as F
+
+import camels_ext
+import camels_train
+from camels_ext.rehearsal import Rehearsal
+from camels_train.cli import camels
+
+SMALL = "--tasks 3 --epochs 2 --batch-size 8 --hidden-dim 8 --latent-dim 8"
+REPLAY = "--buffer 18 --replay-batch 6"
+# Each is stored as it was in the middle of its second task.
+HALF_FINISHED = {
+    **{
+        name: f"--method {name} {REPLAY}"
+        for name in ("camels", "er", "er-ace", "ana", "amal", "agem")
+    },
+    # Medoids can tie, and then a processor's rounding decides what is stored.
+    "camels-plus": f"--method camels-plus {REPLAY} --memory-select random",
+    **{name: f"--method {name}" for name in ("sgd", "joint", "mas")},
+    "derpp": f"--method derpp {REPLAY} --set alpha=0.3 --old-class-margin 0.7",
+    "gem": "--method gem --buffer 18",
+    "ewc": "--method ewc --set samples=10.5",
+    "ogd": "--method ogd --set directions=3",
+    "stream": f"--stream --scenario permuted {REPLAY}",
+    "task-ids": f"--protocol task --augment crop-flip --optimizer sgd --momentum 0.5 {REPLAY}",
+}
+FINISHED = {
+    "camels-plus": f"--data first.npz --method camels-plus {REPLAY}",
+    "derpp": f"--data first.npz --method derpp --model plain-mlp {REPLAY}",
+    "prototype": f"--data first.npz --classifier prototype {REPLAY}",
+    "table": f"--data first.csv --label-column kind {REPLAY}",
+}
+# The method and the steps done: at a task's end, and within the next.
+REHEARSALS = ["camels-4", "camels-6", "camels-plus-4", "camels-plus-6"]
+_CONVOLUTIONAL = "--data first.npz --model dla --width 1 --method sgd --tasks 1 --epochs 1"
+
+
+def command(line):
+    result = CliRunner().invoke(camels, line.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def results(run):
+    return json.loads(Path(run, "results.json").read_text())
+
+
+def predictions(run):
+    data = "first.csv" if str(run).endswith("table") else "first.npz"
+    labels, confidence, embeddings = camels_train.load(run).predict(data)
+    return {
+        "labels": labels[::9],
+        "confidence": confidence[::9].tolist(),
+        "embeddings": embeddings[::9, :8].tolist(),
+    }
+
+
+def learn_on(name):
+    data = "second.csv" if name == "table" else "second.npz"
+    command(f"learn finished/{name} --data {data} --epochs 2")
+    return results(f"finished/{name}/stage-2")
+
+
+def rehearse(method, steps, state=None):
+    """A user's loop over tasks of four steps each. Gives its losses and its last state."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(64, 12), nn.Linear(12, 6))
+    encoder, head = model
+
+    def task_loss(z, y):
+        return F.cross_entropy(rehearsal.with_margin(head(z), y), y)
+
+    rehearsal = Rehearsal(encoder, task_loss, 10, method=method, replay_batch=4, seed=0)
+    if state is not None:
+        model.load_state_dict(state["model"])
+        rehearsal.load_state_dict(state["rehearsal"])
+    optimizer, arrays = torch.optim.SGD(model.parameters(), 0.1), np.load("first.npz")
+    x, y = torch.tensor(arrays["x_train"]).flatten(1) / 255, torch.tensor(arrays["y_train"])
+    losses = []
+    for step in steps:
+        own = y // 2 == step // 4
+        z = encoder(x[own])
+        loss = task_loss(z, y[own]) + rehearsal.loss(z)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        if step % 4 == 3:
+            rehearsal.end_task([(x[own], y[own])])
+    return losses, {"model": model.state_dict(), "rehearsal": rehearsal.state_dict()}
+
+
+def rehearse_on(name):
+    method, _, done = name.rpartition("-")
+    last = 8 if method == "camels-plus" else 12  # before medoids that are chosen today count
+    return rehearse(method, range(int(done), last), torch.load(f"{name}.pt", weights_only=True))[0]
+
+
+def _write_data(name, classes):
+    patterns = np.random.default_rng(0).integers(200, size=(10, 8, 8))
+    y = np.repeat(classes, 12)
+    x = (patterns[y] + np.random.default_rng(1).integers(50, size=(len(y), 8, 8))).astype("u1")
+    np.savez(f"{name}.npz", x_train=x, y_train=y, x_test=x[::3], y_test=y[::3])
+    rows = (f"{a},{b},{c},sort {kind}\n" for (a, b, c), kind in zip(x[:, 0, :3], y, strict=True))
+    Path(f"{name}.csv").write_text("a,b,c,kind\n" + "".join(rows))
+
+
+def _interrupted(line, epochs):
+    replace, written = Path.replace, []
+
+    def replace_and_stop_in_time(source, target):
+        replace(source, target)
+        written.append(Path(target).name)
+        if written.count("checkpoint.pt") > epochs:  # the first is from before any training
+            raise KeyboardInterrupt
+
+    with mock.patch.object(Path, "replace", replace_and_stop_in_time):
+        assert CliRunner().invoke(camels, line.split()).exit_code == 130
+
+
+def store():
+    """Fills the working folder with what users could have stored."""
+    for name, classes in {"first": range(6), "second": [5, 6, 7], "third": [8, 9]}.items():
+        _write_data(name, classes)
+    for name, flags in HALF_FINISHED.items():
+        _interrupted(f"train --data first.npz {SMALL} {flags} --out half/{name}", epochs=3)
+    for name, flags in FINISHED.items():
+        command(f"train {SMALL} {flags} --out finished/{name}")
+    command(f"train {_CONVOLUTIONAL} --out finished/dla")
+    command(f"train {SMALL} {FINISHED['camels-plus']} --out staged")
+    command("learn staged --data second.npz --epochs 2")
+    _interrupted("learn staged --data third.npz --epochs 2", epochs=1)
+    for name in REHEARSALS:
+        method, _, done = name.rpartition("-")
+        torch.save(rehearse(method, range(int(done)))[1], f"{name}.pt")
+
+
+def carry_on():
+    """What the code then makes of a stored folder, which this changes."""
+    found = {"predictions": {}, "resumed": {}}
+    for run in [*sorted(Path("finished").iterdir()), Path("staged")]:
+        found["predictions"][run.as_posix()] = predictions(run)
+    for name in HALF_FINISHED:
+        command(f"train --out half/{name} --resume")
+        found["resumed"][name] = results(f"half/{name}")
+    command("learn staged --resume")
+    found["stage"] = results("staged/stage-3")
+    found["learned"] = {name: learn_on(name) for name in FINISHED}
+    found["rehearsed"] = {name: rehearse_on(name) for name in REHEARSALS}
+    return found
+
+
+def _parameters(function):
+    return [
+        f"{p.kind.name} {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
+        for p in inspect.signature(function).parameters.values()
+    ]
+
+
+def _members(name, value):
+    if not inspect.isclass(value):
+        return {name: _parameters(value)}
+    found = {name: _parameters(value)}
+    own = (base for base in value.__mro__ if base.__module__.startswith("camels_"))
+    for key in {key for base in own for key in vars(base)}:
+        member = getattr(value, key)
+        if not key.startswith("_") or key in ("__len__", "__call__"):
+            found[f"{name}.{key}"] = _parameters(member) if inspect.isfunction(member) else []
+    if dataclasses.is_dataclass(value):
+        found |= {f"{name}.{field.name}": [] for field in dataclasses.fields(value)}
+    return found
+
+
+def signatures(run):
+    """Each public name's parameters. ``run`` is any finished one."""
+    # The integrations only need their frameworks for a base class.
+    frameworks = {
+        "avalanche.core": mock.Mock(SupervisedPlugin=object),
+        "lightning.pytorch": mock.Mock(Callback=object),
+    }
+    found = {}
+    with mock.patch.dict(sys.modules, frameworks):
+        names = [m.name for m in pkgutil.walk_packages(camels_ext.__path__, "camels_ext.")]
+        for name in ["camels_train", *(name for name in names if "._" not in name)]:
+            module = importlib.import_module(name)
+            for key in getattr(module, "__all__", ()):
+                found |= _members(f"{name}.{key}", getattr(module, key))
+    model = camels_train.load(run)
+    found["camels_train.load().predict"] = _parameters(model.predict)
+    found |= {f"camels_train.load().{key}": [] for key in vars(model) if not key.startswith("_")}
+    found["camels_train.load().predict()"] = _parameters(type(model.predict("first.npz")))
+    return dict(sorted(found.items()))
+
+
+def flags():
+    """What each flag and argument of each command takes."""
+    found = {}
+    for name, sub in camels.commands.items():
+        for index, parameter in enumerate(sub.params):
+            is_argument = isinstance(parameter, click.Argument)
+            takes = "nothing" if getattr(parameter, "is_flag", False) else parameter.type.name
+            for spelling in [f"argument {index + 1}"] if is_argument else parameter.opts:
+                found[f"{name} {spelling}"] = {
+                    "takes": takes,
+                    "choices": sorted(getattr(parameter.type, "choices", ())),
+                    "repeats": parameter.multiple or parameter.nargs == -1,
+                    "required": parameter.required,
+                }
+    return found
