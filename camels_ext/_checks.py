@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from camels_ext import _library
+from camels_ext._native import library, torch_internals
 
 _FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
 _INTEGERS = frozenset(
@@ -49,6 +48,13 @@ def check_matrix(name: str, z: Tensor, shape: str = "(rows, D)") -> None:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, got {z.dtype}")
     if z.ndim != 2:
         raise ValueError(f"{name} must have the shape {shape}, got {tuple(z.shape)}")
+
+
+def check_embeddings(name: str, z: Tensor) -> None:
+    if not isinstance(z, Tensor):
+        raise TypeError(f"{name} must be a tensor of embeddings, got {type(z).__name__}")
+    if z.ndim < 2:
+        raise ValueError(f"{name} must have the shape (n, D, ...), got {tuple(z.shape)}")
 
 
 def check_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
@@ -145,10 +151,9 @@ def use_native(backend: str, like: Tensor) -> bool:
     check_backend(backend)
     if backend == "reference":
         return False
-    problem = _library.PROBLEMS["cpu"] if like.is_cpu else _library.problem(like.device)
+    problem = library.PROBLEMS["cpu"] if like.is_cpu else library.problem(like.device)
     # The operators have no rule for these, and forward mode would lose its tangents silently.
-    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if problem is None and not transformed:
+    if problem is None and not torch_internals.is_transformed():
         return True
     topic = like.device.type
     if problem is None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from camels_ext import _rows
+from camels_ext.memory import _rows
 
 _T = TypeVar("_T")
 _Samples = tuple[_rows.Rows, _rows.Rows]

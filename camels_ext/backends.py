@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from camels_ext import _library
+from camels_ext._native import library
 
 __all__ = ["NativeStatus", "native_status"]
 
@@ -26,14 +26,10 @@ def native_status(device: torch.device | str = "cpu") -> NativeStatus:
         NativeStatus(built=True, usable=True, detail='avx2')
     """
     device = torch.device(device)
-    built = _library.path(device.type) is not None
-    if (
-        device.type == "cuda"
-        and _library.PROBLEMS["cuda"] is None
-        and not torch.cuda.is_available()
-    ):
+    built = library.path(device.type) is not None
+    if device.type == "cuda" and library.PROBLEMS["cuda"] is None and not torch.cuda.is_available():
         return NativeStatus(built, False, "torch sees no GPU. Check the driver with nvidia-smi.")
-    problem = _library.problem(device)
+    problem = library.problem(device)
     if problem is not None:
         return NativeStatus(built, False, problem)
     if device.type == "cuda":

@@ -14,8 +14,9 @@ from typing import Any, Literal, NamedTuple, overload
 import torch
 from torch import Tensor, nn
 
-from camels_ext import _autograd, _checks, _ops, reference
-from camels_ext._autograd import Objective
+from camels_ext import _checks, reference
+from camels_ext._native import autograd, ops
+from camels_ext._native.autograd import Objective
 
 __all__ = [
     "CamelsLoss",
@@ -51,7 +52,7 @@ def _evaluate(
     if z_current is not None and objective.lambda_orth != 0:
         _checks.warn_if_span_is_full(objective.z_ref)
     if native:
-        return _autograd.camels_terms(z_current, z_replay, objective, with_terms)
+        return autograd.camels_terms(z_current, z_replay, objective, with_terms)
     loss, terms = reference.camels_terms(z_current, z_replay, **objective._asdict())
     return (loss, terms) if with_terms else loss
 
@@ -275,7 +276,7 @@ def subspace_basis(
     _check_truncation(rank, energy)
     z_ref = z_ref.detach()
     if _checks.use_native(backend, z_ref):
-        directions: Tensor = _ops.span_basis(z_ref)
+        directions: Tensor = ops.span_basis(z_ref)
     else:
         directions = reference.span_basis(z_ref, reference.compute_dtype(z_ref))
     basis = directions[directions.ne(0).any(dim=1)].T
@@ -315,5 +316,5 @@ def projection_loss(z: Tensor, basis: Tensor, *, backend: _Backend = "auto") -> 
         )
     if not _checks.use_native(backend, z):
         return reference.projection_term(z, basis, reference.compute_dtype(z))
-    loss: Tensor = _autograd.projection_term(z, basis)
+    loss: Tensor = autograd.projection_term(z, basis)
     return loss

@@ -1,29 +1,30 @@
 """CAMELS for any training loop."""
 
-import contextlib
 import itertools
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from camels_ext import _checks, _coverage, _ranks, _rows
+from camels_ext import _checks, _ranks
+from camels_ext._compiling import untraced
+from camels_ext._encoding import embed
 from camels_ext.losses import CamelsLoss
-from camels_ext.memory import ReplayBatch, ReplayMemory
-from camels_ext.transfer import to_device
+from camels_ext.margin import OldClassMargin
+from camels_ext.memory import ReplayBatch, ReplayMemory, _coverage, _rows
+from camels_ext.recipes import recipe
+from camels_ext.replay import ReplayStep, evaluating
 
 __all__ = ["Rehearsal"]
 
-_T = TypeVar("_T")
 _FORMAT_VERSION = 1
 _SNAPSHOT_BATCH = 128
 _LABEL_KEYS = ("labels", "label")
-# The weights of the manifold, orthogonality and anchor terms.
-_WEIGHTS = {"camels": (2.0, 0.1, 0.0), "camels-plus": (0.0, 0.0, 4.0)}
+_REPLAY_BATCH = recipe("camels").replay_batch
+_MARGIN = recipe("camels-plus").margin
 
 
 class Rehearsal:
@@ -67,7 +68,7 @@ class Rehearsal:
         capacity: int,
         *,
         method: Literal["camels", "camels-plus"] = "camels",
-        replay_batch: int = 32,
+        replay_batch: int = _REPLAY_BATCH,
         lambda_man: float | None = None,
         lambda_orth: float | None = None,
         lambda_anchor: float | None = None,
@@ -77,19 +78,21 @@ class Rehearsal:
             raise TypeError(f"encoder must be a torch.nn.Module, got {type(encoder).__name__}")
         if not callable(task_loss):
             raise TypeError(f"task_loss must be callable, got {type(task_loss).__name__}")
-        _checks.check_choice("method", method, tuple(_WEIGHTS))
-        given = zip((lambda_man, lambda_orth, lambda_anchor), _WEIGHTS[method], strict=True)
-        man, orth, anchor = (default if weight is None else weight for weight, default in given)
+        defaults = recipe(method)
         self.encoder = encoder
         self.memory = ReplayMemory(capacity, seed=seed)
         self.tasks_done = 0
         self.terms: dict[str, Tensor] = {}
         self._task_loss = task_loss
         self._replay_batch = _checks.check_integer("replay_batch", replay_batch, minimum=1)
-        self._geometry = CamelsLoss(man, orth, lambda_anchor=anchor, return_terms=True)
-        self._cover = method == "camels-plus"
-        self._class_sizes: Counter[int] = Counter()
-        self._margins: Tensor | None = None  # worked out in each task's first step
+        self._geometry = CamelsLoss(
+            defaults.lambda_man if lambda_man is None else lambda_man,
+            defaults.lambda_orth if lambda_orth is None else lambda_orth,
+            lambda_anchor=defaults.lambda_anchor if lambda_anchor is None else lambda_anchor,
+            return_terms=True,
+        )
+        self._cover = defaults.cover
+        self._margin = OldClassMargin()
         self._is_replaying = False
 
     def loss(self, z: Tensor) -> Tensor:
@@ -97,26 +100,24 @@ class Rehearsal:
 
         That is the task loss of a replayed batch, plus the weighted geometry terms.
         """
-        _check_embeddings("z", z)
+        _checks.check_embeddings("z", z)
         if len(self.memory) == 0:
             return z[:0].sum()
-        x, y, z_ref, task_ids = _untraced(self._draw)(z.device)
-        with _evaluating(self.encoder, for_backward=True):
-            z_replay = self._embed(x)
-        self._is_replaying = True
-        try:
-            replayed = self._task_loss(z_replay, x if isinstance(y, dict) and not y else y)
-        finally:
-            self._is_replaying = False
-        if not isinstance(replayed, Tensor) or replayed.ndim != 0:
-            got = tuple(replayed.shape) if isinstance(replayed, Tensor) else type(replayed).__name__
-            raise TypeError(f"task_loss must return a scalar tensor, got {got}")
-        terms = self._geometry(z.flatten(1), z_replay.flatten(1), z_ref, task_ids)._asdict()
-        loss: Tensor = replayed + terms.pop("loss")
-        self.terms = {"replay": replayed.detach(), **terms}
+        step = ReplayStep(self.encoder, self._replayed_task_loss, self._geometry)
+        losses = step.separate(z, untraced(self._draw)(z.device))
+        loss = losses.pop("loss")
+        self.terms = losses
         return loss
 
-    def with_margin(self, logits: Tensor, y: Tensor, strength: float = 0.55) -> Tensor:
+    def _replayed_task_loss(self, z: Tensor, replay: ReplayBatch) -> Tensor:
+        has_no_targets = isinstance(replay.y, dict) and not replay.y
+        self._is_replaying = True
+        try:
+            return self._task_loss(z, replay.x if has_no_targets else replay.y)
+        finally:
+            self._is_replaying = False
+
+    def with_margin(self, logits: Tensor, y: Tensor, strength: float = _MARGIN) -> Tensor:
         """Lowers the logits of earlier classes, so that training makes them win by a margin.
 
         This offsets a classifier's bias toward new classes. Use it inside the cross-entropy of
@@ -133,35 +134,15 @@ class Rehearsal:
                 "with_margin needs logits of shape (n, classes) and integers of shape (n,), got "
                 f"{tuple(logits.shape)} and {y.dtype} of shape {tuple(y.shape)}"
             )
-        margins = self._margins
-        if margins is None or len(margins) != logits.shape[1]:
-            margins = _untraced(self._log_shrinkage)(logits.shape[1])
-        if margins.device != logits.device:
-            margins = _untraced(to_device)(margins, logits.device)
-        self._margins = margins
         if torch.is_grad_enabled() and not self._is_replaying:
-            classes = torch.arange(logits.shape[1], device=logits.device)
-            self._margins = self._margins * (y[:, None] != classes).all(dim=0)
-        return logits - strength * self._margins.to(logits.dtype)
-
-    def _log_shrinkage(self, classes: int) -> Tensor:
-        stored = Counter(self.memory._classes.tolist())
-        ratios = (self._class_sizes[label] / max(stored[label], 1) for label in range(classes))
-        return torch.tensor([math.log(max(ratio, 1)) for ratio in ratios])
+            self._margin.release(y)
+        return self._margin.lower(logits, strength).to(logits.dtype)
 
     def _draw(self, device: torch.device) -> ReplayBatch:
         # Every rank makes every rank's draw, so that one saved state restores them all.
         rank, ranks = _ranks.position()
         slots = [self.memory._draw_slots(self._replay_batch) for _ in range(ranks)][rank]
         return ReplayBatch(*(_rows.send(part, device) for part in self.memory._gather(slots)))
-
-    def _embed(self, x: _rows.Rows) -> Tensor:
-        # The wrapper's forward talks to the other ranks. Its hooks still see these gradients.
-        encoder = getattr(self.encoder, "_orig_mod", self.encoder)
-        wrapped = isinstance(encoder, nn.parallel.DistributedDataParallel)
-        z: Tensor = (encoder.get_submodule("module") if wrapped else self.encoder)(x)
-        _check_embeddings("the encoder's output", z)
-        return z
 
     def end_task(
         self,
@@ -187,7 +168,6 @@ class Rehearsal:
             self.memory.load_state_dict(before)
             raise
         self.tasks_done += 1
-        self._margins = None
 
     def _store(self, data: Any, unpack: Callable[[Any], tuple[Any, Any]]) -> None:
         offers = _ranks.gather(lambda: self._choose_candidates(_batches(data), unpack))
@@ -207,7 +187,7 @@ class Rehearsal:
             return state | {"stored": _rows.to(state["stored"], "cpu")}
 
         self.memory.load_state_dict(_ranks.gather(add_on_rank_0)[0] or {})
-        self._class_sizes += sum((sizes for _, sizes in offers), Counter())
+        self._margin.end_task(sum((sizes for _, sizes in offers), Counter()), self.memory)
 
     def _choose_candidates(
         self, batches: Iterable[Any], unpack: Callable[[Any], tuple[Any, Any]]
@@ -225,9 +205,9 @@ class Rehearsal:
     def _snapshot(self, x: _rows.Rows) -> Tensor:
         weights = itertools.chain(self.encoder.parameters(), self.encoder.buffers())
         device = next((weight.device for weight in weights), None)
-        with _evaluating(self.encoder, for_backward=False):
+        with evaluating(self.encoder):
             parts = [
-                self._embed(_rows.to(_rows.select(x, rows), device)).flatten(1)
+                embed(self.encoder, _rows.to(_rows.select(x, rows), device)).flatten(1)
                 for rows in torch.arange(_rows.count("x", x)).split(_SNAPSHOT_BATCH)
             ]
         z = torch.cat(parts)
@@ -243,10 +223,9 @@ class Rehearsal:
     def state_dict(self) -> dict[str, Any]:
         """The memory and the task count, but not the encoder. It loads with ``weights_only``."""
         return {
+            **self._margin.state_dict(),
             "format_version": _FORMAT_VERSION,
             "tasks_done": self.tasks_done,
-            "class_sizes": dict(self._class_sizes),
-            "margins": [] if self._margins is None else self._margins.tolist(),
             "memory": self.memory.state_dict(),
         }
 
@@ -254,39 +233,11 @@ class Rehearsal:
         _checks.check_state(state, _FORMAT_VERSION, "tasks_done", "Rehearsal")
         self.memory.load_state_dict(state["memory"])
         self.tasks_done = state["tasks_done"]
-        self._class_sizes = Counter(state["class_sizes"])
-        self._margins = torch.tensor(state["margins"]) if state["margins"] else None
-
-
-def _untraced(function: Callable[..., _T]) -> Callable[..., _T]:
-    # As a decorator, torch.compiler.disable would make every import load the compiler.
-    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
-
-
-def _check_embeddings(name: str, z: Tensor) -> None:
-    if not isinstance(z, Tensor):
-        raise TypeError(f"{name} must be a tensor of embeddings, got {type(z).__name__}")
-    if z.ndim < 2:
-        raise ValueError(f"{name} must have the shape (n, D, ...), got {tuple(z.shape)}")
+        self._margin.load_state_dict(state, self.memory)
 
 
 def _no_reference(x: _rows.Rows) -> Tensor:
     return torch.empty(_rows.count("x", x), 0)
-
-
-@contextlib.contextmanager
-def _evaluating(encoder: nn.Module, for_backward: bool) -> Iterator[None]:
-    """Restores each module's own mode, as some may have been frozen on purpose."""
-    # cuDNN has no backward pass for a recurrent layer in eval mode.
-    exempt = nn.RNNBase if for_backward else ()
-    changed = [m for m in encoder.modules() if m.training and not isinstance(m, exempt)]
-    for module in changed:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in changed:
-            module.training = True
 
 
 def _batches(data: Any) -> Iterable[Any]:

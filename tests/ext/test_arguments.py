@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 
-from camels_ext import _library
+from camels_ext._native import library
 from camels_ext.backends import native_status
 from camels_ext.losses import (
     CamelsLoss,
@@ -150,7 +150,7 @@ def test_the_install_has_the_back_end_it_should(expected_backend):
 
 def test_without_kernels_the_reference_serves_with_one_warning(monkeypatch, expected_backend):
     if expected_backend == "native":
-        monkeypatch.setitem(_library.PROBLEMS, "cpu", "the CPU kernels were not built.")
+        monkeypatch.setitem(library.PROBLEMS, "cpu", "the CPU kernels were not built.")
     batch = make_batch(2, 4, 8)
     (warning,) = recorded_warnings(lambda: (camels_loss(*batch), manifold_loss(*batch[1:])))
     assert "the CPU kernels were not built" in str(warning.message)

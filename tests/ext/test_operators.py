@@ -8,8 +8,9 @@ import sys
 import pytest
 import torch
 
-from camels_ext import losses, memory, reference, rehearsal
-from camels_ext._autograd import Objective
+from camels_ext import losses, margin, recipes, reference, rehearsal, replay
+from camels_ext._native.autograd import Objective
+from camels_ext.memory import _buffer
 from support.engines import make_batch
 
 
@@ -81,7 +82,7 @@ def test_the_environment_chooses_the_instruction_set(isa, expected):
     assert run_python(code, CAMELS_CPU_ISA=isa).startswith(expected)
 
 
-@pytest.mark.parametrize("module", [losses, memory, rehearsal])
+@pytest.mark.parametrize("module", [losses, margin, _buffer, recipes, rehearsal, replay])
 def test_docstring_examples(module):
     result = doctest.testmod(module)
     assert result.attempted > 0

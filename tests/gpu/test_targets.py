@@ -2,7 +2,7 @@
 
 import pytest
 
-from camels_ext import _library
+from camels_ext._native import library
 
 CARDS = [(8, 9), (9, 0), (10, 0), (10, 1), (10, 3), (11, 0), (12, 0), (12, 1)]
 
@@ -20,5 +20,5 @@ CARDS = [(8, 9), (9, 0), (10, 0), (10, 1), (10, 3), (11, 0), (12, 0), (12, 1)]
     ],
 )
 def test_code_for_one_architecture_or_family_runs_on_no_other(monkeypatch, kind, version, served):
-    monkeypatch.setitem(_library.BUILD_INFO, "cuda", {"targets": [f"{kind}_{version}"]})
-    assert [card for card in CARDS if _library._gpu_problem(*card) is None] == served
+    monkeypatch.setitem(library.BUILD_INFO, "cuda", {"targets": [f"{kind}_{version}"]})
+    assert [card for card in CARDS if library._gpu_problem(*card) is None] == served

@@ -17,11 +17,11 @@ CHECKOUT = Path(__file__).parents[2]
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90", "sm_120"]
 PROBE = """
 import json, torch
-from camels_ext import _library
+from camels_ext._native import library
 names = "camels_loss", "projection_loss", "span_basis", "scale_gradients"
 has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 bound = [has_kernel(f"camels_ext::{name}", "CUDA") for name in names]
-print(json.dumps({**_library.PROBLEMS, "bound": bound, "info": _library.BUILD_INFO}))
+print(json.dumps({**library.PROBLEMS, "bound": bound, "info": library.BUILD_INFO}))
 """
 
 

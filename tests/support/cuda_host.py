@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from camels_ext import _ops
+from camels_ext._native import ops
 
 BUILD = Path(__file__).parents[2] / "build" / "cmake"
 OPERATORS = "camels_loss", "projection_loss", "span_basis", "scale_gradients"
@@ -28,7 +28,7 @@ def runner():
 
 def call(stream, name, *arguments):
     """The fake implementation says what to allocate. Outputs start as NaN, between guards."""
-    fakes = getattr(_ops, f"_fake_{name}")(*arguments)
+    fakes = getattr(ops, f"_fake_{name}")(*arguments)
     like = fakes if isinstance(fakes, tuple) else (fakes,)
     blocks = [torch.full((t.numel() + 2 * GUARD,), math.nan, dtype=t.dtype) for t in like]
     outputs = [
@@ -45,5 +45,5 @@ def on_the_host(order, seed=0):
     stream = runner().Stream(getattr(runner().Order, order), seed)
     with pytest.MonkeyPatch.context() as patch:
         for name in OPERATORS:
-            patch.setattr(_ops, name, functools.partial(call, stream, name))
+            patch.setattr(ops, name, functools.partial(call, stream, name))
         yield stream

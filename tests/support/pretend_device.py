@@ -14,7 +14,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from camels_ext import _library, reference, transfer
+from camels_ext import reference, transfer
+from camels_ext._native import library
 from camels_train import devices
 
 NAME = "pretend"
@@ -241,12 +242,12 @@ def _register():
 def pretending(like_mps=False):
     """As CUDA it has pinned memory, and kernels, for which the CPU's stand in. MPS has neither."""
     _register()
-    problem = _library.problem
+    problem = library.problem
     with pytest.MonkeyPatch.context() as patch, GPU:
         patch.setattr(GPU, "like_mps", like_mps)
         for module, name in _SETS_OF_DEVICE_TYPES:
             if ("mps" if like_mps else "cuda") in getattr(module, name):
                 patch.setattr(module, name, {NAME})
         if not like_mps:
-            patch.setattr(_library, "problem", lambda _: problem(torch.device("cpu")))
+            patch.setattr(library, "problem", lambda _: problem(torch.device("cpu")))
         yield torch.device(NAME)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from camels_ext import _ops
+from camels_ext._native import ops
 
 
 def test_it_reports_every_back_end(command, expected_backend):
@@ -17,8 +17,8 @@ def test_it_reports_every_back_end(command, expected_backend):
 @pytest.mark.native
 @pytest.mark.parametrize("factor", [1.001, float("nan")])
 def test_it_fails_kernels_that_are_slightly_wrong(command, monkeypatch, factor):
-    scale = _ops.scale_gradients
-    monkeypatch.setattr(_ops, "scale_gradients", lambda by, *rest: scale(factor * by, *rest))
+    scale = ops.scale_gradients
+    monkeypatch.setattr(ops, "scale_gradients", lambda by, *rest: scale(factor * by, *rest))
     result = command("doctor")
     assert result.exit_code == 1
     assert "FAILED its check" in result.output

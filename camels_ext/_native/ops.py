@@ -2,13 +2,13 @@
 
 Each loss operator returns its gradients as outputs, and has no autograd formula of its own: one
 registered through torch.library would cost more per call than the whole kernel at the paper's
-size. `_autograd` wraps them.
+size. `autograd` wraps them.
 """
 
 import torch
 from torch import Tensor
 
-from camels_ext import _library
+from camels_ext._native import library
 from camels_ext.reference import compute_dtype
 
 
@@ -54,7 +54,7 @@ def _fake_scale_gradients(
     )
 
 
-if _library.PROBLEMS["cpu"] is None:
+if library.PROBLEMS["cpu"] is None:
     camels_loss = torch.ops.camels_ext.camels_loss.default
     projection_loss = torch.ops.camels_ext.projection_loss.default
     span_basis = torch.ops.camels_ext.span_basis.default

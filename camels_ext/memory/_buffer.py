@@ -1,16 +1,16 @@
-"""A bounded replay memory of (x, y, z_ref, task)."""
+"""Holding the samples, and drawing batches of them."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from camels_ext import _balance, _checks, _coverage, _rows
+from camels_ext import _checks
+from camels_ext.memory import _balance, _coverage, _rows
 from camels_ext.transfer import to_device
-
-__all__ = ["ReplayBatch", "ReplayMemory"]
 
 _FORMAT_VERSION = 1
 
@@ -244,6 +244,9 @@ class ReplayMemory:
             raise ValueError("the memory is empty: check len(memory) before reading it")
         return self._gather(torch.arange(len(self)))
 
+    def _class_counts(self) -> Counter[int]:
+        return Counter(_rows.classes(self._stored.get("y"), len(self))[: len(self)].tolist())
+
     def _gather(self, slots: Tensor) -> ReplayBatch:
         slots = to_device(slots, self._stored["z_ref"].device)
         fields = {name: part.index_select(0, slots) for name, part in self._stored.items()}
@@ -255,12 +258,17 @@ class ReplayMemory:
         self._stored = _resized(self._stored, len(self), self._device)
         return self
 
-    def state_dict(self) -> dict[str, Any]:
-        """A copy of the whole state, which ``torch.load(weights_only=True)`` can read back."""
+    def state_dict(self, *, copy: bool = True) -> dict[str, Any]:
+        """A copy of the whole state, which ``torch.load(weights_only=True)`` can read back.
+
+        Args:
+            copy: If False, a full memory shares its samples: save them before the next ``add``.
+        """
+        is_shared = not copy and len(self) == self._capacity
         return {
             "format_version": _FORMAT_VERSION,
             "capacity": self._capacity,
-            "stored": _resized(self._stored, len(self)),
+            "stored": dict(self._stored) if is_shared else _resized(self._stored, len(self)),
             "weights": dict(self._weights),
             "keys": self._keys.clone(),
             "planned": self._planned.clone(),

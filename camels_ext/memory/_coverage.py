@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext import _balance
+from camels_ext.memory import _balance
 
 # Samples are chosen from a random pool of this many times the room, within these bounds per class.
 POOL_FACTOR = 10

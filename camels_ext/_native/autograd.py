@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from camels_ext import _ops, reference
+from camels_ext import reference
+from camels_ext._native import ops, torch_internals
 
 
 class Objective(NamedTuple):
@@ -28,8 +29,8 @@ class Objective(NamedTuple):
 # would refuse references that were made in inference mode, and a memory that is updated in place
 # between forward and backward.
 def _version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
-    version = 0 if matrix.is_inference() else matrix._version
-    return version if task_ids is None or task_ids.is_inference() else version + task_ids._version
+    version = torch_internals.version(matrix)
+    return version if task_ids is None else version + torch_internals.version(task_ids)
 
 
 def _check_unchanged(version: int, matrix: Tensor, task_ids: Tensor | None = None) -> None:
@@ -64,7 +65,7 @@ class _CamelsLoss(torch.autograd.Function):
         with_terms: bool,
     ) -> Any:
         want_current, want_replay, _, _ = ctx.needs_input_grad
-        loss, terms, grad_current, grad_replay = _ops.camels_loss(
+        loss, terms, grad_current, grad_replay = ops.camels_loss(
             z_current, z_replay, *objective, want_current, want_replay
         )
         ctx.save_for_backward(
@@ -89,7 +90,7 @@ class _CamelsLoss(torch.autograd.Function):
             inputs = _alias(z_current), _alias(z_replay)
             loss, _terms = reference.camels_terms(*inputs, **ctx.objective._asdict())
             return *_differentiable_gradients(loss, inputs, scale), None, None
-        for_current, for_replay = _ops.scale_gradients(
+        for_current, for_replay = ops.scale_gradients(
             scale,
             grad_current,
             scale.dtype if z_current is None else z_current.dtype,
@@ -104,14 +105,14 @@ class _CamelsLoss(torch.autograd.Function):
         )
 
 
-# Function.apply is a Python wrapper that serves torch.func, which never reaches the kernels.
-_apply_directly = super(torch.autograd.Function, _CamelsLoss).apply
+# torch.func never reaches the kernels.
+_apply_directly = torch_internals.direct_apply(_CamelsLoss)
 
 
 class _ProjectionLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, z: Tensor, basis: Tensor) -> Any:
-        loss, gradient = _ops.projection_loss(z, basis, True)
+        loss, gradient = ops.projection_loss(z, basis, True)
         ctx.save_for_backward(z, gradient)
         if not torch.compiler.is_compiling():
             ctx.basis, ctx.version = basis, _version(basis)
@@ -124,7 +125,7 @@ class _ProjectionLoss(torch.autograd.Function):
             _check_unchanged(ctx.version, ctx.basis)
             loss = reference.projection_term(z, ctx.basis, gradient.dtype)
             return *_differentiable_gradients(loss, [z], scale), None
-        for_z, _ = _ops.scale_gradients(scale, gradient, z.dtype, gradient[:0], z.dtype)
+        for_z, _ = ops.scale_gradients(scale, gradient, z.dtype, gradient[:0], z.dtype)
         return for_z, None
 
 
@@ -168,7 +169,7 @@ def camels_terms(
     want_current = tracked and z_current is not None and z_current.requires_grad
     want_replay = tracked and z_replay is not None and z_replay.requires_grad
     if not (want_current or want_replay):
-        loss, terms, _, _ = _ops.camels_loss(
+        loss, terms, _, _ = ops.camels_loss(
             z_current, z_replay, *objective, want_current, want_replay
         )
         return (loss, terms) if with_terms else loss
@@ -182,5 +183,5 @@ def camels_terms(
 def projection_term(z: Tensor, basis: Tensor) -> Any:
     if z.requires_grad and torch.is_grad_enabled():
         return _ProjectionLoss.apply(z, basis.detach())
-    loss, _ = _ops.projection_loss(z, basis.detach(), False)
+    loss, _ = ops.projection_loss(z, basis.detach(), False)
     return loss

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _CPU_ISAS = ("avx512", "avx2", "portable")
 _REINSTALL = "reinstall camels-ext with `pip install --no-build-isolation --no-cache-dir`."
 

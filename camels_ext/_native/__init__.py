@@ -1,0 +1,1 @@
+"""The compiled kernels: loading them, their operators and their autograd."""
