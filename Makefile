@@ -69,6 +69,7 @@ lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/clang-format" --dry-run --Werror $(FORMATTED)
 
 format: $(VENV)/.dev

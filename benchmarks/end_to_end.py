@@ -15,24 +15,23 @@ from unittest import mock
 
 import torch
 
-from camels_train import evaluation
-from camels_train.config import make_config
-from camels_train.data import load_dataset
-from camels_train.model import Classifier
-from camels_train.scenarios import build_scenario
-from camels_train.training import Trainer
+from camels_train.engine import evaluation
+from camels_train.engine.assembly import assemble
+from camels_train.engine.trainer import Trainer
+from camels_train.runs.planning import make_plan
+from camels_train.runs.request import Objects
 
 Epoch = Callable[[], object]
 _LAPS = 5
 
 
 def _trainer(settings: dict[str, Any], copies: int = 1) -> Trainer:
-    config = make_config(settings)
-    dataset = load_dataset(config)
+    plan = make_plan(settings, Objects())
+    dataset = plan.dataset
     if copies > 1:
         rows = torch.arange(len(dataset.train)).repeat(copies)
         dataset = replace(dataset, train=dataset.train.take(rows))
-    return Trainer(config, dataset, build_scenario(config, dataset), torch.device("cpu"))
+    return assemble(plan.config, dataset, plan.method, torch.device("cpu"))
 
 
 def ours(settings: dict[str, Any]) -> Epoch:
@@ -47,16 +46,16 @@ def avalanche(settings: dict[str, Any]) -> Epoch:
     from avalanche.training import Naive
     from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
 
-    config = make_config(settings)
-    model = Classifier(config, replace(load_dataset(config).inputs, scale=1), outputs=10)
-    model.register_forward_pre_hook(lambda _, inputs: (*inputs, 0))
-    stream = PermutedMNIST(2, seed=0, dataset_root=config.data_dir).train_stream
+    trainer = _trainer(settings)
+    model, training, memory = trainer.model, trainer.settings, trainer.method.options
+    model.embed.inputs = replace(model.embed.inputs, scale=1)  # its transforms do the scaling
+    stream = PermutedMNIST(2, seed=0, dataset_root=settings["data_dir"]).train_stream
     strategy = Naive(
         model=model,
-        optimizer=torch.optim.Adam(model.parameters(), config.lr, fused=True),
-        train_mb_size=config.batch_size,
+        optimizer=torch.optim.Adam(model.parameters(), training.lr, fused=True),
+        train_mb_size=training.batch_size,
         train_epochs=0,
-        plugins=[ReplayPlugin(config.buffer, config.batch_size, config.replay_batch)],
+        plugins=[ReplayPlugin(memory.buffer, training.batch_size, memory.replay_batch)],
         evaluator=EvaluationPlugin(loggers=[]),
     )
     strategy.train(stream[0])

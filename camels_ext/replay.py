@@ -47,7 +47,7 @@ class ReplayStep:
     Args:
         encoder: Maps a batch of inputs to embeddings, one per row.
         task_loss: Maps the replayed rows' embeddings and their batch to a scalar.
-        geometry: Is called like ``CamelsLoss(return_terms=True)``. Without it, this is plain replay.
+        geometry: Is called like ``CamelsLoss(return_terms=True)``. None gives plain replay.
 
     Example:
         >>> from camels_ext.losses import CamelsLoss

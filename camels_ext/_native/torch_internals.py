@@ -20,7 +20,9 @@ def version(tensor: Tensor) -> int:
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     """``function.apply``, without the Python wrapper that serves torch.func."""
-    return super(torch.autograd.Function, function).apply
+    base: Any = super(torch.autograd.Function, function)
+    apply: Callable[..., Any] = base.apply
+    return apply
 
 
 def uncompiled(module: nn.Module) -> nn.Module:

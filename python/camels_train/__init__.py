@@ -1,17 +1,39 @@
-"""The trainer behind the `camels` command. Its Python interface is `load`; the rest is internal."""
+"""The trainer, from Python. The names here are public, and the modules below are internal."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from camels_train.api import learn, load, table, train
+from camels_train.config.options import option
 
 if TYPE_CHECKING:
-    from camels_train.prediction import Predictor
+    from camels_train.methods.base import Batch, Method
+    from camels_train.methods.memory_method import MemoryMethod
+    from camels_train.runs.results import Results
 
-__all__ = ["load"]
+__all__ = [
+    "Batch",
+    "MemoryMethod",
+    "Method",
+    "Results",
+    "learn",
+    "load",
+    "option",
+    "table",
+    "train",
+]
 
+# Imported on first use, so that `camels --help` needs no torch.
+_MODULES = {
+    "Batch": "methods.base",
+    "MemoryMethod": "methods.memory_method",
+    "Method": "methods.base",
+    "Results": "runs.results",
+}
 
-def load(run: str | os.PathLike[str], *, device: str = "cpu") -> "Predictor":
-    """The newest model in a run's folder. ``load(run).predict(x)`` gives labels and embeddings."""
-    from camels_train.prediction import Predictor  # here, so that `camels --help` needs no torch
+if not TYPE_CHECKING:
 
-    return Predictor(Path(run).expanduser(), {"device": device})
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

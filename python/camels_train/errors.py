@@ -8,3 +8,9 @@ class Diverged(UserError):
 
 class AlreadyLearned(UserError):
     """A further stage was given the data of the last one."""
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    # torch's CPU allocator raises a plain RuntimeError.
+    signs = "can't allocate memory", "out of memory", "size calculation overflowed"
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)

@@ -3,17 +3,18 @@
 import copy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+import camels_train
 import distributed as example
 from camels_ext.rehearsal import Rehearsal
-from camels_train import runs
-from camels_train.storage import RunFolder
-from camels_train.team import joined
+from camels_train.engine.distributed import joined
+from camels_train.engine.trainer import Trainer
 
 # The digits have 1,348 training rows, so the last batch has one, and a rank is left with none.
 SHARED = {"tasks": 2, "epochs": 3, "batch_size": 449, "hidden_dim": 32}
@@ -24,27 +25,32 @@ RUNS = {
     "margins": SHARED
     | {"method": "camels-plus", "scenario": "split", "buffer": 50, "memory_select": "random"},
     "agem": SHARED | {"method": "agem"},
+    "own model": SHARED | {"method": "gem", "model": lambda: own_model()},
     "joint": SHARED | {"method": "joint"},
     "derpp": SHARED
     | {"method": "derpp", "model": "dla", "width": 2, "epochs": 1, "augment": "crop-flip"},
 }
 
 
-def train(team, folder):
-    states, finish = {}, runs._train
+def train(rank, folder):
+    states, run = {}, Trainer.run
 
-    def keep_state(request, trainer, *rest):
-        finish(request, trainer, *rest)
-        states[request.folder.path.name] = trainer.model.state_dict(), trainer.method.state_dict()
+    def run_and_keep_state(trainer, *rest):
+        run(trainer, *rest)
+        states[name] = trainer.model.state_dict(), trainer.method.state_dict()
 
-    runs._train = keep_state
-    for name, settings in RUNS.items():
-        runs.run(
-            runs.Request(
-                settings, RunFolder(folder / name / name if team.rank else folder / name), team=team
-            )
-        )
+    with mock.patch.object(Trainer, "run", run_and_keep_state):
+        for name, settings in RUNS.items():
+            camels_train.train(out=folder / name / name if rank else folder / name, **settings)
     return states
+
+
+def own_model():
+    """With dropout, a weight that is never used, and batches that leave a rank one row or none."""
+    layers = nn.Flatten(), nn.Linear(64, 16), nn.BatchNorm1d(16), nn.Dropout(), nn.Linear(16, 64)
+    encoder = nn.Sequential(*layers)
+    encoder.register_parameter("idle", nn.Parameter(torch.ones(1)))
+    return encoder
 
 
 def uneven_loop(rank):
@@ -86,11 +92,11 @@ def uneven_loop(rank):
 
 
 if __name__ == "__main__":
-    with joined() as team:
+    with joined() as ranks:
         out = Path(sys.argv[1])
         found = {
-            "trainer": train(team, out),
-            "loop": uneven_loop(team.rank),
+            "trainer": train(ranks.rank, out),
+            "loop": uneven_loop(ranks.rank),
             "example": example.main(epochs=4),
         }
-        torch.save(found, out / f"rank{team.rank}.pt")
+        torch.save(found, out / f"rank{ranks.rank}.pt")

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
+import camels_train
 import plain_loop
-from camels_train import runs
-from camels_train.storage import RunFolder
+from camels_train.runs.folder import RunFolder
 from support.processes import finish, start, wait_until
 
 
@@ -38,7 +38,7 @@ def test_the_trainers_ranks_keep_one_model_and_memory_and_one_writes(found, fold
 def test_two_ranks_match_one_process(found, folder, tmp_path, name):
     together = RunFolder(folder / name).read_results()
     settings = {k: v for k, v in together["config"].items() if k != "options"}
-    alone = runs.run(runs.Request(settings, RunFolder(tmp_path)))
+    alone = camels_train.train(out=tmp_path, **settings)
     assert together["average_accuracy"] == pytest.approx(alone["average_accuracy"], abs=0.005)
     weights = RunFolder(tmp_path).read_checkpoint()["model"]
     torch.testing.assert_close(found[0]["trainer"][name][0], weights, atol=2e-4, rtol=0)

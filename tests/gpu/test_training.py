@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import camels_train
-from camels_train import model
+from camels_train.models import backbones
 from support.small_runs import assert_same_course
 
 pytestmark = [pytest.mark.native, pytest.mark.gpu]
@@ -19,9 +19,9 @@ def test_camels_follows_the_cpu_with_both_terms_live(small_runs, device):
 
 def test_a_resumed_run_ends_with_the_same_bits(small_runs, device, monkeypatch):
     """Convolutions need cuDNN's deterministic mode for that, and dropout the device's generator."""
-    build = model.build_encoder
+    build = backbones.build_encoder
     monkeypatch.setattr(
-        model,
+        backbones,
         "build_encoder",
         lambda *given: torch.nn.Sequential(build(*given), torch.nn.Dropout()),
     )

@@ -1,12 +1,12 @@
 """Every path of the trainer, off the CPU: as on CUDA, and as on MPS."""
 
+import shutil
+
 import pytest
 import torch
 
 import camels_train
 from camels_train import methods
-from camels_train.runs import Request, run
-from camels_train.storage import RunFolder
 from support.small_runs import assert_same_course, write_images
 
 pytestmark = [
@@ -16,7 +16,7 @@ pytestmark = [
 
 STREAM = {"stream": True, "scenario": "permuted", "tasks": 2, "epochs": 2, "batch_size": 36}
 VARIANTS = {
-    **{name: {"method": name} for name in methods.names()},
+    **{name: {"method": name} for name in methods.NAMES},
     "task ids": {"method": "joint", "protocol": "task"},
     "prototypes": {"classifier": "prototype", "memory": "forgetting", "memory_draw": "bank"},
     "filled by steps": {"method": "gem", "memory_fill": "step", "augment": "crop-flip"},
@@ -46,12 +46,11 @@ def test_a_stream_finds_its_shift_across_a_resume(small_runs, device):
 
 @pytest.mark.parametrize("method", ["camels-plus", "derpp", "er-ace", "gem"])
 def test_learning_more_classes_follows_the_cpu(small_runs, device, method):
-    small_runs.train("first", "cpu", method=method)
+    first = small_runs.train("first", "cpu", method=method).folder
     more = {"data": write_images(small_runs.folder / "more.npz", [6, 7]), "epochs": 1}
     actual, expected = (
-        run(Request(more | {"device": name}, RunFolder(small_runs.folder / name), earlier=earlier))
+        camels_train.learn(shutil.copytree(first, first.with_name(name)), device=name, **more)
         for name in (device.type, "cpu")
-        for earlier in [small_runs.checkpoint("first")]
     )
     assert len(actual["output_names"]) == 8
     assert_same_course(actual, expected, 1e-3)

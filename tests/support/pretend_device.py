@@ -16,7 +16,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from camels_ext import reference, transfer
 from camels_ext._native import library
-from camels_train import devices
+from camels_train.engine import devices
 
 NAME = "pretend"
 aten = torch.ops.aten
@@ -204,8 +204,10 @@ class PretendGpu(TorchDispatchMode):
     def get_amp_supported_dtype(self):
         return [torch.float16, torch.bfloat16]
 
-    def manual_seed_all(self, seed):
+    def manual_seed(self, seed):
         self._generator.manual_seed(seed)
+
+    manual_seed_all = manual_seed
 
     def get_rng_state(self, device):
         return self._generator.get_state()

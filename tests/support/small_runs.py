@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from camels_train.runs import Request, run
-from camels_train.storage import RunFolder
-from camels_train.training import Trainer
+import camels_train
+from camels_train.engine.trainer import Trainer
+from camels_train.runs.folder import RunFolder
 from support.waits import recorded_waits
 
 STEPS_PER_EPOCH = 3
@@ -37,7 +37,7 @@ class SmallRuns:
     def train(self, name, device, **settings):
         """Resumes, where the run of that name is unfinished."""
         settings = _SETTINGS | {"data": self.data, "device": str(device)} | settings
-        return run(Request(settings, RunFolder(self.folder / name)))
+        return camels_train.train(out=self.folder / name, resume=True, **settings)
 
     def interrupt(self, name, device, after_epochs, **settings):
         write = RunFolder.write_checkpoint

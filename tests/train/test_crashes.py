@@ -5,8 +5,8 @@ import signal
 import pytest
 import torch
 
-from camels_train.storage import RunFolder
-from camels_train.training import Trainer
+from camels_train.engine.trainer import Trainer
+from camels_train.runs.folder import RunFolder
 from support.processes import finish, start, wait_until
 
 FLAGS = "--tasks 3 --epochs 12 --augment crop-flip --hidden-dim 32"
@@ -53,7 +53,10 @@ def test_a_full_disk_leaves_the_last_checkpoint(command, monkeypatch):
     monkeypatch.setattr(os, "fsync", fill_up)
     assert "No space left on device" in command.error("train --out run")
     assert folder.read_checkpoint()["history"]["epochs_done"] == 1
-    assert sorted(path.name for path in folder.path.iterdir()) == ["checkpoint.pt", "metrics.jsonl"]
+    assert sorted(file.name for file in folder.path.glob("[!.]*")) == [
+        "checkpoint.pt",
+        "metrics.jsonl",
+    ]
 
 
 def test_weights_that_diverge_in_an_epochs_last_step_are_not_saved(command, monkeypatch):

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import camels_train
-from camels_train.storage import RunFolder
+from camels_train.runs.folder import RunFolder
 
 X, Y = load_digits(return_X_y=True)
 NAMES = np.array(["zero", "one", "=two()", "three", "four", "five"])
@@ -79,12 +79,13 @@ def test_an_interrupted_stage_leaves_the_model_and_resumes(command, start, monke
     with monkeypatch.context() as patch:
         patch.setattr(RunFolder, "write_checkpoint", write_then_interrupt)
         assert "--resume" in command.error("learn run --data new.csv --epochs 3")
-    assert len(camels_train.load(run).classes) == 4
+    with pytest.warns(UserWarning, match="stage-2 is unfinished"):
+        assert len(camels_train.load(run).classes) == 4
     assert "--resume" in command.error("learn run --data new.csv")
     assert command("learn run --resume").exit_code == 0
     assert "nothing to resume" in command("learn run --data ./new.csv --resume").output
     assert "learned last" in command.error("learn run --data new.csv")
-    assert RunFolder(run).finished_stages() == 2
+    assert list(RunFolder(run).later_stages()) == [2]
     resumed = RunFolder(run / "stage-2").read_results()["losses"]
     (run / "stage-2" / "results.json").unlink()
     command("learn run --data new.csv --epochs 3 --overwrite")

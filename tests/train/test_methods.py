@@ -8,12 +8,9 @@ from torch.nn import functional as F
 
 from camels_ext.losses import manifold_loss, orthogonality_loss
 from camels_train import methods
-from camels_train.config import make_config
-from camels_train.data import load_dataset
-from camels_train.methods._base import Batch
 from camels_train.methods._gradients import gradient_of, read_gradient, write_gradient
-from camels_train.scenarios import build_scenario
-from camels_train.training import Trainer
+from camels_train.methods.base import Batch
+from support.trainers import make_trainer
 
 SMALL = {"tasks": 3, "epochs": 2, "hidden_dim": 24, "latent_dim": 16, "replay_batch": 12}
 
@@ -23,9 +20,7 @@ class Stop(Exception):
 
 
 def build(method, **settings):
-    config = make_config({**SMALL, "scenario": "split", "method": method, **settings})
-    dataset = load_dataset(config)
-    return Trainer(config, dataset, build_scenario(config, dataset), torch.device("cpu"))
+    return make_trainer(**{**SMALL, "scenario": "split", "method": method, **settings})
 
 
 def train(trainer, epochs):
@@ -41,14 +36,14 @@ def train(trainer, epochs):
 def before_the_last_task(method, **settings):
     """The trainer after two tasks, and a batch of the third."""
     trainer = build(method, **settings)
-    train(trainer, 2 * trainer.config.epochs)
+    train(trainer, 2 * trainer.settings.epochs)
     samples = trainer.scenario.tasks[2].train()
     return trainer, Batch(samples.x[:40], samples.y[:40], 2)
 
 
 def next_draws(trainer, count=1):
     memory = copy.deepcopy(trainer.method.memory)
-    return [memory.sample(trainer.config.replay_batch) for _ in range(count)]
+    return [memory.sample(trainer.method.options.replay_batch) for _ in range(count)]
 
 
 def gradient_before_and_after(trainer, batch):
@@ -178,8 +173,8 @@ def test_ogd_moves_orthogonally_to_the_true_logits_of_earlier_samples(model):
 
 @pytest.mark.parametrize("method", ["ewc", "mas"])
 def test_importance_and_its_penalty(method):
-    trainer = build(method, strength=7, samples=3000)
-    model, one = trainer.model, trainer.scenario.tasks[0].train().take(torch.zeros(3000).long())
+    trainer = build(method, strength=7, samples=2000)
+    model, one = trainer.model, trainer.scenario.tasks[0].train().take(torch.zeros(2000).long())
     trainer.method.end_task(one, 0)
     logits = [model(one.x[:1], 0)[0] for _ in range(10)]
     if method == "ewc":  # the Fisher information: an expectation under the model's own beliefs
@@ -211,23 +206,13 @@ def test_joint_starts_afresh_on_all_tasks_so_far():
 
 
 @pytest.mark.parametrize("protocol", ["class", "task"])
-@pytest.mark.parametrize("method", methods.names())
+@pytest.mark.parametrize("method", methods.NAMES)
 def test_every_method_resumes_exactly(method, protocol, tmp_path):
     whole = train(build(method, protocol=protocol), 6)
     torch.save(train(build(method, protocol=protocol), 3).state_dict(), tmp_path / "state")
     resumed = build(method, protocol=protocol)
     resumed.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
     assert train(resumed, 6).history.losses == whole.history.losses
-
-
-def test_adding_a_method_means_adding_a_file(tmp_path, monkeypatch):
-    (tmp_path / "my_own.py").write_text(
-        "from camels_train.methods._base import Method\n"
-        "class METHOD(Method):\n    defaults = {'knob': 2}\n"
-    )
-    monkeypatch.setattr(methods, "__path__", [*methods.__path__, str(tmp_path)])
-    assert "my-own" in methods.names()
-    assert methods.load("my-own").defaults == {"knob": 2}
 
 
 @pytest.mark.parametrize("method", ["camels", "ana", "amal"])
@@ -263,7 +248,7 @@ def test_the_forgetting_memory_favours_the_task_that_drifted():
 
 def test_camels_plus_anchors_embeddings_and_asks_a_margin_of_old_classes():
     trainer, batch = before_the_last_task("camels-plus", buffer=40)
-    model, config = trainer.model, trainer.config
+    model, config = trainer.model, trainer.method.options
     trainer.step(batch)
     replay = copy.deepcopy(trainer.method.memory).sample(config.replay_batch)
     sizes = torch.cat([task.train().y for task in trainer.scenario.tasks[:2]]).bincount()
@@ -278,6 +263,6 @@ def test_camels_plus_anchors_embeddings_and_asks_a_margin_of_old_classes():
 
 def test_a_class_that_returns_has_no_margin():
     trainer, batch = before_the_last_task("camels-plus", scenario="permuted", buffer=40)
-    assert trainer.method.margins.all()
+    assert trainer.method.for_training(torch.zeros(1, 10), 2).all()
     trainer.step(batch)
-    assert not trainer.method.margins[batch.y].any()
+    assert not trainer.method.for_training(torch.zeros(1, 10), 2)[0, batch.y].any()

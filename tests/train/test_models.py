@@ -2,17 +2,17 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from camels_train.augment import crop_and_flip
-from camels_train.config import Config
-from camels_train.data import load_dataset
-from camels_train.encoders import build_encoder
-from camels_train.model import Classifier
-from camels_train.scenarios import build_scenario
-from camels_train.storage import RunFolder
+from camels_train.config.settings import ModelSettings
+from camels_train.data.augment import crop_and_flip
+from camels_train.models.encoders import build_encoder
+from camels_train.runs.folder import RunFolder
+from support.trainers import group, make_trainer
 
 
 def weights(model, width):
-    encoder = build_encoder(Config(model=model, width=width, latent_dim=10), (3, 32, 32))
+    encoder = build_encoder(
+        group(ModelSettings, model=model, width=width, latent_dim=10), (3, 32, 32)
+    )
     return sum(weight.numel() for weight in encoder.parameters())
 
 
@@ -27,7 +27,7 @@ def test_the_width_scales_dla():
 @pytest.mark.parametrize("model", ["mlp", "plain-mlp", "dla", "resnet18"])
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28)])
 def test_every_weight_reaches_the_embedding(model, shape):
-    encoder = build_encoder(Config(model=model, width=6), shape)
+    encoder = build_encoder(group(ModelSettings, model=model, width=6), shape)
     z = encoder(torch.randn(4, *shape))
     assert z.shape == (4, 64)
     assert all(g.any() for g in torch.autograd.grad(z.square().sum(), list(encoder.parameters())))
@@ -43,13 +43,9 @@ def test_crop_and_flip_reaches_every_shift_and_nothing_else():
 def test_the_prototype_classifier_takes_the_nearest_class_mean(command):
     results = command.train("--scenario split --tasks 2 --epochs 2 --classifier prototype")
     assert results["accuracy_matrix"][0][1] == 0  # no prototypes for those classes yet
-    config, state = Config(**results["config"]), RunFolder(command.folder / "run").read_checkpoint()
-    dataset = load_dataset(config)
-    scenario = build_scenario(config, dataset)
-    model, stored = (
-        Classifier(config, dataset.inputs, scenario.outputs),
-        state["method"]["memory"]["stored"],
-    )
+    state = RunFolder(command.folder / "run").read_checkpoint()
+    fresh = make_trainer(scenario="split", tasks=2)
+    model, scenario, stored = fresh.model, fresh.scenario, state["method"]["memory"]["stored"]
     model.load_state_dict(state["model"])
     means = [F.normalize(model.embed(stored["x"][stored["y"] == c])).mean(0) for c in range(10)]
     test = scenario.tasks[0].test

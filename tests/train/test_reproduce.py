@@ -3,10 +3,10 @@ import tomllib
 
 import pytest
 
-from camels_train.config import make_config
-from camels_train.presets import load_experiments
-from camels_train.storage import RunFolder
-from camels_train.training import Trainer
+from camels_train.engine.trainer import Trainer
+from camels_train.experiments.pool import complete
+from camels_train.experiments.presets import load_experiments
+from camels_train.runs.folder import RunFolder
 
 BENCHMARKS = {b.name: b for experiment in load_experiments().values() for b in experiment}
 QUICK = "reproduce baselines --data digits --buffer 20 --out out"
@@ -18,13 +18,13 @@ def test_presets_are_valid_and_every_rival_had_the_same_search(benchmark_name):
     assert len({len(candidates) for candidates in preset.search.values()}) <= 1
     for name, chosen in preset.chosen.items() if preset.search else ():
         assert chosen in preset.search[name]
-        assert all(make_config(settings).validation > 0 for settings in preset.candidates(name))
+        assert all(complete(settings)["validation"] > 0 for settings in preset.candidates(name))
     for name in preset.shared:
-        assert make_config({"method": name} | preset.chosen[name]) == make_config({"method": name})
+        assert complete({"method": name} | preset.chosen[name]) == complete({"method": name})
     for settings in preset.rows().values():
-        config = make_config(settings)
-        assert (config.validation > 0) == ("ablation" in benchmark_name)
-        assert config.method != "camels" or config.replay_batch < config.latent_dim
+        config = complete(settings)
+        assert (config["validation"] > 0) == ("ablation" in benchmark_name)
+        assert config["method"] != "camels" or config["replay_batch"] < config["latent_dim"]
     for figures in preset.published.values():
         assert statistics.fmean(figures[:-1] or figures) == pytest.approx(figures[-1], abs=0.01)
 
@@ -44,7 +44,7 @@ def test_the_table_and_a_restart(command, monkeypatch):
     for file in folders[1].path.iterdir():
         file.unlink()
     assert command(f"{QUICK} --seeds 2").stdout == first.stdout
-    assert [(each.config.method, each.config.seed) for each in trained] == [("er", 1)]
+    assert [(each.settings.method, each.settings.seed) for each in trained] == [("er", 1)]
     assert "--epochs was 1 and is now 2" in command.error(f"{QUICK} --epochs 2")
 
 

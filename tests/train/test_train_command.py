@@ -6,7 +6,9 @@ import urllib.request
 import pytest
 import torch
 
-from camels_train.storage import RunFolder
+from camels_train.methods.base import Batch
+from camels_train.runs.folder import RunFolder
+from support.trainers import make_trainer
 
 QUICK = "--tasks 3 --epochs 2"
 
@@ -59,20 +61,49 @@ def test_the_seed_decides_the_result(command, scenario):
     assert first == again != other
 
 
+SHORT = "--scenario split --tasks 2 --epochs 5 --batch-size 32"
+
+
+def stored_samples(command):
+    return RunFolder(command.folder / "run").read_checkpoint()["method"]["memory"]["stored"]
+
+
+def test_a_single_task_forgets_nothing(command):
+    results = command.train("--tasks 1 --epochs 10")
+    assert results["average_accuracy"] > 0.85
+    assert results["forgetting"] == results["backward_transfer"] == 0
+
+
+def test_no_buffer_is_fine_tuning(command):
+    without = command.train(f"{SHORT} --buffer 0")["losses"]
+    assert without == command.train(f"{SHORT} --method sgd", "sgd")["losses"]
+
+
+def test_a_buffer_of_one_is_replayed(command):
+    assert command.train(f"{SHORT} --buffer 1")["losses"][-1]["replay"] > 0
+    assert len(stored_samples(command)["y"]) == 1
+
+
+def test_plain_sgd_steps_by_the_gradient():
+    trainer = make_trainer(method="sgd", optimizer="sgd", lr=0.5)
+    samples, weight = trainer.scenario.tasks[0].test, trainer.model.head.weight
+    before = weight.detach().clone()
+    trainer.step(Batch(samples.x, samples.y, 0))
+    torch.testing.assert_close(weight.detach(), before - 0.5 * weight.grad)
+
+
 @pytest.mark.parametrize(
     "flags",
     [
-        "--tasks 1",
-        "--buffer 0",
-        "--buffer 1",
-        "--optimizer sgd",
         "--memory-fill step --memory class",
         "--memory-draw bank",
         "--method derpp --memory forgetting",
     ],
 )
-def test_unusual_settings_run(command, flags):
-    assert 0 < command.train(f"--tasks 2 --epochs 1 {flags}")["average_accuracy"] < 1
+def test_other_memories_are_even_over_classes_and_keep_the_first_task(command, flags):
+    results = command.train(f"{SHORT} --buffer 100 --lambda-man 2 {flags}")
+    assert results["accuracy_matrix"][-1][0] > 0.7
+    assert stored_samples(command)["y"].bincount().tolist() == 10 * [10]
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -113,14 +144,20 @@ def test_a_data_set_on_disk_needs_no_download(command, mnist_folder):
         ("--device cuda:99", "camels doctor"),
         ("--set alpha=1", "camels has no option 'alpha'"),
         ("--method derpp --set alpha", "--set takes NAME=NUMBER"),
-        ("--method derpp --set beta=-1", "beta must be finite and not negative"),
+        ("--method derpp --set beta=-1", "beta must be at least 0"),
         ("--set lr=1", "use --lr"),
         ("--task-shares 1,2", "--task-shares must be"),
         ("--stream --lr-schedule cosine", "gives the tasks away"),
         ("--stream --method joint", "joint needs the tasks"),
         ("--method ewc --classifier prototype", "needs a method with a memory"),
         ("--momentum 0.9", "--momentum is for --optimizer sgd"),
-        ("--latent-dim 1000000000000", "Out of memory"),
+        ("--latent-dim 2000000000 --hidden-dim 100000", "Out of memory"),
+        ("--latent-dim 1000000000000", "--latent-dim must be below"),
+        ("--batch-size 100000000000000000000", "--batch-size must be at most"),
+        ("--tasks 1000000", "--tasks is 1,000,000, and the limit is 1,000"),
+        ("--seeds 1000000", "--seeds is 1,000,000, and the limit is 1,000"),
+        ("--seeds 0", "--seeds must be at least 1"),
+        ("--set out=1", "--set takes NAME=NUMBER"),
         ("--optimizer sgd --lr 1e38 --weight-decay 1", "diverged in task 1"),
         ("--resume --overwrite", "not both"),
     ],

@@ -7,9 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from camels_train.config import Config
+from camels_train.config.settings import DataSettings
 from camels_train.data import limits, load_dataset, samples
 from camels_train.errors import UserError
+from support.trainers import group
 
 ROWS = [(i * 1000.5 - 3000, i % 3 / 8, ["10", "2", "7"][i % 3]) for i in range(12)]
 CLEAN = "größe,b,label\n" + "".join(f"{a},{b},{label}\n" for a, b, label in ROWS)
@@ -17,7 +18,7 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
 def load(path, **settings):
-    return load_dataset(Config(data=str(path), **settings))
+    return load_dataset(group(DataSettings, data=str(path), **settings))
 
 
 @pytest.fixture
@@ -227,7 +228,7 @@ def test_lazy_images_give_the_same_run(command, pictures, monkeypatch, flags):
     monkeypatch.setattr(samples, "_VALUES_PER_CHUNK", 2 * 3 * 32 * 32)
     for path in pictures.glob("train/*/[ab].*"):
         Image.effect_noise((12, 12), 60).save(path)
-    assert load(pictures, image_cache=0).train.x.ndim == 1
+    assert load(pictures, image_cache=0).train.read is not None
     flags += f" --data {pictures} --tasks 2 --epochs 2"
     lazy = command.train(f"{flags} --image-cache 0", "lazy")
     assert lazy["losses"] == command.train(flags)["losses"]

@@ -1,4 +1,4 @@
-"""The `camels` command. Torch is imported only once a command runs, so that --help is instant."""
+"""The `camels` command. Torch is imported only when needed, so `camels --help` is instant."""
 
 import warnings
 from typing import Any
@@ -10,18 +10,13 @@ from camels_train.cli.learn import learn
 from camels_train.cli.predict import predict
 from camels_train.cli.report import report
 from camels_train.cli.reproduce import reproduce
+from camels_train.cli.table import table
 from camels_train.cli.train import train
-from camels_train.errors import UserError
+from camels_train.errors import UserError, is_out_of_memory
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     click.echo(f"Warning: {message}", err=True)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # torch's CPU allocator raises a plain RuntimeError.
-    signs = "can't allocate memory", "out of memory"
-    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
 
 class _Commands(click.Group):
@@ -33,7 +28,7 @@ class _Commands(click.Group):
             except UserError as error:
                 raise click.ClickException(str(error)) from error
             except (MemoryError, RuntimeError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 raise click.ClickException(
                     "Out of memory. Use a smaller batch, buffer or network."
@@ -50,5 +45,6 @@ camels.add_command(train)
 camels.add_command(learn)
 camels.add_command(predict)
 camels.add_command(reproduce)
+camels.add_command(table)
 camels.add_command(report)
 camels.add_command(doctor)

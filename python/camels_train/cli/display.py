@@ -2,7 +2,7 @@
 
 import contextlib
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich import box
@@ -17,8 +17,8 @@ def print_table(table: Table) -> None:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[tuple[Callable[[int, int, float, float], None], Callable[[str], None]]]:
-    """A bar on a terminal, and a line for each task in a log. Also gives a way to print notes."""
+def progress() -> Iterator[dict[str, Any]]:
+    """A bar on a terminal, and a line for each task in a log. Gives the callbacks that feed it."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     columns = (
         TextColumn("{task.description}"),
@@ -31,13 +31,14 @@ def progress() -> Iterator[tuple[Callable[[int, int, float, float], None], Calla
     ) as bar:
         row = bar.add_task("loading", total=None)
 
-        def update(task: int, tasks: int, done: float, loss: float) -> None:
+        def update(progress: tuple[int, int, float, float]) -> None:
+            task, tasks, done, loss = progress
             description = f"task {task + 1}/{tasks}  loss {loss:.3f}"
             bar.update(row, completed=task + done, total=tasks, description=description)
             if done == 1 and not console.is_terminal:
                 console.print(description)
 
-        yield update, console.print
+        yield {"on_progress": update, "on_note": console.print}
 
 
 def show_boundaries(runs: list[dict[str, list[int]]]) -> None:
@@ -46,7 +47,7 @@ def show_boundaries(runs: list[dict[str, list[int]]]) -> None:
     print(f"Boundaries: {', '.join(counts)}; longest delay {longest} steps")
 
 
-def show_results(results: dict[str, Any]) -> None:
+def show_results(results: Mapping[str, Any]) -> None:
     config, matrix = results["config"], results["accuracy_matrix"]
     protocol = f", {config['protocol']} protocol" if config["scenario"] == "split" else ""
     scored_on = "validation" if config["validation"] else "test"

@@ -2,22 +2,17 @@
 
 import csv
 import io
-import re
+import warnings
 from pathlib import Path
 from typing import Any
 
 import click
 
-from camels_train.cli import _training
+from camels_train.cli import _flags
 from camels_train.errors import UserError
+from camels_train.report.cells import for_spreadsheets
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"[+-]?\d+", cell)
-    return f"'{cell}" if is_formula else cell
 
 
 @click.command()
@@ -26,7 +21,7 @@ def _as_text(cell: str) -> str:
 @click.option("--out", type=_OUTPUT, help="The CSV file to write.  [default: standard output]")
 @click.option("--embeddings", type=_OUTPUT, help="An .npy file for the unit embeddings.")
 @click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")
-@_training.setting_flags(only=("label_column", "decimal", "device"))
+@_flags.setting_flags(only=("label_column", "decimal", "device"))
 def predict(
     run: Path,
     source: Path,
@@ -45,19 +40,22 @@ def predict(
 
     import numpy as np
 
-    from camels_train.prediction import Predictor
-    from camels_train.storage import write_atomically
+    from camels_train.config.unused import unused_by_reader
+    from camels_train.runs.files import write_atomically
+    from camels_train.runs.prediction import load_predictor, predict_file
 
-    predictor = Predictor(run, {"device": "cpu", "decimal": "auto"} | _training.given(flags))
-    query = predictor._read(source)
+    given = _flags.given(flags)
+    predictor = load_predictor(run, {"device": "cpu", "decimal": "auto"} | given)
+    query, (labels, confidence, vectors) = predict_file(predictor, source)
+    for sentence in unused_by_reader(given, query.settings_read, str(source)):
+        warnings.warn(sentence, stacklevel=1)
     if flags["label_column"] and query.labels is None:
         raise UserError(f"{source} has no column named {flags['label_column']!r}.")
-    labels, confidence, vectors = predictor._predict(query.samples)
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(["input", "label", "confidence"])
     for name, label, chance in zip(query.names, labels, confidence.tolist(), strict=True):
-        writer.writerow([_as_text(name), _as_text(label), f"{chance:.4f}"])
+        writer.writerow([for_spreadsheets(name), for_spreadsheets(label), f"{chance:.4f}"])
     content = table.getvalue().encode(errors="replace")
     if embeddings:
         array = io.BytesIO()

@@ -1,7 +1,7 @@
 """`camels reproduce`."""
 
 import json
-import statistics
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +9,25 @@ import click
 from rich import box
 from rich.table import Table
 
-from camels_train.cli import display
-from camels_train.config import make_config
+from camels_train.cli import _flags, display
 from camels_train.errors import UserError
-from camels_train.presets import Benchmark, Settings, load_experiments
+from camels_train.experiments.presets import Benchmark, Settings, load_experiments
+from camels_train.report.cells import mean_and_deviation
 
 Results = dict[str, Any] | None
 Scores = dict[str, list[float]]  # for each method, those of its candidates
 
 
 def _run(plan: dict[Path, Settings], overrides: Settings, jobs: int) -> dict[Path, Results]:
-    from camels_train.batches import run_all
+    from camels_train.experiments.pool import run_all
 
-    configs = [(path, make_config(settings | overrides)) for path, settings in plan.items()]
     outcomes = {}
     click.echo(f"{len(plan)} runs; any that are finished are read back.", err=True)
-    for path, results in run_all(configs, jobs):
+    for path, results in run_all([(path, own | overrides) for path, own in plan.items()], jobs):
         outcomes[path] = results
         score = "diverged" if results is None else f"{results['average_accuracy']:.2%}"
         click.echo(f"[{len(outcomes)}/{len(plan)}] {path}: {score}", err=True)
     return outcomes
-
-
-def _mean_and_deviation(fractions: tuple[float, ...], digits: int) -> str:
-    mean = f"{100 * statistics.fmean(fractions):.{digits}f}"
-    return f"{mean} ± {100 * statistics.stdev(fractions):.{digits}f}" if fractions[1:] else mean
 
 
 def _show(benchmark: Benchmark, rows: dict[str, list[Results]], settings: Settings) -> None:
@@ -48,8 +42,8 @@ def _show(benchmark: Benchmark, rows: dict[str, list[Results]], settings: Settin
             table.add_row(name, *[""] * tasks, "diverged")
         elif finished:
             per_task = zip(*(results["accuracy_matrix"][-1] for results in finished), strict=True)
-            average = _mean_and_deviation(tuple(r["average_accuracy"] for r in finished), 2)
-            table.add_row(name, *(_mean_and_deviation(task, 1) for task in per_task), average)
+            average = mean_and_deviation(tuple(r["average_accuracy"] for r in finished), 2)
+            table.add_row(name, *(mean_and_deviation(task, 1) for task in per_task), average)
         if figures := benchmark.published.get(name):
             cells = [f"{figure:.1f}" for figure in figures[:-1]]
             cells = cells if len(cells) == tasks else [""] * tasks
@@ -130,9 +124,14 @@ def reproduce(
 
     Started again, it skips the runs that are finished and resumes the others.
     """
-    overrides = {name: value for name, value in flags.items() if value is not None}
+    from camels_train.data import limits
+
+    limits.check_flag("--seeds", seeds or 1, limits.SEEDS)
+    overrides = _flags.given(flags)
     benchmarks = load_experiments()[experiment]
     if tune:
+        if seeds is not None:
+            warnings.warn("--seeds is not used with --tune, which has one seed.", stacklevel=1)
         _tune(benchmarks, out, overrides, jobs)
         return
     for benchmark in benchmarks:

@@ -1,11 +1,11 @@
-"""Reading data: the named sets, and users' own files."""
+"""Reading data: the named sets, users' own files, and their tensors."""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from camels_train.config import NAMED_DATA, Config
+from camels_train.config.settings import NAMED_DATA, DataSettings
 from camels_train.data import arrays, image_folder, labels, named, table
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import InputFormat
@@ -26,13 +26,13 @@ def _naming_the_file(path: Path) -> Iterator[None]:
         raise UserError(f"Could not read {error.filename or path} ({error.strerror}).") from error
 
 
-def _read(config: Config, inputs: InputFormat | None) -> Source:
-    path = Path(config.data).expanduser()
+def _read(settings: DataSettings, inputs: InputFormat | None) -> Source:
+    path = Path(settings.data).expanduser()
     with _naming_the_file(path):
         if path.is_dir():
-            return image_folder.read(path, config, inputs)
+            return image_folder.read(path, settings, inputs)
         if path.is_file() and path.suffix.lower() in _TABLES:
-            return table.read(path, config, inputs)
+            return table.read(path, settings, inputs)
         if path.is_file() and path.suffix.lower() in _ARRAYS:
             return arrays.read(path, inputs)
         fault = "is none of those" if path.exists() else "does not exist"
@@ -47,32 +47,34 @@ def _as_source(name: str, dataset: Dataset, inputs: InputFormat) -> Source:
         names = [dataset.class_names[label] for label in samples.y.tolist()]
         return Part(inputs.convert(samples.x.numpy(), name), labels.Labels(names, lambda _: name))
 
-    return Source(name, inputs, part(dataset.train), part(dataset.test))
+    return Source(name, inputs, part(dataset.train), part(dataset.test), [], dataset.settings_read)
 
 
 _load_named = functools.lru_cache(maxsize=1)(named.load)  # the runs of one table share their data
 
 
 def load_dataset(
-    config: Config, inputs: InputFormat | None = None, known_classes: Sequence[str] = ()
+    settings: DataSettings, inputs: InputFormat | None = None, known_classes: Sequence[str] = ()
 ) -> Dataset:
     """``inputs`` and ``known_classes`` are those of the model that will go on to learn the data."""
-    if config.data in NAMED_DATA:
-        dataset = _load_named(config.data, Path(config.data_dir).expanduser().resolve())
+    if settings.data in NAMED_DATA:
+        dataset = _load_named(settings.data, Path(settings.data_dir).expanduser().resolve())
         if inputs is not None:
-            dataset = to_dataset(_as_source(config.data, dataset, inputs), known_classes)
+            dataset = to_dataset(_as_source(settings.data, dataset, inputs), known_classes)
     else:
-        dataset = to_dataset(_read(config, inputs), known_classes)
-    return dataset.with_validation(config.validation) if config.validation else dataset
+        dataset = to_dataset(_read(settings, inputs), known_classes)
+    return dataset.with_validation(settings.validation)
 
 
-def load_query(path: Path, config: Config, inputs: InputFormat, classes: Sequence[str]) -> Query:
+def load_query(
+    path: Path, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
+) -> Query:
     with _naming_the_file(path):
         path.stat()
         if path.is_dir() or path.suffix.lower() in image_folder.SUFFIXES:
             return image_folder.read_query(path, inputs, classes)
         if path.suffix.lower() in _TABLES:
-            return table.read_query(path, config, inputs, classes)
+            return table.read_query(path, settings, inputs, classes)
         if path.suffix.lower() in _ARRAYS:
             return arrays.read_query(path, inputs)
     raise UserError(f"{path} must be an image, a folder of images, an .npz, an .npy or a .csv.")

@@ -56,19 +56,6 @@ def _load(path: Path, keys: set[str]) -> tuple[dict[str, Array], list[str]]:
         raise UserError(f"{path}: {name} is damaged, or was not saved by NumPy.") from error
 
 
-def _labels(values: Array, source: str, count: int) -> labels.Labels:
-    if values.shape not in ((count,), (count, 1)) or values.dtype.kind not in "buifSU":
-        raise UserError(
-            f"{source} must hold one number or name for each of the {count} samples, and has the "
-            f"shape {values.shape} and the type {values.dtype}."
-        )
-    cells = [
-        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        for value in values.reshape(-1).tolist()
-    ]
-    return labels.parse(cells, lambda row: f"{source}[{row}]")
-
-
 def read(path: Path, inputs: InputFormat | None) -> Source:
     arrays, others = _load(path, _KEYS)
     splits = ["train", "test"] if any(key.endswith("_test") for key in arrays) else ["train"]
@@ -87,8 +74,8 @@ def read(path: Path, inputs: InputFormat | None) -> Source:
     parts = []
     for split in splits:
         x = inputs.convert(*find(f"x_{split}"))
-        tasks = _labels(*find(*_task_keys(split)), len(x)) if has_tasks else None
-        parts.append(Part(x, _labels(*find(f"y_{split}"), len(x)), tasks))
+        tasks = labels.from_array(*find(*_task_keys(split)), len(x)) if has_tasks else None
+        parts.append(Part(x, labels.from_array(*find(f"y_{split}"), len(x)), tasks))
     notes = [f"{path}: not used: {', '.join(others)}."] if others else []
     return Source(str(path), inputs, parts[0], parts[1] if parts[1:] else None, notes)
 
@@ -100,6 +87,10 @@ def read_query(path: Path, inputs: InputFormat) -> Query:
         held = ", ".join([*arrays, *others]) or "nothing"
         raise UserError(f"{path} needs an array named x, x_test or x_train. It holds: {held}.")
     x, truth = inputs.convert(arrays[key], f"{path}: {key}"), f"y{key[1:]}"
-    names = _labels(arrays[truth], f"{path}: {truth}", len(x)).names if truth in arrays else None
+    names = (
+        labels.from_array(arrays[truth], f"{path}: {truth}", len(x)).names
+        if truth in arrays
+        else None
+    )
     rows = torch.arange(len(x))
     return Query(Samples(x, rows), [f"{key}[{row}]" for row in range(len(x))], names)

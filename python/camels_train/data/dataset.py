@@ -15,8 +15,11 @@ class Dataset:
     inputs: InputFormat
     task_names: list[str] = field(default_factory=list)  # where the data names its own tasks
     notes: list[str] = field(default_factory=list)  # what the user should know of how it was read
+    settings_read: tuple[str, ...] = ()  # those that its reader had a use for
 
     def with_validation(self, share: float) -> "Dataset":
+        if share == 0:
+            return self
         train, validation = self.train.hold_out(share)
         return replace(self, train=train, test=validation)
 

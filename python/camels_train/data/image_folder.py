@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from camels_train.config import Config
+from camels_train.config.settings import DataSettings
 from camels_train.data import labels, limits
 from camels_train.data.inputs import InputFormat
 from camels_train.data.samples import Samples
@@ -81,6 +81,11 @@ def _decode(path: Path, shape: Sequence[int]) -> Tensor:
 
 
 def _read(paths: Sequence[Path], inputs: InputFormat, keys: Tensor) -> Tensor:
+    if inputs.dtype is not None:
+        raise UserError(
+            f"{paths[0]} is an image file, and the model was trained on tensors. Give it tensors "
+            "that are prepared as those were."
+        )
     if len(inputs.shape) != 3 or inputs.shape[0] not in (1, 3):
         raise UserError(f"{paths[0]} is an image, and the model takes inputs of {inputs.shape}.")
     images = torch.empty(len(keys), *inputs.shape, dtype=torch.uint8)
@@ -103,8 +108,8 @@ def _list_classes(folder: Path, skipped: list[Path]) -> tuple[list[Path], labels
     return paths, labels.Labels(names, lambda row: str(paths[row]))
 
 
-def read(folder: Path, config: Config, inputs: InputFormat | None) -> Source:
-    side = config.image_size
+def read(folder: Path, settings: DataSettings, inputs: InputFormat | None) -> Source:
+    side = settings.image_size
     inputs = inputs or InputFormat((3, side, side), scale=255, as_bytes=True)
     entries = {e.name.lower(): e for e in sorted(folder.glob("*/")) if _is_visible(e.name)}
     if "train" not in entries:
@@ -122,14 +127,15 @@ def read(folder: Path, config: Config, inputs: InputFormat | None) -> Source:
             raise UserError(f"{entry} holds no images. Add some, or remove the folder.")
 
     size = sum(len(paths) for paths, _ in listed) * math.prod(inputs.shape)
-    is_lazy = size * (1 if inputs.as_bytes else 4) > config.image_cache * 2**20
+    is_lazy = size * (1 if inputs.as_bytes else 4) > settings.image_cache * 2**20
     if is_lazy:
         notes.append("The images exceed --image-cache, so they are read as they are needed.")
     parts = []
     for paths, names in listed:
         keys, load = torch.arange(len(paths)), partial(_read, paths, inputs)
         parts.append(Part(keys, names, read=load) if is_lazy else Part(load(keys), names))
-    return Source(str(folder), inputs, parts[0], parts[1] if parts[1:] else None, notes)
+    test = parts[1] if parts[1:] else None
+    return Source(str(folder), inputs, parts[0], test, notes, ("image_size", "image_cache"))
 
 
 def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:

@@ -28,6 +28,7 @@ class InputFormat:
     # Features are held as (x - centre) / spread.
     centre: list[float] | None = None
     spread: list[float] | None = None
+    dtype: str | None = None  # of tensors from Python, which are held as they were given
 
     @classmethod
     def fit(cls, x: Array, columns: list[str] | None = None) -> "InputFormat":
@@ -41,8 +42,23 @@ class InputFormat:
         largest = max(abs(float(x.min())), abs(float(x.max())))
         return cls(_as_images(x).shape[1:], largest or 1.0, as_bytes=x.dtype == np.uint8)
 
+    @classmethod
+    def as_given(cls, x: Array, for_own_model: bool) -> "InputFormat":
+        """A user's model may want integers. Ours take bytes as pixels, and the rest as floats."""
+        if x.dtype.kind in "bui" and for_own_model:
+            return cls(x.shape[1:], dtype=x.dtype.name)
+        if x.dtype == np.uint8:
+            return cls(x.shape[1:], scale=255, dtype="uint8")
+        return cls(x.shape[1:], dtype="float32")
+
+    def scaled(self, x: Tensor) -> Tensor:
+        """What the encoder gets for inputs that are held in this format."""
+        return x if self.dtype and self.scale == 1 else x / self.scale
+
     def convert(self, x: Array, source: str) -> Tensor:
         """Values as a user has them, in the form that the model and its memory take."""
+        if self.dtype is not None:
+            return self._unchanged(x, source)
         check_numbers(x, source)
         shaped = _as_images(x) if x.ndim > 2 and x.shape[1:] != self.shape else x
         is_flat = x.ndim == 2 and x.shape[1] == math.prod(self.shape)
@@ -61,6 +77,27 @@ class InputFormat:
             _refuse_first(np.abs(x) > np.float64(_MOST_BRIGHTENING * self.scale), x, source, fault)
         dtype = np.uint8 if self.as_bytes else np.float32
         return torch.from_numpy(np.array(shaped, dtype=dtype, order="C"))
+
+    def _unchanged(self, x: Array, source: str) -> Tensor:
+        check_numbers(x.reshape(len(x), -1) if x.ndim > 4 and x.size else x, source)
+        if x.shape[1:] != self.shape:
+            raise UserError(
+                f"{source} has samples of shape {x.shape[1:]}, and the model takes {self.shape}."
+            )
+        if x.dtype == np.uint8 and self.dtype == "float32":
+            raise UserError(f"{source} holds bytes, and the model takes floats. Scale them alike.")
+        with np.errstate(invalid="ignore"):
+            held = np.array(x, dtype=self.dtype, order="C")
+        if self.dtype != "float32":
+            _refuse_first(held != x, x, source, f"does not fit {self.dtype}, which the model takes")
+        return torch.from_numpy(held)
+
+
+def as_array(values: Any) -> Array:
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        values = values.float() if values.dtype == torch.bfloat16 else values
+    return np.asarray(values)
 
 
 def _as_images(x: Array) -> Array:

@@ -9,6 +9,7 @@ from decimal import Decimal
 import torch
 from torch import Tensor
 
+from camels_train.data.inputs import Array
 from camels_train.errors import UserError
 
 _NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
@@ -57,6 +58,19 @@ def parse(cells: Sequence[str], place: Callable[[int], str]) -> Labels:
                 "are classes; for regression, use camels_ext.rehearsal in your own loop."
             )
     return Labels([names[cell] if numeric else tidy(cell) for cell in cells], place)
+
+
+def from_array(values: Array, source: str, count: int) -> Labels:
+    if values.shape not in ((count,), (count, 1)) or values.dtype.kind not in "buifSU":
+        raise UserError(
+            f"{source} must hold one number or name for each of the {count} samples, and has the "
+            f"shape {values.shape} and the type {values.dtype}."
+        )
+    cells = [
+        value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        for value in values.reshape(-1).tolist()
+    ]
+    return parse(cells, lambda row: f"{source}[{row}]")
 
 
 def in_order(names: Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Sizes beyond which users' data is refused, before it is read where that is possible."""
+"""Sizes beyond which users' data or flags are refused, before any work where that is possible."""
 
 from camels_train.errors import UserError
 
@@ -8,6 +8,7 @@ IMAGES = 10_000_000
 PIXELS = 80_000_000
 CLASSES = 10_000
 TASKS = 1_000
+SEEDS = 1_000
 
 
 def check(source: object, amount: int, limit: int, unit: str, advice: str = "") -> None:
@@ -15,3 +16,8 @@ def check(source: object, amount: int, limit: int, unit: str, advice: str = "") 
         raise UserError(
             f"{source} has {amount:,} {unit}, and the limit is {limit:,}. {advice}".strip()
         )
+
+
+def check_flag(flag: str, value: int, limit: int) -> None:
+    if value > limit:
+        raise UserError(f"{flag} is {value:,}, and the limit is {limit:,}.")

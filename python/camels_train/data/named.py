@@ -71,7 +71,12 @@ def _from_torchvision(name: str, directory: Path) -> Dataset:
     parts = _samples(train), _samples(test)
     inputs = InputFormat(tuple(parts[0].x.shape[1:]), scale=255, as_bytes=True)
     # MNIST's classes read "0 - zero", and users' files will call that class 0.
-    return Dataset(*parts, [label.split(" - ")[0] for label in train.classes], inputs)
+    return Dataset(
+        *parts,
+        [label.split(" - ")[0] for label in train.classes],
+        inputs,
+        settings_read=("data_dir",),
+    )
 
 
 def _samples(source: Any) -> Samples:

@@ -16,7 +16,9 @@ _VALUES_PER_CHUNK = 2**26
 
 @dataclass(frozen=True)
 class Samples:
-    x: Tensor  # (n, features) or (n, channels, height, width); or with `read`, (n,) keys
+    """Has ``x``, ``y`` and a length. Where ``x`` may not fit in memory, use `take` or `chunks`."""
+
+    held: Tensor  # the inputs; or with `read`, a key for each
     y: Tensor
     tasks: Tensor | None = None  # only where the samples are not all of one task
     read: Callable[[Tensor], Tensor] | None = None  # gives the inputs for some keys
@@ -24,10 +26,16 @@ class Samples:
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def x(self) -> Tensor:
+        return self.held if self.read is None else self.read(self.held.cpu()).to(self.y.device)
+
     def subset(self, rows: Tensor) -> "Samples":
         """Reads nothing."""
         tasks = None if self.tasks is None else self.tasks[rows]
-        return Samples(self.x.index_select(0, rows), self.y.index_select(0, rows), tasks, self.read)
+        return Samples(
+            self.held.index_select(0, rows), self.y.index_select(0, rows), tasks, self.read
+        )
 
     def where(self, mask: Tensor) -> "Samples":
         return self.subset(mask.nonzero()[:, 0])
@@ -37,7 +45,7 @@ class Samples:
         chosen = self.subset(rows)
         if self.read is None:
             return chosen
-        return replace(chosen, x=self.read(chosen.x.cpu()).to(self.y.device), read=None)
+        return replace(chosen, held=chosen.x, read=None)
 
     def chunks(self) -> Iterator["Samples"]:
         """All of the samples in order, in parts that fit in memory."""
@@ -50,19 +58,19 @@ class Samples:
 
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "Samples":
         if (read := self.read) is None:
-            return replace(self, x=function(self.x))
+            return replace(self, held=function(self.held))
         return replace(self, read=lambda keys: function(read(keys)))
 
     def to(self, device: torch.device) -> "Samples":
         tasks = None if self.tasks is None else self.tasks.to(device)
-        return Samples(self.x.to(device), self.y.to(device), tasks, self.read)
+        return Samples(self.held.to(device), self.y.to(device), tasks, self.read)
 
     def send(self, device: torch.device) -> "Samples":
         """Like `to`, for one batch, which must not wait for the device."""
         if self.y.device == device:
             return self
         tasks = None if self.tasks is None else to_device(self.tasks, device)
-        return Samples(to_device(self.x, device), to_device(self.y, device), tasks, self.read)
+        return Samples(to_device(self.held, device), to_device(self.y, device), tasks, self.read)
 
     def hold_out(self, share: float) -> tuple["Samples", "Samples"]:
         """The rest, and ``share`` of each task's classes. The same for every seed."""

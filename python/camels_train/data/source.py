@@ -30,6 +30,7 @@ class Source:
     train: Part
     test: Part | None = None
     notes: list[str] = field(default_factory=list)
+    settings_read: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Query:
     samples: Samples
     names: list[str]
     labels: list[str] | None = None
+    settings_read: tuple[str, ...] = ()
 
 
 def to_dataset(source: Source, known_classes: Sequence[str] = ()) -> Dataset:
@@ -68,10 +70,10 @@ def to_dataset(source: Source, known_classes: Sequence[str] = ()) -> Dataset:
         )
     else:
         train, test = encode(source.train), encode(source.test)
-    if tasks:
+    if tasks != [str(number + 1) for number in range(len(tasks))]:
         notes.append(f"Tasks, in order: {', '.join(tasks[:12])}{', ...' if tasks[12:] else ''}")
     spellings: dict[str, str] = {}
     for name in classes:
         if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:
             notes.append(f"{other!r} and {name!r} differ only in case, and are two classes.")
-    return Dataset(train, test, classes, source.inputs, tasks, notes)
+    return Dataset(train, test, classes, source.inputs, tasks, notes, source.settings_read)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from camels_train.config import Config
+from camels_train.config.settings import DataSettings
 from camels_train.data import decimals, labels
 from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.samples import Samples
@@ -67,26 +67,31 @@ def _read_cells(
     return x, [parse(name) if name else None for name in named], lines
 
 
-def _ignored(config: Config) -> list[str]:
-    return [name.strip() for name in config.ignore_columns.split(",") if name.strip()]
+def _ignored(settings: DataSettings) -> list[str]:
+    return [name.strip() for name in settings.ignore_columns.split(",") if name.strip()]
 
 
-def _features(sheet: Sheet, config: Config, taken: Sequence[str | None]) -> list[str]:
-    ignored = _ignored(config)
+def _features(sheet: Sheet, settings: DataSettings, taken: Sequence[str | None]) -> list[str]:
+    ignored = _ignored(settings)
     left_out = {*taken, *(found for name in ignored for found in _matches(sheet.header, name, ()))}
     return [name for name in sheet.header if name not in left_out and not _INDEX.fullmatch(name)]
 
 
-def read(path: Path, config: Config, inputs: InputFormat | None) -> Source:
-    wanted = f"a column named {config.label_column or 'label'!r} (see --label-column)"
-    sheet = Sheet(path, lambda row: bool(_matches(row, config.label_column, _LABEL_NAMES)), wanted)
-    label = _column(sheet, config.label_column, _LABEL_NAMES, "--label-column")
-    task = _column(sheet, config.task_column, _TASK_NAMES, "--task-column")
-    for name in filter(None, [config.task_column, *_ignored(config)] if inputs is None else []):
+def read(path: Path, settings: DataSettings, inputs: InputFormat | None) -> Source:
+    wanted = f"a column named {settings.label_column or 'label'!r} (see --label-column)"
+    sheet = Sheet(
+        path, lambda row: bool(_matches(row, settings.label_column, _LABEL_NAMES)), wanted
+    )
+    label = _column(sheet, settings.label_column, _LABEL_NAMES, "--label-column")
+    task = _column(sheet, settings.task_column, _TASK_NAMES, "--task-column")
+    for name in filter(None, [settings.task_column, *_ignored(settings)] if inputs is None else []):
         if not _matches(sheet.header, name, ()):
             raise UserError(f"{path} has no column named {name!r}.")
-    features = (inputs and inputs.columns) or _features(sheet, config, [label, task])
-    x, (classes, tasks), _ = _read_cells(sheet, features, [label, task], config.decimal)
+    settings_read = ["label_column", "decimal"]
+    settings_read += ["task_column"] if task else []
+    settings_read += [] if inputs and inputs.columns else ["ignore_columns"]
+    features = (inputs and inputs.columns) or _features(sheet, settings, [label, task])
+    x, (classes, tasks), _ = _read_cells(sheet, features, [label, task], settings.decimal)
     assert classes is not None  # the header was found by its label column
     inputs = inputs or InputFormat.fit(x, features)
     used = {*features, label, task}
@@ -95,10 +100,12 @@ def read(path: Path, config: Config, inputs: InputFormat | None) -> Source:
     note += f" and tasks in {task!r}" if task else ""
     note += f". Not used: {', '.join(unused)}." if unused else "."
     part = Part(inputs.convert(x, str(path)), classes, tasks)
-    return Source(str(path), inputs, part, notes=[note])
+    return Source(str(path), inputs, part, notes=[note], settings_read=tuple(settings_read))
 
 
-def read_query(path: Path, config: Config, inputs: InputFormat, classes: Sequence[str]) -> Query:
+def read_query(
+    path: Path, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
+) -> Query:
     if inputs.columns:
         known = set(inputs.columns)
         sheet = Sheet(path, lambda row: not known.isdisjoint(row), "the model's columns")
@@ -106,17 +113,17 @@ def read_query(path: Path, config: Config, inputs: InputFormat, classes: Sequenc
         count = math.prod(inputs.shape)
         sheet = Sheet(path, lambda row: _names(row) >= count, f"the names of {count} features")
     free = [name for name in sheet.header if name not in (inputs.columns or ())]
-    label = next(iter(_matches(free, config.label_column, _LABEL_NAMES)), None)
-    tasks = _matches(free, config.task_column, _TASK_NAMES)
-    features = inputs.columns or _features(sheet, config, [label, *tasks])
-    x, _, lines = _read_cells(sheet, features, [], config.decimal)
+    label = next(iter(_matches(free, settings.label_column, _LABEL_NAMES)), None)
+    tasks = _matches(free, settings.task_column, _TASK_NAMES)
+    features = inputs.columns or _features(sheet, settings, [label, *tasks])
+    x, _, lines = _read_cells(sheet, features, [], settings.decimal)
     truth = None
     if label:  # it may be blank, or partly so, in a file that awaits its predictions
         column = sheet.header.index(label)
         written, known = (labels.tidy(cells[column]) for _, cells in sheet.rows()), set(classes)
         truth = [name if name in known else labels.plain(name) for name in written]
     samples = Samples(inputs.convert(x, str(path)), torch.arange(len(x)))
-    return Query(samples, [f"line {line}" for line in lines], truth)
+    return Query(samples, [f"line {line}" for line in lines], truth, ("label_column", "decimal"))
 
 
 def _names(row: Sequence[str]) -> int:

@@ -1,18 +1,32 @@
-"""Continual-learning methods. Each file here is named after one, and defines it as `METHOD`."""
+"""Continual-learning methods, one in each file. This module finds them, and needs no torch."""
 
 import importlib
-import pkgutil
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from camels_train.methods._base import Method
+from camels_train.errors import UserError
+
+# Each class is in the file of the method's name.
+_CLASSES = {
+    "agem": "AveragedGem",
+    "amal": "AbsoluteMetricAnchoring",
+    "ana": "AbsoluteNormAnchoring",
+    "camels": "Camels",
+    "camels-plus": "CamelsPlus",
+    "derpp": "DarkExperienceReplay",
+    "er": "ExperienceReplay",
+    "er-ace": "AsymmetricReplay",
+    "ewc": "ElasticWeightConsolidation",
+    "gem": "Gem",
+    "joint": "Joint",
+    "mas": "MemoryAwareSynapses",
+    "ogd": "OrthogonalGradientDescent",
+    "sgd": "FineTuning",
+}
+NAMES = tuple(_CLASSES)
 
 
-def names() -> list[str]:
-    modules = (module.name for module in pkgutil.iter_modules(__path__))
-    return sorted(name.replace("_", "-") for name in modules if not name.startswith("_"))
-
-
-def load(name: str) -> "type[Method]":
-    method: type[Method] = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").METHOD
-    return method
+def load(name: str) -> Any:
+    """The method's class."""
+    if name not in _CLASSES:
+        raise UserError(f"--method must be one of {', '.join(NAMES)}, got {name}.")
+    return getattr(importlib.import_module(f"{__name__}.{name.replace('-', '_')}"), _CLASSES[name])

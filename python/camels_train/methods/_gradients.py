@@ -1,52 +1,55 @@
-"""Gradients as flat vectors, and gradients for single samples."""
+"""Gradients as flat vectors, and gradients for single samples. Frozen weights have no part."""
 
 from collections.abc import Callable, Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from camels_ext.replay import evaluating
 from camels_train.data import Samples
-from camels_train.model import Classifier
+from camels_train.models.classifier import Classifier
 
 # These methods constrain the direction of a step, which an adaptive optimiser would then bend.
 PLAIN_SGD = {"optimizer": "sgd", "lr": 0.03}
-_FLOATS_AT_ONCE = 2**22
 
 
-def gradients_in(model: Classifier) -> list[Tensor]:
-    return [weight.grad for weight in model.parameters() if weight.grad is not None]
+def in_float64(tensor: Tensor) -> Tensor:
+    """On the tensor's own device, or on the CPU for MPS, which has no float64."""
+    return (tensor.cpu() if tensor.is_mps else tensor).double()
 
 
 def read_gradient(model: Classifier) -> Tensor:
-    return torch.cat([gradient.reshape(-1) for gradient in gradients_in(model)])
+    return torch.cat([gradient.reshape(-1) for gradient in model.gradients().values()])
 
 
 def write_gradient(model: Classifier, flat: Tensor) -> None:
-    gradients = gradients_in(model)
+    gradients = model.gradients().values()
     for gradient, part in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
         gradient.copy_(part.view(gradient.shape))
 
 
+def _gradients(loss: Tensor, weights: dict[str, nn.Parameter]) -> dict[str, Tensor]:
+    found = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+    return dict(zip(weights, found, strict=True))
+
+
 def gradient_of(loss: Tensor, model: Classifier) -> Tensor:
-    return torch.cat([g.reshape(-1) for g in torch.autograd.grad(loss, list(model.parameters()))])
+    return torch.cat([g.reshape(-1) for g in _gradients(loss, model.trainable()).values()])
 
 
-def random_subset(samples: Samples, count: float) -> Samples:
-    return samples.take(torch.randperm(len(samples))[: max(int(count), 1)].to(samples.y.device))
+def random_subset(samples: Samples, count: int) -> Samples:
+    return samples.take(torch.randperm(len(samples))[: max(count, 1)].to(samples.y.device))
 
 
 def sample_gradients(
     model: Classifier, samples: Samples, task: int, objective: Callable[[Tensor, Tensor], Tensor]
 ) -> Iterator[dict[str, Tensor]]:
-    """In eval mode, the gradients of `objective(logits, label)`, for a few samples at a time."""
-    weights = {name: weight.detach() for name, weight in model.named_parameters()}
+    """In eval mode, each sample's gradient of `objective(logits, label)`.
 
-    def of_one(weights: dict[str, Tensor], x: Tensor, y: Tensor) -> Tensor:
-        return objective(torch.func.functional_call(model, weights, (x[None], task)), y[None])
-
-    of_many = torch.func.vmap(torch.func.grad(of_one), in_dims=(None, 0, 0))
-    at_once = max(_FLOATS_AT_ONCE // sum(weight.numel() for weight in weights.values()), 1)
-    for x, y in zip(samples.x.split(at_once), samples.y.split(at_once), strict=True):
-        with model.evaluating():
-            gradients = of_many(weights, x, y)
+    One by one, since torch.vmap refuses models that are recurrent or that branch on their input.
+    """
+    weights = model.trainable()
+    for x, y in zip(samples.x.split(1), samples.y.split(1), strict=True):
+        with evaluating(model):
+            gradients = _gradients(objective(model(x, task), y), weights)
         yield gradients

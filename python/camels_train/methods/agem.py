@@ -5,9 +5,9 @@ Where the gradient opposes that of a batch from the memory, the opposing part is
 
 import torch
 
-from camels_train.methods._base import Batch
 from camels_train.methods._gradients import PLAIN_SGD, gradient_of, read_gradient, write_gradient
-from camels_train.methods._memory import MemoryMethod
+from camels_train.methods.base import Batch
+from camels_train.methods.memory_method import MemoryMethod
 
 
 class AveragedGem(MemoryMethod):
@@ -16,12 +16,9 @@ class AveragedGem(MemoryMethod):
     def adjust_gradients(self, batch: Batch) -> None:
         if len(self.memory) == 0:
             return
-        x, y, _, tasks = self.memory.sample(self.config.replay_batch)
+        x, y, _, tasks = self.memory.sample(self.options.replay_batch)
         remembered = gradient_of(self.task_loss(x, y, tasks), self.model)
         gradient = read_gradient(self.model)
         square = (remembered @ remembered).clamp(min=torch.finfo(remembered.dtype).tiny)
         opposed = (gradient @ remembered).clamp(max=0) / square
         write_gradient(self.model, gradient - opposed * remembered)
-
-
-METHOD = AveragedGem

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext.memory import ReplayBatch
-from camels_train.methods.camels import CamelsAblation
+from camels_train.methods._ablation import CamelsAblation
 
 
 def _distances(z: Tensor) -> Tensor:
@@ -18,9 +17,6 @@ def _distances(z: Tensor) -> Tensor:
 
 
 class AbsoluteMetricAnchoring(CamelsAblation):
-    def anchoring(self, z_replay: Tensor, replay: ReplayBatch) -> Tensor:
-        same_task = replay.task_ids[:, None] == replay.task_ids
-        return (same_task * (_distances(z_replay) - _distances(replay.z_ref))).square().mean()
-
-
-METHOD = AbsoluteMetricAnchoring
+    def anchoring(self, z: Tensor, z_ref: Tensor, task_ids: Tensor) -> Tensor:
+        same_task = task_ids[:, None] == task_ids
+        return (same_task * (_distances(z) - _distances(z_ref))).square().mean()

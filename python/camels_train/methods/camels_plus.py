@@ -8,16 +8,5 @@ from camels_train.methods.camels import Camels
 
 
 class CamelsPlus(Camels):
-    defaults = {
-        "lambda_man": 0.0,
-        "lambda_orth": 0.0,
-        "lambda_anchor": 4.0,
-        "memory_select": "coverage",
-        "old_class_margin": 0.55,
-        "logit_scale": 8.0,
-        "lr": 6e-4,
-        "lr_schedule": "cosine",
-    }
-
-
-METHOD = CamelsPlus
+    recipe = "camels-plus"
+    defaults = {"logit_scale": 8.0, "lr": 6e-4, "lr_schedule": "cosine"}

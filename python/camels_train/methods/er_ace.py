@@ -9,32 +9,27 @@ import math
 import torch
 from torch import Tensor
 
-from camels_train.config import Config
-from camels_train.methods._base import Batch
-from camels_train.methods._memory import RESERVOIR
+from camels_train.methods.base import Batch
 from camels_train.methods.er import ExperienceReplay
-from camels_train.model import Classifier
+from camels_train.methods.memory_method import RESERVOIR
 
 
 class AsymmetricReplay(ExperienceReplay):
     defaults = RESERVOIR
-    saved = (*ExperienceReplay.saved, "seen")
+    saved = ("seen",)
 
-    def __init__(self, config: Config, model: Classifier) -> None:
-        super().__init__(config, model)
-        self.seen = torch.zeros(model.head.out_features, dtype=torch.bool, device=model.device)
+    def setup(self) -> None:
+        super().setup()
+        outputs = self.model.head.out_features
+        self.seen = torch.zeros(outputs, dtype=torch.bool, device=self.model.device)
 
-    def current_logits(self, batch: Batch, z_current: Tensor) -> Tensor:
+    def current_logits(self, batch: Batch, z: Tensor) -> Tensor:
         absent = self.seen.index_fill(0, batch.y, False)
-        return super().current_logits(batch, z_current).masked_fill(absent, -math.inf)
+        return super().current_logits(batch, z).masked_fill(absent, -math.inf)
 
     def end_step(self, batch: Batch) -> None:
         super().end_step(batch)
         self.seen.index_fill_(0, batch.y, True)
 
     def add_outputs(self, count: int) -> None:
-        super().add_outputs(count)
         self.seen = torch.cat([self.seen, self.seen.new_zeros(count)])
-
-
-METHOD = AsymmetricReplay

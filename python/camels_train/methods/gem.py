@@ -8,10 +8,16 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from camels_ext.transfer import to_device
-from camels_train.devices import in_float64
-from camels_train.methods._base import Batch
-from camels_train.methods._gradients import PLAIN_SGD, gradient_of, read_gradient, write_gradient
-from camels_train.methods._memory import MemoryMethod
+from camels_train.config.options import option
+from camels_train.methods._gradients import (
+    PLAIN_SGD,
+    gradient_of,
+    in_float64,
+    read_gradient,
+    write_gradient,
+)
+from camels_train.methods.base import Batch
+from camels_train.methods.memory_method import MemoryMethod
 
 # Keeps the problem well posed once a task's stored samples are fitted and its gradient vanishes.
 _RIDGE = 1e-3
@@ -37,7 +43,11 @@ def _rows_of_other_tasks(tasks: Tensor, current: int) -> dict[int, Tensor]:
 
 
 class Gem(MemoryMethod):
-    defaults = {**PLAIN_SGD, "margin": 0.5}
+    class Options(MemoryMethod.Options):
+        margin: float = option(0.5, "The least multiple of a task's gradient to add.", at_least=0)
+
+    defaults = PLAIN_SGD
+    ignores = ("replay_batch", "memory_draw")  # each step takes the whole memory
 
     def adjust_gradients(self, batch: Batch) -> None:
         if len(self.memory) == 0:
@@ -52,9 +62,6 @@ class Gem(MemoryMethod):
         overlaps = (remembered @ gradient).cpu().double()
         if (overlaps < 0).any() and overlaps.isfinite().all():
             exact = in_float64(remembered)
-            multipliers = _multipliers((exact @ exact.T).cpu(), overlaps, self.options["margin"])
+            multipliers = _multipliers((exact @ exact.T).cpu(), overlaps, self.options.margin)
             multipliers = to_device(multipliers.to(gradient.dtype), gradient.device)
             write_gradient(self.model, gradient + multipliers @ remembered)
-
-
-METHOD = Gem

@@ -3,6 +3,8 @@
 A weight's importance is how much it moves the squared length of the output. It needs no labels.
 """
 
+from collections.abc import Iterator
+
 from torch import Tensor
 
 from camels_train.data import Samples
@@ -15,13 +17,8 @@ def _squared_length(logits: Tensor, _label: Tensor) -> Tensor:
 
 
 class MemoryAwareSynapses(WeightPenalty):
-    defaults = {"strength": 0.1, "decay": 1.0, "samples": 1000}
+    defaults = {"strength": 0.1}
 
-    def summed_importance(self, samples: Samples, task: int) -> dict[str, Tensor]:
-        totals: dict[str, Tensor] = {}
+    def importances(self, samples: Samples, task: int) -> Iterator[dict[str, Tensor]]:
         for gradients in sample_gradients(self.model, samples, task, _squared_length):
-            totals = {name: totals.get(name, 0) + g.abs().sum(0) for name, g in gradients.items()}
-        return totals
-
-
-METHOD = MemoryAwareSynapses
+            yield {name: gradient.abs() for name, gradient in gradients.items()}

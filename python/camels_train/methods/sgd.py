@@ -1,5 +1,7 @@
 """Plain fine-tuning: nothing is done against forgetting. The optimiser is that of --optimizer."""
 
-from camels_train.methods._base import Method
+from camels_train.methods.base import Method
 
-METHOD = Method
+
+class FineTuning(Method):
+    pass

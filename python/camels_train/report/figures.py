@@ -88,7 +88,7 @@ def losses(run: Run) -> Figure:
         key
         for key in dict.fromkeys(k for entry in log for k in entry)
         if key not in ("task", "step", "loss")
-    ]
+    ] or ["loss"]
     figure, (panels,) = _grid(1, len(terms), width=3.0 if len(terms) > 1 else 5.0)
     for axes, term in zip(panels, terms, strict=True):
         lines = []

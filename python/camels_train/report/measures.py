@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from camels_ext.losses import subspace_basis
+from camels_train.engine.evaluation import class_prototypes
 from camels_train.errors import UserError
-from camels_train.evaluation import class_prototypes
-from camels_train.storage import RunFolder
+from camels_train.runs.folder import RunFolder
 
 SUBSPACE_ENERGY = 0.9
 
@@ -37,7 +37,7 @@ class Run:
 
 
 def load_run(path: Path, name: str) -> Run:
-    folder = RunFolder(path)
+    folder = RunFolder(path).current()
     if not folder.is_finished():
         unfinished = folder.checkpoint_file.exists()
         advice = "Finish it with --resume." if unfinished else "Give a folder from `camels train`."

@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 
 from camels_train.errors import UserError
 from camels_train.report import figures, measures
-from camels_train.storage import write_atomically
+from camels_train.runs.files import reading, write_atomically
 
+_SOFTWARE = "camels report"
 _PER_RUN = {
     "accuracy": figures.accuracy,
     "losses": figures.losses,
@@ -38,6 +39,23 @@ def _settings(runs: Sequence[measures.Run]) -> dict[str, list[Any]]:
     return {name: [settings.get(name, "") for settings in each] for name in names}
 
 
+def _refuse_others_files(page: Path, images: list[Path]) -> None:
+    with reading(page):
+        found = {path: path.read_bytes() for path in (page, *images) if path.exists()}
+    for path, content in found.items():
+        if path == page:
+            is_ours = b"<title>CAMELS report" in content
+        else:  # the first release's figures are known only by being in its page
+            is_ours = _SOFTWARE.encode() in content or base64.b64encode(content) in found.get(
+                page, b""
+            )
+        if not is_ours:
+            raise UserError(
+                f"{path} was not written by camels, and the report would replace it. "
+                "Move it away, or choose another --out."
+            )
+
+
 def write_report(folders: Sequence[Path], out: Path) -> Path:
     paths = list(dict.fromkeys(folder.resolve() for folder in folders))
     runs = list(map(measures.load_run, paths, _names(paths)))
@@ -48,10 +66,12 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
             f"Could not make {out} ({error.strerror}). Choose another --out."
         ) from error
 
+    images: dict[Path, bytes] = {}
+
     def save(name: str, figure: Figure) -> str:
         png = io.BytesIO()
-        figure.savefig(png, format="png")
-        write_atomically(out / f"{name}.png", png.getvalue())
+        figure.savefig(png, format="png", metadata={"Software": _SOFTWARE})
+        images[out / f"{name}.png"] = png.getvalue()
         return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
     with matplotlib.rc_context(figures.STYLE):
@@ -72,5 +92,8 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
         quantities=[measures.theorem_quantities(run) for run in runs],
         energy=measures.SUBSPACE_ENERGY,
     )
-    write_atomically(out / "report.html", html.encode(errors="replace"))
-    return out / "report.html"
+    page = out / "report.html"
+    _refuse_others_files(page, list(images))
+    for path, content in (images | {page: html.encode(errors="replace")}).items():
+        write_atomically(path, content)
+    return page

@@ -37,7 +37,7 @@ def _spread(flat: Tensor, tensors: Sequence[Tensor]) -> None:
 
 
 @dataclass(frozen=True)
-class Team:
+class Ranks:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
@@ -70,7 +70,7 @@ class Team:
         return own[0] if own else action()
 
     def share(self, count: int) -> tuple[slice, float]:
-        """This rank's rows of a batch, and their weight. Left with none, it idles on the first."""
+        """This rank's rows of a batch, and their weight. A rank with no rows takes one, at 0."""
         own = len(range(self.rank, count, self.size))
         return slice(self.rank, None, self.size) if own else slice(1), own / count
 
@@ -88,15 +88,23 @@ class Team:
         _spread(flat, tensors)
 
 
-ALONE = Team()
+ALONE = Ranks()
+
+
+def current_ranks() -> Ranks:
+    """Those of torch.distributed's default group, once it is initialised."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return ALONE
+    return Ranks(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
 
 
 @contextlib.contextmanager
-def joined() -> Iterator[Team]:
+def joined() -> Iterator[Ranks]:
+    """Under torchrun, has the default group for as long as the block."""
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield ALONE
         return
     has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
     dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
-    yield Team(dist.get_rank(), dist.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
+    yield current_ranks()
     dist.destroy_process_group()  # not after an error, where NCCL could wait for the others

@@ -1,4 +1,4 @@
-"""Running many runs: each at most once, and several at a time if asked."""
+"""A pool for many runs: each at most once, and several at a time if asked."""
 
 import multiprocessing
 import signal
@@ -10,20 +10,31 @@ from typing import Any
 
 import torch
 
-from camels_train import runs, settling
-from camels_train.config import Config
+from camels_train import methods
+from camels_train.config import stored
+from camels_train.config.resolution import resolve
+from camels_train.config.settings import DataSettings, Settings
 from camels_train.data import load_dataset
 from camels_train.errors import Diverged, UserError
-from camels_train.storage import RunFolder
+from camels_train.methods.base import declaration
+from camels_train.runs import session
+from camels_train.runs.folder import RunFolder
+from camels_train.runs.request import Request
 
-Job = tuple[Path, Config]
+Job = tuple[Path, Settings]
 Outcome = tuple[Path, dict[str, Any] | None]  # no results where the run diverged
 
 
+def complete(settings: Settings) -> Settings:
+    """With the defaults for the named data sets, whatever data a preset is given."""
+    name = settings["method"]
+    return resolve(settings, declaration(methods.load(name), name)).settings
+
+
 def _run(job: Job) -> Outcome:
-    path, config = job
+    path, settings = job
     try:
-        return path, runs.run(runs.Request(config.settings, RunFolder(path)))
+        return path, dict(session.train(Request(settings, RunFolder(path), names_unused=False)))
     except Diverged:
         return path, None
 
@@ -36,19 +47,21 @@ def _start_worker() -> None:
 def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
     """Yields each run as it ends. Finished runs are read back, and unfinished ones resumed."""
     pending = []
-    for path, config in jobs:
-        folder = RunFolder(path)
+    for path, settings in [(path, complete(settings)) for path, settings in jobs]:
+        folder = RunFolder(path).current()
         if folder.is_finished():
             results = folder.read_results()
-            settling.check_same_settings(config.settings, results["config"], path)
+            stored.check_same(settings, stored.from_stored(results["config"]), path)
             yield path, results
         else:
-            pending.append((path, config))
+            pending.append((path, settings))
     if workers == 1 or not pending:
         yield from map(_run, pending)
         return
-    load_dataset(pending[0][1])  # so that the workers do not download it at the same time
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+    load_dataset(DataSettings.pick(pending[0][1]))  # or the workers would all download it at once
+    pool = ProcessPoolExecutor(
+        min(workers, len(pending)), multiprocessing.get_context("spawn"), _start_worker
+    )
     try:
         for future in as_completed([pool.submit(_run, job) for job in pending]):
             yield future.result()

@@ -1,5 +1,6 @@
 """Turning one data set into a sequence of tasks."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from camels_train import seeding
-from camels_train.config import Config
-from camels_train.data import Dataset, Samples
+from camels_train.config.settings import ScenarioSettings
+from camels_train.data.dataset import Dataset
+from camels_train.data.samples import Samples
 from camels_train.errors import UserError
 
 
@@ -33,35 +35,47 @@ class Scenario:
         return len(self.output_names)
 
 
-def build_scenario(config: Config, dataset: Dataset) -> Scenario:
-    needs_images = {
-        "--scenario rotated": config.scenario == "rotated",
-        f"--model {config.model}": config.model in ("dla", "resnet18"),
-        f"--augment {config.augment}": config.augment != "none",
-    }
-    for option, is_used in needs_images.items():
-        if is_used and len(dataset.inputs.shape) != 3:
-            raise UserError(f"{option} needs images, and {config.data} holds rows of features.")
-    build = {"split": _split, "given": _given}.get(config.scenario, _views)
-    scenario = build(config, dataset)
+def build_scenario(
+    settings: ScenarioSettings, dataset: Dataset, source: str, seed: int
+) -> Scenario:
+    """``source`` is the data's name or path."""
+    if settings.scenario == "split":
+        scenario = _split(settings, dataset)
+    elif settings.scenario == "given":
+        scenario = _given(settings, dataset, source)
+    elif settings.scenario == "permuted":
+        scenario = _views(dataset, [_permuted_view(seed, i) for i in range(settings.tasks)])
+    else:
+        angles = [index * settings.rotation_step for index in range(settings.tasks)]
+        scenario = _views(dataset, list(map(_rotated_view, angles)))
     for task in scenario.tasks:
         if len(task.test) == 0:
-            raise UserError(f"{config.data} has no test samples for the task {task.name!r}.")
+            raise UserError(f"{source} has no test samples for the task {task.name!r}.")
     tasks = [
         task if share == 1 else replace(task, train=partial(_shortened, task.train, share))
-        for task, share in zip(scenario.tasks, config.shares, strict=True)
+        for task, share in zip(scenario.tasks, itertools.cycle(_shares(settings.task_shares)))
     ]
     return replace(scenario, tasks=tasks)
+
+
+def _shares(listed: str) -> list[float]:
+    try:
+        shares = [float(share) for share in listed.split(",")]
+    except ValueError:
+        shares = []
+    if not shares or not all(0 < share <= 1 for share in shares):
+        raise UserError(f"--task-shares must be numbers above 0 and at most 1, got {listed}.")
+    return shares
 
 
 def _shortened(train: Callable[[], Samples], share: float) -> Samples:
     return train().hold_out(share)[1]
 
 
-def _given(config: Config, dataset: Dataset) -> Scenario:
-    names = dataset.task_names or [Path(config.data).name]
-    if config.tasks != len(names):
-        raise UserError(f"--tasks is {config.tasks}, but {config.data} gives {len(names)}.")
+def _given(settings: ScenarioSettings, dataset: Dataset, source: str) -> Scenario:
+    names = dataset.task_names or [Path(source).name]
+    if settings.tasks != len(names):
+        raise UserError(f"--tasks is {settings.tasks}, but {source} gives {len(names)}.")
 
     def select(samples: Samples, index: int) -> Samples:
         if samples.tasks is None:
@@ -72,41 +86,35 @@ def _given(config: Config, dataset: Dataset) -> Scenario:
         Task(name, partial(select, dataset.train, index), select(dataset.test, index))
         for index, name in enumerate(names)
     ]
-    if config.protocol != "task":
+    if settings.protocol != "task":
         return Scenario(tasks, dataset.class_names)
     classes = torch.arange(len(dataset.class_names))
     allowed = torch.stack([torch.isin(classes, task.train().y) for task in tasks])
     return Scenario(tasks, dataset.class_names, allowed)
 
 
-def _views(config: Config, dataset: Dataset) -> Scenario:
-    make = _permuted_view if config.scenario == "permuted" else _rotated_view
+_View = tuple[str, Callable[[Tensor], Tensor]]  # a task's name, and what it does to the inputs
+
+
+def _views(dataset: Dataset, views: list[_View]) -> Scenario:
     train, test = (replace(part, tasks=None) for part in (dataset.train, dataset.test))
-    tasks = [
-        Task(name, partial(train.mapped, view), test.mapped(view))
-        for name, view in (make(config, index) for index in range(config.tasks))
-    ]
+    tasks = [Task(name, partial(train.mapped, view), test.mapped(view)) for name, view in views]
     return Scenario(tasks, dataset.class_names)
 
 
-_View = tuple[str, Callable[[Tensor], Tensor]]
-
-
-def _permuted_view(config: Config, index: int) -> _View:
+def _permuted_view(seed: int, index: int) -> _View:
     def permute(x: Tensor) -> Tensor:
         if index == 0:
             return x
         values = x.flatten(2) if x.ndim > 2 else x
-        generator = seeding.generator(config.seed, "permutation", index)
+        generator = seeding.generator(seed, "permutation", index)
         order = torch.randperm(values.shape[-1], generator=generator)
         return values.gather(-1, order.expand_as(values)).view_as(x)
 
     return f"permutation {index}", permute
 
 
-def _rotated_view(config: Config, index: int) -> _View:
-    degrees = index * config.rotation_step
-
+def _rotated_view(degrees: float) -> _View:
     def turn(x: Tensor) -> Tensor:
         return torch.cat([rotate(part, degrees) for part in x.split(4096)]) if degrees else x
 
@@ -126,17 +134,17 @@ def rotate(images: Tensor, degrees: float) -> Tensor:
     return (turned if images.is_floating_point() else turned.round()).to(images.dtype)
 
 
-def _split(config: Config, dataset: Dataset) -> Scenario:
+def _split(settings: ScenarioSettings, dataset: Dataset) -> Scenario:
     classes = len(dataset.class_names)
     # Where the task is given away, a task of one class would be right by construction.
-    most = classes if config.protocol == "class" else classes // 2
-    if config.tasks > most:
+    most = classes if settings.protocol == "class" else classes // 2
+    if settings.tasks > most:
         raise UserError(
-            f"--scenario split cannot make {config.tasks} tasks from {classes} classes under the "
-            f"{config.protocol} protocol. Use --tasks {most} or fewer."
+            f"--scenario split cannot make {settings.tasks} tasks from {classes} classes under the "
+            f"{settings.protocol} protocol. Use --tasks {most} or fewer."
         )
-    groups = torch.arange(classes).tensor_split(config.tasks)
-    shared_head = config.protocol == "domain"
+    groups = torch.arange(classes).tensor_split(settings.tasks)
+    shared_head = settings.protocol == "domain"
 
     def select(samples: Samples, group: Tensor) -> Samples:
         chosen = samples.where(torch.isin(samples.y, group))
@@ -154,7 +162,7 @@ def _split(config: Config, dataset: Dataset) -> Scenario:
         return Scenario(
             tasks, [f"class {place + 1} of its task" for place in range(len(groups[0]))]
         )
-    if config.protocol == "class":
+    if settings.protocol == "class":
         return Scenario(tasks, dataset.class_names)
     allowed = torch.stack([torch.isin(torch.arange(classes), group) for group in groups])
     return Scenario(tasks, dataset.class_names, allowed)

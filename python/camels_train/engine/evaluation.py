@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from camels_ext.memory import ReplayMemory
 from camels_train import seeding
 from camels_train.data import Samples
-from camels_train.model import Classifier
-from camels_train.scenarios import Scenario
+from camels_train.data.scenarios import Scenario
+from camels_train.models.classifier import Classifier
 
 _PROBE_SIZE = 200
 

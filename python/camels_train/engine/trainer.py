@@ -11,17 +11,19 @@ from typing import Any
 
 import torch
 
+from camels_ext.memory import ReplayMemory
 from camels_ext.transfer import to_device
-from camels_train import devices, evaluation, methods, seeding
-from camels_train.config import Config
-from camels_train.data import Dataset, Samples
+from camels_train import seeding
+from camels_train.config.settings import TrainingSettings
+from camels_train.data.samples import Samples, mix_tasks
+from camels_train.data.scenarios import Scenario
+from camels_train.engine import evaluation
+from camels_train.engine.distributed import ALONE, Ranks
+from camels_train.engine.shifts import ShiftDetector
 from camels_train.errors import Diverged, UserError
-from camels_train.methods._base import Batch, Losses, Method
-from camels_train.methods._gradients import gradients_in
-from camels_train.model import Classifier
-from camels_train.scenarios import Scenario
-from camels_train.stream import ShiftDetector
-from camels_train.team import ALONE, Team
+from camels_train.methods.base import Batch, Losses, Method
+from camels_train.methods.memory_method import MemoryMethod
+from camels_train.models.classifier import Classifier
 
 # Losses are read back this often, since reading one waits for the device.
 _STEPS_PER_LOG = 25
@@ -41,20 +43,24 @@ class History:
     task_ends: list[int] = field(default_factory=list)  # in steps
     detected_shifts: list[int] = field(default_factory=list)
     accuracy_matrix: list[list[float]] = field(default_factory=list)
-    diagnostics: list[dict[str, float]] = field(default_factory=list)
+    diagnostics: list[dict[str, float | None]] = field(default_factory=list)
     losses: list[dict[str, float]] = field(default_factory=list)
     expert_embeddings: list[torch.Tensor] = field(default_factory=list)  # of each task's probe
 
 
-def _optimizer(config: Config, model: Classifier) -> torch.optim.Optimizer:
+def _optimizer(settings: TrainingSettings, model: Classifier) -> torch.optim.Optimizer:
     # Where GradScaler skips a step, fused SGD may leave its momentum uninitialised, and on MPS
     # torch 2.11's fused Adam takes the step anyway.
-    can_skip = config.optimizer == "adam" and not model.head.weight.is_mps
-    fused = can_skip or config.precision != "float16"
-    shared: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay, "fused": fused}
-    if config.optimizer == "adam":
+    can_skip = settings.optimizer == "adam" and not model.head.weight.is_mps
+    fused = can_skip or settings.precision != "float16"
+    shared: dict[str, Any] = {
+        "lr": settings.lr,
+        "weight_decay": settings.weight_decay,
+        "fused": fused,
+    }
+    if settings.optimizer == "adam":
         return torch.optim.Adam(model.parameters(), **shared)
-    return torch.optim.SGD(model.parameters(), momentum=config.momentum, **shared)
+    return torch.optim.SGD(model.parameters(), momentum=settings.momentum, **shared)
 
 
 def _diverged(task: int) -> Diverged:
@@ -63,50 +69,84 @@ def _diverged(task: int) -> Diverged:
     )
 
 
+def _plain(number: Any) -> float | None:
+    """As results.json can hold it."""
+    if type(number) is int:
+        return number
+    return float(number) if math.isfinite(number) else None
+
+
+def _check_losses(losses: Any, method: Method) -> None:
+    if (
+        not isinstance(losses, dict)
+        or "loss" not in losses
+        or not losses.keys().isdisjoint(("task", "step"))  # which the log has already
+        or not all(isinstance(part, torch.Tensor) and part.ndim == 0 for part in losses.values())
+    ):
+        raise UserError(
+            f"{type(method).__name__}.losses must return a dict of scalar tensors, with one named "
+            f'"loss" and none named "task" or "step". It gave {losses!r:.200}'
+        )
+
+
 class Trainer:
     def __init__(
         self,
-        config: Config,
-        dataset: Dataset,
+        settings: TrainingSettings,
         scenario: Scenario,
-        device: torch.device,
-        team: Team = ALONE,
+        method: Method,
+        by_prototypes: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.team = team
-        self.device = device
-        self.config = config
+        self.settings = settings
         self.scenario = scenario
-        torch.manual_seed(seeding.derive_seed(config.seed, "weights"))
-        self.model = Classifier(config, dataset.inputs, scenario.outputs, scenario.allowed_outputs)
-        self.model.to(device)
-        self.optimizer = _optimizer(config, self.model)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=config.precision == "float16")
-        self.method = methods.load(config.method)(config, self.model)
+        self.method = method
+        self.ranks = ranks
+        self.model = method.model
+        self.device = self.model.device
+        self.optimizer = _optimizer(settings, self.model)
+        self.scaler = torch.amp.GradScaler(
+            self.device.type, enabled=settings.precision == "float16"
+        )
         self.history = History()
-        self.detector = ShiftDetector(scenario.outputs, config.staging) if config.stream else None
-        self._initial = copy.deepcopy(self.model.state_dict()) if self.method.restarts else None
-        if config.stream and self.method.restarts:
-            raise UserError(f"--method {config.method} needs the tasks, so it has no --stream.")
-        if config.classifier == "prototype" and (self.method.memory is None or not config.buffer):
-            raise UserError("--classifier prototype needs a method with a memory, and a --buffer.")
+        self.detector = (
+            ShiftDetector(scenario.outputs, settings.staging) if settings.stream else None
+        )
+        self._by_prototypes = by_prototypes
+        self._initial = copy.deepcopy(self.model.state_dict()) if method.restarts else None
+
+    @property
+    def prototypes_from(self) -> ReplayMemory | None:
+        """The memory, where its classes' prototypes stand in for the head."""
+        if self._by_prototypes and isinstance(self.method, MemoryMethod):
+            return self.method.memory or None
+        return None
+
+    def _training_data(self, task: int) -> Samples:
+        tasks = self.scenario.tasks
+        if self.method.restarts:
+            return mix_tasks([seen.train() for seen in tasks[: task + 1]])
+        return tasks[task].train()
 
     def run(self, on_progress: OnProgress, on_epoch_end: Callable[[], None]) -> None:
         """Trains from wherever ``history`` stands to the end of the last task."""
-        first_task, first_epoch = divmod(self.history.epochs_done, self.config.epochs)
+        first_task, first_epoch = divmod(self.history.epochs_done, self.settings.epochs)
         for task in range(first_task, len(self.scenario.tasks)):
-            samples = self.method.training_data(self.scenario, task)
+            samples = self._training_data(task)
             # The detector and a lazy reader work on the CPU, so their batches are sent one by one.
             if self.detector is None and samples.read is None:
                 samples = samples.to(self.device)
-            for epoch in range(first_epoch if task == first_task else 0, self.config.epochs):
+            for epoch in range(first_epoch if task == first_task else 0, self.settings.epochs):
                 started = time.perf_counter()
+                # By the epoch, since a checkpoint keeps only torch's generators.
+                seeding.seed_other_libraries(self.settings.seed, "epoch", task, epoch)
                 if epoch == 0 and self._initial is not None:
                     self.model.load_state_dict(self._initial)
-                    self.optimizer = _optimizer(self.config, self.model)
+                    self.optimizer = _optimizer(self.settings, self.model)
                 self._train_epoch(samples, task, epoch, on_progress)
                 if not torch.stack([w.isfinite().all() for w in self.model.parameters()]).all():
                     raise _diverged(task)
-                if epoch == self.config.epochs - 1:
+                if epoch == self.settings.epochs - 1:
                     self._end_task(samples, task)
                 self.history.epochs_done += 1
                 self.history.seconds += time.perf_counter() - started
@@ -115,15 +155,15 @@ class Trainer:
     def _train_epoch(
         self, samples: Samples, task: int, epoch: int, on_progress: OnProgress
     ) -> None:
-        generator = seeding.generator(self.config.seed, "order", task, epoch)
+        generator = seeding.generator(self.settings.seed, "order", task, epoch)
         order = to_device(torch.randperm(len(samples), generator=generator), samples.y.device)
-        batches = order.split(self.config.batch_size)
-        steps = self.config.epochs * len(batches)
+        batches = order.split(self.settings.batch_size)
+        steps = self.settings.epochs * len(batches)
         recent: list[Losses] = []
         for step, rows in enumerate(batches, start=epoch * len(batches)):
-            if self.config.lr_schedule == "cosine":
+            if self.settings.lr_schedule == "cosine":
                 for group in self.optimizer.param_groups:
-                    group["lr"] = self.config.lr * (1 + math.cos(math.pi * step / steps)) / 2
+                    group["lr"] = self.settings.lr * (1 + math.cos(math.pi * step / steps)) / 2
             recent.append(self.step(self._batch(samples.take(rows), task)))
             if len(recent) == _STEPS_PER_LOG or rows is batches[-1]:
                 on_progress(task, (step + 1) / steps, self._log(recent, task, step + 1))
@@ -143,12 +183,15 @@ class Trainer:
         return Batch(sent.x, sent.y, len(shifts))
 
     def step(self, batch: Batch) -> Losses:
-        losses = self._backward(batch) if self.team.size == 1 else self._backward_together(batch)
+        losses = self._backward(batch) if self.ranks.size == 1 else self._backward_together(batch)
         self.scaler.unscale_(self.optimizer)
         self.method.adjust_gradients(batch)
-        if self.team.size > 1 and type(self.method).adjust_gradients is not Method.adjust_gradients:
+        if (
+            self.ranks.size > 1
+            and type(self.method).adjust_gradients is not Method.adjust_gradients
+        ):
             # GPUs may each round it differently.
-            self.team.copy_from_leader(gradients_in(self.model))
+            self.ranks.copy_from_leader(list(self.model.gradients().values()))
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.method.end_step(batch)
@@ -158,29 +201,31 @@ class Trainer:
     def _backward(self, batch: Batch) -> Losses:
         with self._mixed_precision():
             losses = self.method.losses(batch)
+        _check_losses(losses, self.method)
         self.optimizer.zero_grad()
         self.scaler.scale(losses["loss"]).backward()
         return {name: value.detach() for name, value in losses.items()}
 
     def _backward_together(self, batch: Batch) -> Losses:
-        rows, weight = self.team.share(len(batch.y))
+        rows, weight = self.ranks.share(len(batch.y))
         task = batch.task if isinstance(batch.task, int) else batch.task[rows]
         # Each rank augments in its own way, and then all must draw alike again.
-        self._reseed("rank", self.team.rank)
+        self._reseed("rank", self.ranks.rank)
         losses = self._backward(Batch(batch.x[rows], batch.y[rows], task))
         self._reseed("all ranks")
+        gradients = self.model.gradients().values()
         statistics = [buffer for buffer in self.model.buffers() if buffer.is_floating_point()]
-        self.team.average([*gradients_in(self.model), *statistics, *losses.values()], weight)
+        self.ranks.average([*gradients, *statistics, *losses.values()], weight)
         return losses
 
     def _reseed(self, *purpose: str | int) -> None:
-        seed = seeding.derive_seed(self.config.seed, self.history.steps_done, *purpose)
+        seed = seeding.derive_seed(self.settings.seed, self.history.steps_done, *purpose)
         torch.default_generator.manual_seed(seed)
 
     def _mixed_precision(self) -> contextlib.AbstractContextManager[object]:
-        if self.config.precision == "float32":
+        if self.settings.precision == "float32":
             return contextlib.nullcontext()
-        return torch.autocast(self.device.type, getattr(torch, self.config.precision))
+        return torch.autocast(self.device.type, getattr(torch, self.settings.precision))
 
     def _log(self, recent: list[Losses], task: int, step: int) -> dict[str, float]:
         on_device = [
@@ -194,18 +239,17 @@ class Trainer:
         return means
 
     def _end_task(self, samples: Samples, task: int) -> None:
-        first = torch.arange(min(len(samples), self.config.batch_size), device=samples.y.device)
+        first = torch.arange(min(len(samples), self.settings.batch_size), device=samples.y.device)
         probe = samples.take(first).to(self.device)
-        self.history.diagnostics.append(self.method.diagnose(Batch(probe.x, probe.y, task)))
+        found = self.method.diagnose(Batch(probe.x, probe.y, task))
+        self.history.diagnostics.append({name: _plain(value) for name, value in found.items()})
         if self.detector is None:
             self.method.end_task(samples.to(self.device), self.history.earlier_tasks + task)
         elif task == len(self.scenario.tasks) - 1:  # the stream's end is the one boundary known
             staged = self.detector.staged().to(self.device)
             self.method.end_task(staged, len(self.history.detected_shifts))
-        by_prototype = self.config.classifier == "prototype" and self.method.memory
-        memory = self.method.memory if by_prototype else None
         self.history.accuracy_matrix.append(
-            evaluation.accuracies(self.model, self.scenario, memory)
+            evaluation.accuracies(self.model, self.scenario, self.prototypes_from)
         )
         self.history.task_ends.append(self.history.steps_done)
         test = self.scenario.tasks[task].test
@@ -229,7 +273,7 @@ class Trainer:
             "detector": None if self.detector is None else self.detector.state_dict(),
             "history": dataclasses.asdict(self.history),
             "random": torch.get_rng_state(),
-            "device_random": devices.generator_state(self.device),
+            "device_random": seeding.device_state(self.device),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -244,4 +288,4 @@ class Trainer:
             self.detector.load_state_dict(state["detector"])
         self.history = History(**state["history"])
         torch.set_rng_state(state["random"])
-        devices.restore_generator(self.device, state.get("device_random", {}))
+        seeding.restore_device_state(self.device, state["device_random"])

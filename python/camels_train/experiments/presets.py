@@ -38,7 +38,7 @@ class Benchmark:
 
 
 def load_experiments() -> dict[str, list[Benchmark]]:
-    text = resources.files("camels_train").joinpath("presets.toml").read_text(encoding="utf-8")
+    text = resources.files(__package__).joinpath("presets.toml").read_text(encoding="utf-8")
     presets = tomllib.loads(text)
 
     def entry_of(name: str) -> dict[str, Any]:

@@ -4,10 +4,14 @@ import contextlib
 import itertools
 import json
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 from camels_train.errors import UserError
-from camels_train.storage import FORMAT_VERSION, RunFolder, write_atomically, write_failed
+from camels_train.runs.files import write_atomically, write_failed
+from camels_train.runs.folder import RunFolder
+
+_FORMAT_VERSION = 1
 
 
 def tensorboard_writer() -> Any:
@@ -50,13 +54,17 @@ class LiveLog:
             raise write_failed(self._folder.metrics_file, error) from error
 
     def write(self, step: int, task: int, kind: str, values: dict[str, float]) -> None:
-        record = {"format_version": FORMAT_VERSION, "step": step, "task": task, kind: values}
+        record = {"format_version": _FORMAT_VERSION, "step": step, "task": task, kind: values}
         with self._writing():
             with self._folder.metrics_file.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(record) + "\n")
             if self._board is not None:
                 for name, value in values.items():
                     self._board.add_scalar(f"{kind}/{name}", value, step)
+
+    def write_accuracies(self, step: int, seen: list[float]) -> None:
+        scores = {f"task {task + 1}": score for task, score in enumerate(seen)}
+        self.write(step, len(seen) - 1, "accuracy", scores | {"mean": fmean(seen)})
 
     def close(self) -> None:
         if self._board is not None:

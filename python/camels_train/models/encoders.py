@@ -1,4 +1,4 @@
-"""The encoders. Each maps a batch of inputs to raw embeddings."""
+"""Our own encoders. Each maps a batch of inputs to raw embeddings."""
 
 import math
 from collections.abc import Sequence
@@ -6,24 +6,24 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from camels_train.config import Config
+from camels_train.config.settings import CONVOLUTIONAL, ModelSettings
 
 
-def build_encoder(config: Config, input_shape: Sequence[int]) -> nn.Module:
-    if config.model in ("mlp", "plain-mlp"):
+def build_encoder(settings: ModelSettings, input_shape: Sequence[int]) -> nn.Module:
+    if settings.model not in CONVOLUTIONAL:
         return nn.Sequential(
             nn.Flatten(),
-            nn.Linear(math.prod(input_shape), config.hidden_dim),
+            nn.Linear(math.prod(input_shape), settings.hidden_dim),
             nn.ReLU(inplace=True),
-            nn.Linear(config.hidden_dim, config.latent_dim),
-            *([nn.ReLU(inplace=True)] if config.model == "plain-mlp" else []),
+            nn.Linear(settings.hidden_dim, settings.latent_dim),
+            *([nn.ReLU(inplace=True)] if settings.model == "plain-mlp" else []),
         )
-    stages = _dla if config.model == "dla" else _resnet18
+    stages = _dla if settings.model == "dla" else _resnet18
     encoder = nn.Sequential(
-        *stages(input_shape[0], config.width),
+        *stages(input_shape[0], settings.width),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
-        nn.Linear(8 * config.width, config.latent_dim),
+        nn.Linear(8 * settings.width, settings.latent_dim),
     )
     for module in encoder.modules():
         if isinstance(module, nn.Conv2d):  # narrow convolutions are much faster channels-last

@@ -1,0 +1,172 @@
+"""The Python interface, on which the `camels` command is built.
+
+The rest of the package is imported inside each call, so that `camels --help` needs no torch. That
+happens under `catch_warnings`, since importing NumPy or scikit-learn adds warning filters.
+"""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from camels_train.errors import UserError
+
+if TYPE_CHECKING:
+    from camels_train.methods.base import Method
+    from camels_train.models.backbones import Backbone
+    from camels_train.runs.prediction import Predictor
+    from camels_train.runs.request import Progress, Request
+    from camels_train.runs.results import Results
+
+_Path = str | os.PathLike[str]
+
+
+@overload
+def train(data: Any = None, *, seeds: None = None, **keywords: Any) -> "Results": ...
+@overload
+def train(data: Any = None, *, seeds: int, **keywords: Any) -> "list[Results]": ...
+def train(
+    data: Any = None,
+    *,
+    test: Any = None,
+    model: "str | Backbone | None" = None,
+    method: "str | type[Method] | None" = None,
+    seeds: int | None = None,
+    out: _Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    tensorboard: bool = False,
+    on_progress: "Callable[[Progress], None] | None" = None,
+    on_note: Callable[[str], None] | None = None,
+    **settings: Any,
+) -> "Results | list[Results]":
+    """Learns a sequence of tasks, and scores every task after each.
+
+    The caller's random state, thread count and warning filters are left as they were. Bad input
+    raises ValueError, and a setting that can have no effect is named in a warning.
+
+    Args:
+        data: A list of tasks, each a pair ``(x, y)`` of tensors or a Dataset of such pairs. Or one
+            of those alone, which is split by class. Or a name or a path, as for ``--data``.
+        test: Test data in the same form. Without it, a fifth of each class is held out.
+        model: The encoder, from inputs to embeddings: the trainer adds the head. A module is
+            copied. A function that makes one is called once the seed is set. Or one of our names.
+        method: One of our names, or a subclass of `Method`.
+        seeds: Runs this many seeds, counting on from ``seed``, and returns a list.
+        out: The run's folder. Without it nothing is written.
+        resume: Continues the run in ``out``. Settings that are left out keep their values.
+        overwrite: Replaces the run in ``out``, once the new one is finished.
+        tensorboard: Also logs to the folder's ``tensorboard``.
+        on_progress: Is called about every 25 steps, with an object that has ``task``, ``tasks``,
+            ``done`` (the share of the task) and ``loss``.
+        on_note: Is called with each remark, such as on how the data was read.
+        **settings: Any flag of `camels train`, as in ``batch_size=32``, or an option of the method.
+
+    Example:
+        >>> results = train(scenario="split", method="er", tasks=2, epochs=5)
+        >>> results["average_accuracy"] > 0.8
+        True
+    """
+    if out is None and (resume or overwrite or tensorboard):
+        raise UserError("resume, overwrite and tensorboard need a folder: give out=.")
+    if isinstance(settings.get("tasks"), list | tuple):
+        raise UserError("tasks= is a number. Give the tasks themselves as data=.")
+    with warnings.catch_warnings():
+        from camels_train.experiments.seeds import train_seeds
+        from camels_train.runs import session
+
+        parts = {"data": data, "test": test, "model": model, "method": method}
+        callbacks = {"on_progress": on_progress, "on_note": on_note}
+        request = _request(parts, settings, out, resume, overwrite, tensorboard, callbacks)
+        return session.train(request) if seeds is None else train_seeds(request, seeds)
+
+
+def learn(
+    run: _Path,
+    data: Any = None,
+    *,
+    test: Any = None,
+    model: "Backbone | None" = None,
+    method: "type[Method] | None" = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    tensorboard: bool = False,
+    on_progress: "Callable[[Progress], None] | None" = None,
+    on_note: Callable[[str], None] | None = None,
+    **settings: Any,
+) -> "Results":
+    """Teaches a finished run further tasks, without its old data, as a new stage in its folder.
+
+    The arguments are those of `train`, and the settings those of `camels learn`. Give ``model``
+    and ``method`` only if they were your own, since a run stores no code.
+    """
+    with warnings.catch_warnings():
+        from camels_train.runs import session
+        from camels_train.runs.folder import RunFolder
+
+        parts = {"data": data, "test": test, "model": model, "method": method}
+        callbacks = {"on_progress": on_progress, "on_note": on_note}
+        request = _request(parts, settings, None, resume, overwrite, tensorboard, callbacks)
+        return session.learn(RunFolder(Path(run).expanduser()), request)
+
+
+def load(run: _Path, *, device: str = "cpu", model: "Backbone | None" = None) -> "Predictor":
+    """The newest model in a run's folder. ``load(run).predict(x)`` gives labels and embeddings.
+
+    Args:
+        run: The run's folder.
+        device: Where to predict.
+        model: For a run with your own encoder, one of the same structure, to take the weights.
+    """
+    with warnings.catch_warnings():
+        from camels_train.runs.prediction import load_predictor
+
+        return load_predictor(Path(run).expanduser(), {"device": device}, model)
+
+
+def table(
+    runs: Iterable[Mapping[str, Any] | _Path] | Mapping[str, Any] | _Path,
+    *,
+    format: Literal["text", "csv", "latex"] = "text",
+) -> str:
+    """Mean ± deviation in %, with a row for each set of runs that differ only in their seed.
+
+    Args:
+        runs: Results, or folders. A folder that is no run stands for all runs below it.
+        format: ``"csv"`` has means and deviations in columns of their own.
+    """
+    with warnings.catch_warnings():
+        from camels_train.report.table import format_table
+
+        is_one = isinstance(runs, Mapping | str | os.PathLike)
+        return format_table([runs] if is_one else runs, format)  # type: ignore[arg-type,list-item]
+
+
+def _request(
+    parts: dict[str, Any],
+    settings: dict[str, Any],
+    out: _Path | None,
+    resume: bool,
+    overwrite: bool,
+    tensorboard: bool,
+    callbacks: dict[str, Any],
+) -> "Request":
+    from camels_train.runs.folder import RunFolder
+    from camels_train.runs.request import Objects, Request
+
+    if resume and overwrite:
+        raise UserError("Give --resume or --overwrite, not both.")
+    named = {key: part for key, part in parts.items() if isinstance(part, str | os.PathLike)}
+    if "test" in named or (
+        ("data" in named or parts["data"] is None) and parts["test"] is not None
+    ):
+        raise UserError("test= takes tensors or Datasets, and is for data= that is given as such.")
+    return Request(
+        {name: value for name, value in (named | settings).items() if value is not None},
+        None if out is None else RunFolder(Path(out).expanduser()),
+        "resume" if resume else "overwrite" if overwrite else "refuse",
+        Objects(**{key: part for key, part in parts.items() if key not in named}),
+        tensorboard,
+        **{name: callback for name, callback in callbacks.items() if callback is not None},
+    )

@@ -1,0 +1,27 @@
+"""What `camels train` and `camels learn` do around their call."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from camels_train.cli import display
+
+
+@contextlib.contextmanager
+def showing_progress(is_leader: bool, to_continue: str) -> Iterator[dict[str, Any]]:
+    """Gives the callbacks for the call."""
+    import torch
+
+    # The call sets this for its own thread alone. Here torch's other threads may inherit it.
+    torch.set_flush_denormal(True)
+    if not is_leader:
+        yield {}
+        return
+    try:
+        with display.progress() as callbacks:
+            yield callbacks
+    except KeyboardInterrupt:
+        click.echo(f"Interrupted. To continue, add: {to_continue}", err=True)
+        raise SystemExit(130) from None

@@ -1,0 +1,1 @@
+"""The settings of a run: their groups, their defaults, and how they are stored."""

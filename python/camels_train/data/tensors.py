@@ -1,0 +1,113 @@
+"""Tasks that are handed in from Python: pairs of tensors, or Datasets."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+from camels_train.data import labels
+from camels_train.data.inputs import Array, InputFormat, as_array
+from camels_train.data.source import Part, Source
+from camels_train.errors import UserError
+
+
+def _is_pair(data: Any) -> bool:
+    is_sequence = isinstance(data, tuple | list)
+    return is_sequence and len(data) == 2 and isinstance(data[0], Tensor | np.ndarray)
+
+
+class _Task:
+    """A pair's inputs are held. A Dataset's are read on each use, so its transforms stay random."""
+
+    def __init__(self, data: Any, name: str) -> None:
+        self.name = name
+        self.held: Array | None = None
+        self._dataset = data
+        pair = data.tensors[:2] if type(data) is TensorDataset else data
+        if _is_pair(pair):
+            self.held, y = as_array(pair[0]), as_array(pair[1])
+            count = len(np.atleast_1d(self.held))
+        elif isinstance(data, DataLoader):
+            raise UserError(f"{name} is a DataLoader. Give its .dataset, and batch_size=.")
+        elif isinstance(data, IterableDataset | Tensor | np.ndarray | Sequence | dict) or not (
+            hasattr(data, "__getitem__") and hasattr(data, "__len__")
+        ):
+            raise UserError(
+                f"{name} must be a pair (x, y) of tensors or arrays, or a Dataset of such pairs "
+                f"that has a length, and is a {type(data).__name__}."
+            )
+        else:
+            count = len(data)
+            # Copied, as a label can be a view that would keep its whole sample in memory.
+            y = np.array([as_array(self._sample(row)[1]).tolist() for row in range(count)], object)
+        if count == 0:
+            raise UserError(f"{name} holds no samples.")
+        self.labels = labels.from_array(np.array(y.tolist()), f"{name}: y", count)
+
+    def _sample(self, row: int) -> Sequence[Any]:
+        sample = self._dataset[row]
+        if not isinstance(sample, tuple | list) or len(sample) < 2:
+            raise UserError(f"{self.name}[{row}] must be (x, y), and is a {type(sample).__name__}.")
+        if not isinstance(sample[0], Tensor | np.ndarray):
+            raise UserError(
+                f"{self.name}[{row}] must have a tensor or an array as its x, and has a "
+                f"{type(sample[0]).__name__}. An image needs a transform such as ToTensor()."
+            )
+        return sample
+
+    def row(self, row: int) -> Array:
+        """With a leading axis of one."""
+        if self.held is not None:
+            return np.atleast_1d(self.held)[row : row + 1]
+        return as_array(self._sample(row)[0])[None]
+
+
+def _tasks(data: Any, name: str) -> tuple[list[_Task], bool]:
+    """Also whether the data was a list of tasks, and not one set of samples."""
+    if not isinstance(data, tuple | list) or _is_pair(data):
+        return [_Task(data, name)], False
+    if not data:
+        raise UserError(f"{name} holds no tasks.")
+    return [_Task(task, f"{name}[{index}]") for index, task in enumerate(data)], True
+
+
+def _part(tasks: list[_Task], inputs: InputFormat, is_divided: bool) -> Part:
+    starts = [0, *itertools.accumulate(len(task.labels.names) for task in tasks)]
+
+    def locate(key: int) -> tuple[_Task, int]:
+        index = bisect.bisect_right(starts, key) - 1
+        return tasks[index], key - starts[index]
+
+    def place(key: int) -> str:
+        task, row = locate(key)
+        return task.labels.place(row)
+
+    def read(keys: Tensor) -> Tensor:
+        found = map(locate, keys.tolist())
+        return torch.cat([inputs.convert(t.row(row), f"{t.name}[{row}]: x") for t, row in found])
+
+    classes = labels.Labels([name for task in tasks for name in task.labels.names], place)
+    numbers = [str(index + 1) for index, task in enumerate(tasks) for _ in task.labels.names]
+    task_labels = labels.Labels(numbers, place) if is_divided else None
+    held = [inputs.convert(t.held, f"{t.name}: x") for t in tasks if t.held is not None]
+    if len(held) == len(tasks):
+        return Part(torch.cat(held), classes, task_labels)
+    return Part(torch.arange(starts[-1]), classes, task_labels, read)
+
+
+def read(data: Any, test: Any, inputs: InputFormat | None, for_own_model: bool) -> Source:
+    tasks, is_divided = _tasks(data, "data")
+    inputs = inputs or InputFormat.as_given(tasks[0].row(0), for_own_model)
+    test_part = None
+    if test is not None:
+        tests, is_test_divided = _tasks(test, "test")
+        if (len(tests), is_test_divided) != (len(tasks), is_divided):
+            wanted = f"a list of {len(tasks)}, one for each task" if is_divided else "one set too"
+            raise UserError(f"test must have the form of data: {wanted}.")
+        test_part = _part(tests, inputs, is_divided)
+    return Source("data", inputs, _part(tasks, inputs, is_divided), test_part)

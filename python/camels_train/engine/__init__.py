@@ -1,0 +1,1 @@
+"""The training loop, and what it needs: devices, several processes, scoring and shifts."""

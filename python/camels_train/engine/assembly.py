@@ -1,0 +1,71 @@
+"""Putting a trainer together from a run's settings and data."""
+
+import torch
+
+from camels_train import seeding
+from camels_train.config.resolution import Config
+from camels_train.config.settings import CONVOLUTIONAL, shown
+from camels_train.data import Dataset
+from camels_train.data.augment import crop_and_flip
+from camels_train.data.scenarios import build_scenario
+from camels_train.engine.distributed import ALONE, Ranks
+from camels_train.engine.trainer import Trainer
+from camels_train.errors import UserError
+from camels_train.methods.base import Method
+from camels_train.methods.memory_method import MemoryMethod
+from camels_train.models.backbones import Backbone, make_encoder, probe
+from camels_train.models.classifier import Classifier
+
+
+def _check_fit(config: Config, dataset: Dataset, method: type[Method]) -> None:
+    training = config.training
+    needs_images = {
+        "--scenario rotated": config.scenario.scenario == "rotated",
+        f"--model {config.model.model}": config.model.model in CONVOLUTIONAL,
+        f"--augment {training.augment}": training.augment != "none",
+    }
+    for option, is_used in needs_images.items():
+        if is_used and len(dataset.inputs.shape) != 3:
+            raise UserError(
+                f"{option} needs images as (channels, height, width), and "
+                f"{shown(config.data.data)} has samples of shape {dataset.inputs.shape}."
+            )
+    if training.stream and method.restarts:
+        raise UserError(
+            f"--method {shown(training.method)} needs the tasks, so it has no --stream."
+        )
+    has_memory = issubclass(method, MemoryMethod) and config.settings["buffer"] > 0
+    if config.model.classifier == "prototype" and not has_memory:
+        raise UserError("--classifier prototype needs a method with a memory, and a --buffer.")
+
+
+def assemble(
+    config: Config,
+    dataset: Dataset,
+    method_class: type[Method],
+    device: torch.device,
+    backbone: Backbone | None = None,
+    ranks: Ranks = ALONE,
+) -> Trainer:
+    """Seeds the global generators, which the training then goes on to draw from."""
+    _check_fit(config, dataset, method_class)
+    seed = config.training.seed
+    scenario = build_scenario(config.scenario, dataset, shown(config.data.data), seed)
+    seeding.seed_globally(seed, "weights", device)
+    encoder = make_encoder(config.model, dataset.inputs.shape, backbone).to(device)
+    examples = dataset.train.take(torch.tensor([0, len(dataset.train) - 1])).x.to(device)
+    width, same_in_eval = probe(encoder, dataset.inputs.scaled(examples))
+    model = Classifier(
+        encoder,
+        width,
+        scenario.outputs,
+        dataset.inputs,
+        config.model,
+        scenario.allowed_outputs,
+        same_in_eval,
+    ).to(device)
+    augmentation = crop_and_flip if config.training.augment == "crop-flip" else None
+    method = method_class(model, config.options, seed, augmentation)
+    method.setup()
+    by_prototypes = config.model.classifier == "prototype"
+    return Trainer(config.training, scenario, method, by_prototypes, ranks)

@@ -1,0 +1,1 @@
+"""Many runs at once: seeds, presets and tuning."""

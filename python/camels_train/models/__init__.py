@@ -1,0 +1,1 @@
+"""The encoders, and the classifier that is built on one."""

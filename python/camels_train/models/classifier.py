@@ -1,0 +1,113 @@
+"""The paper's network: an encoder, and a linear head on its unit embeddings."""
+
+import contextlib
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from camels_ext.replay import evaluating
+from camels_train.config.settings import ModelSettings
+from camels_train.data import InputFormat, Samples
+
+_EVALUATION_BATCH = 256
+
+
+class Embedder(nn.Module):
+    """Takes inputs as they are stored, and gives one flat embedding for each."""
+
+    def __init__(self, encoder: nn.Module, inputs: InputFormat) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.inputs = inputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        with contextlib.ExitStack() as stack:
+            if len(x) == 1:  # too few for a batch's statistics, so the running ones serve
+                for layer in self.encoder.modules():
+                    if hasattr(layer, "running_mean"):
+                        stack.enter_context(evaluating(layer))
+            z: Tensor = self.encoder(self.inputs.scaled(x))
+        return z.flatten(1)
+
+
+class Classifier(nn.Module):
+    """Maps inputs to logits.
+
+    Attributes:
+        encoder: The backbone.
+        head: The linear layer on its embeddings.
+        same_in_eval: Whether the encoder is known to compute the same in both modes.
+    """
+
+    allowed_outputs: Tensor | None
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        width: int,
+        outputs: int,
+        inputs: InputFormat,
+        settings: ModelSettings,
+        allowed_outputs: Tensor | None = None,
+        same_in_eval: bool = False,
+    ) -> None:
+        super().__init__()
+        self.logit_scale = settings.logit_scale
+        self.same_in_eval = same_in_eval
+        self.on_sphere = settings.model != "plain-mlp"
+        self.encoder = encoder
+        self.head = nn.Linear(width, outputs, bias=not self.on_sphere)
+        self.register_buffer("allowed_outputs", allowed_outputs)
+        # Not registered, or the state dict would hold the encoder twice.
+        self.embed: Embedder
+        vars(self)["embed"] = Embedder(encoder, inputs)
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
+    def logits(self, z: Tensor) -> Tensor:
+        logits: Tensor = self.head(F.normalize(z, dim=1) if self.on_sphere else z)
+        return logits if self.logit_scale == 1 else logits * self.logit_scale
+
+    def restrict(self, scores: Tensor, task: Tensor | int | None) -> Tensor:
+        """Under the task protocol, rules out other tasks' classes. Nothing else reads ``task``."""
+        if self.allowed_outputs is None or task is None:
+            return scores
+        return scores.masked_fill(~self.allowed_outputs[task], -math.inf)
+
+    def classify(self, z: Tensor, task: Tensor | int | None = None) -> Tensor:
+        return self.restrict(self.logits(z), task)
+
+    def forward(self, x: Tensor, task: Tensor | int | None = None) -> Tensor:
+        return self.classify(self.embed(x), task)
+
+    @torch.no_grad()
+    def snapshot(self, x: Tensor) -> Tensor:
+        """Embeddings in eval mode and without gradients, for any number of inputs."""
+        with evaluating(self.encoder):
+            return torch.cat([self.embed(part) for part in x.split(_EVALUATION_BATCH)])
+
+    def snapshot_of(self, samples: Samples) -> Tensor:
+        return torch.cat([self.snapshot(part.x.to(self.device)) for part in samples.chunks()])
+
+    def trainable(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
+
+    def gradients(self) -> dict[str, Tensor]:
+        """Those of the trainable weights. One that backward did not reach is given zeros."""
+        found = {}
+        for name, weight in self.trainable().items():
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+            found[name] = weight.grad
+        return found
+
+    def inherit(self, earlier: dict[str, Tensor]) -> None:
+        """Takes the weights of a model with fewer classes. The new classes keep their own."""
+        head = self.head.state_dict(prefix="head.")
+        for name, own in head.items():
+            own[: len(earlier[name])] = earlier[name]
+        self.load_state_dict(earlier | head)

@@ -1,0 +1,137 @@
+"""Several runs in one table, with a row for each set of runs that differ only in their seed."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from camels_train.config.settings import FROM_PYTHON, Settings, shown
+from camels_train.config.stored import CIRCUMSTANCES, from_stored
+from camels_train.errors import UserError
+from camels_train.report import cells
+from camels_train.runs.folder import RunFolder
+
+Record = Mapping[str, Any]
+Run = Record | str | os.PathLike[str]
+
+_MEASURES = ("average_accuracy", "forgetting", "backward_transfer")
+# These say what was measured. The others differ between methods anyway, by their defaults.
+_EXPERIMENT = (
+    *("data", "scenario", "protocol", "tasks", "task_shares", "rotation_step", "validation"),
+    *("earlier_tasks", "stream", "model", "width", "hidden_dim", "latent_dim", "weights"),
+    *("epochs", "batch_size", "augment"),
+)
+
+
+@dataclass
+class _Row:
+    settings: Settings
+    by_seed: dict[int, Record] = field(default_factory=dict)
+
+    def measured(self, name: str) -> list[float]:
+        return [record[name] for record in self.by_seed.values()]
+
+
+def _folders(path: Path) -> Iterator[RunFolder]:
+    """The run at ``path``, or else all that are below it."""
+    folder = RunFolder(path).current()
+    if folder.is_finished():
+        yield folder
+    elif folder.holds_a_run():
+        raise UserError(f"{path} is unfinished. Finish it with --resume, or name the other runs.")
+    else:
+        for inner in sorted(path.glob("*/")):
+            yield from () if inner.is_symlink() else _folders(inner)
+
+
+def _records(runs: Iterable[Run]) -> Iterator[Record]:
+    seen: set[Path] = set()
+    for run in runs:
+        if isinstance(run, Mapping):
+            yield run
+            continue
+        if not isinstance(run, str | os.PathLike):
+            raise UserError(f"Each run must be results or a folder, got a {type(run).__name__}.")
+        folders = list(_folders(Path(run).expanduser()))
+        if not folders:
+            raise UserError(f"{run} holds no run. Give a folder from `camels train`.")
+        yield from (f.read_results() for f in folders if f.path.resolve() not in seen)
+        seen.update(folder.path.resolve() for folder in folders)
+
+
+def _rows(records: Iterable[Record]) -> list[_Row]:
+    rows: list[_Row] = []
+    for record in records:
+        stored = from_stored(record["config"])
+        settings = {k: v for k, v in stored.items() if k not in {*CIRCUMSTANCES, "seed"}}
+        settings["earlier_tasks"] = record["earlier_tasks"]
+        if settings["model"].startswith(FROM_PYTHON):  # its name alone says little
+            settings["weights"] = record["weights"]
+        seed = stored["seed"]
+        # A seed that comes twice is another experiment, or would make the deviation too small.
+        row = next((r for r in rows if r.settings == settings and seed not in r.by_seed), None)
+        if row is None:
+            rows.append(row := _Row(settings))
+        row.by_seed[seed] = record
+    if not rows:
+        raise UserError("A table needs at least one run.")
+    return rows
+
+
+def _differing(rows: list[_Row]) -> list[str]:
+    def varies(name: str, among: Iterable[_Row]) -> bool:
+        return len({row.settings.get(name) for row in among}) > 1
+
+    methods = {row.settings["method"] for row in rows}
+    alike = [[row for row in rows if row.settings["method"] == method] for method in methods]
+    return [
+        name
+        for name in dict.fromkeys(name for row in rows for name in row.settings)
+        if any(varies(name, among) for among in ([rows] if name in _EXPERIMENT else alike))
+    ]
+
+
+def _as_csv(labels: list[list[str]], rows: list[_Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*labels[0], *(f"{m}{end}" for m in _MEASURES for end in ("", "_deviation"))])
+    for label, row in zip(labels[1:], rows, strict=True):
+        figures = (f for m in _MEASURES for f in [*cells.percentages(row.measured(m)), ""][:2])
+        writer.writerow([*map(cells.for_spreadsheets, label), *figures])
+    return text.getvalue()
+
+
+def _as_text(lines: list[list[str]], left: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    aligned = [
+        [f"{cell:{'<' if i < left else '>'}{widths[i]}}" for i, cell in enumerate(line)]
+        for line in lines
+    ]
+    return "".join("  ".join(line) + "\n" for line in aligned)
+
+
+def _as_latex(lines: list[list[str]], left: int) -> str:
+    heading, *body = (" & ".join(map(cells.for_latex, line)) + r" \\" for line in lines)
+    begin = rf"\begin{{tabular}}{{{'l' * left}{'r' * (len(lines[0]) - left)}}}"
+    return "\n".join([begin, r"\hline", heading, r"\hline", *body, r"\hline", "\\end{tabular}\n"])
+
+
+def format_table(runs: Iterable[Run], form: str) -> str:
+    if form not in ("text", "csv", "latex"):
+        raise UserError(f"format must be text, csv or latex, got {form}.")
+    rows = _rows(_records(runs))
+    columns = ["method", *_differing(rows)]
+    labels = [[*columns, "seeds"]] + [
+        [*(shown(row.settings.get(name, "")) for name in columns), str(len(row.by_seed))]
+        for row in rows
+    ]
+    if form == "csv":
+        return _as_csv(labels, rows)
+    figures = [["accuracy, %", "forgetting", "backward transfer"]] + [
+        [cells.mean_and_deviation(row.measured(name)) for name in _MEASURES] for row in rows
+    ]
+    lines = [label + own for label, own in zip(labels, figures, strict=True)]
+    return (_as_text if form == "text" else _as_latex)(lines, len(columns))

@@ -1,0 +1,100 @@
+"""Writing and reading single files, so that none is ever left half written or misread."""
+
+import contextlib
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from camels_train.errors import UserError, is_out_of_memory
+
+_IS_A_FOLDER = 0x10  # of a zip entry's attributes
+
+
+def write_failed(path: Path, error: OSError) -> UserError:
+    return UserError(f"Could not write {path} ({error.strerror}). What was saved before is intact.")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file to write to. A crash at any moment leaves either the old file or the new one."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise write_failed(path, error) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def reading(path: Path, fault: str = "is damaged, or was not written by camels") -> Iterator[None]:
+    """Names the file in any error that comes of its content."""
+    try:
+        yield
+    except UserError:
+        raise
+    except FileNotFoundError as error:
+        raise UserError(f"{path} does not exist.") from error
+    except PermissionError as error:
+        raise UserError(f"Could not read {path} ({error.strerror}).") from error
+    except KeyError as error:
+        raise UserError(f"{path} {fault}: it lacks {error}.") from error
+    except Exception as error:  # each parser has its own types for a damaged file
+        if is_out_of_memory(error):
+            raise
+        raise UserError(f"{path} {fault}.") from error
+
+
+def check_version(content: dict[str, Any], newest: int, path: Path) -> None:
+    if content["format_version"] > newest:
+        raise UserError(
+            f"{path} has format version {content['format_version']}, and this release reads up to "
+            f"{newest}. Upgrade camels-ext."
+        )
+
+
+def write_archive(path: Path, content: dict[str, Any]) -> None:
+    """Each tensor goes straight to the file."""
+    had_checksums = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        with replacing(path) as file:
+            try:
+                torch.save(content, file)
+            except RuntimeError as error:  # torch hides a full disk or Ctrl-C behind its own error
+                raise error.__context__ or error from None
+            file.flush()
+            if objects := torch.serialization.get_unsafe_globals_in_checkpoint(file.name):
+                raise UserError(
+                    f"{path} was not written, as it could not be read back safely: the method or "
+                    f"the model saves a {objects[0]}. Save tensors and plain values only."
+                )
+    finally:
+        torch.serialization.set_crc32_options(had_checksums)
+
+
+def read_archive(path: Path, newest_version: int) -> dict[str, Any]:
+    with reading(path), path.open("rb") as file:
+        with zipfile.ZipFile(file) as archive:  # torch.load checks no checksum itself
+            # No checksum covers this flag, with which torch would leave a tensor unfilled.
+            is_flagged = any(entry.external_attr & _IS_A_FOLDER for entry in archive.infolist())
+            if is_flagged or archive.testzip() is not None:
+                raise UserError(f"{path} is damaged: it does not match its checksums.")
+        file.seek(0)
+        content: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
+        check_version(content, newest_version, path)
+        return content

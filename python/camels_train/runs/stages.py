@@ -1,0 +1,77 @@
+"""The chain of a run's stages, in which each must have been learned from the one before."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from camels_train.errors import UserError
+from camels_train.runs.checkpoints import Checkpoint
+from camels_train.runs.folder import RunFolder
+
+# No stage can change these, so they expose some strays among stages that name no parent.
+_INHERITED = ("method", "seed", "model", "width", "hidden_dim", "latent_dim", "buffer", "options")
+
+
+class Chain(NamedTuple):
+    finished: list[RunFolder]  # to read from, the first stage included
+    following: RunFolder  # where the next stage goes. It may hold an unfinished one.
+
+
+def identity(record: Mapping[str, Any]) -> str:
+    """A digest of the course that training took. Results and a last checkpoint's history agree."""
+    course = json.dumps([record["losses"], record["accuracy_matrix"]], sort_keys=True)
+    return hashlib.sha256(course.encode()).hexdigest()
+
+
+def _tasks_learned(results: Mapping[str, Any]) -> int:
+    banks = len(results.get("boundaries", {}).get("detected", ())) + 1
+    return int(results["earlier_tasks"]) + max(len(results["task_names"]), banks)
+
+
+def check_parent(stage: RunFolder, record: Mapping[str, Any], parent: RunFolder) -> None:
+    """``record`` is the stage's results or its checkpoint."""
+    before = parent.read_results()
+    if "parent" in record:
+        follows = record["parent"] == identity(before)
+    else:  # from the first release, which could not have learned from a later one's run
+        classes = before["output_names"]
+        follows = (
+            "parent" not in before
+            and record.get("history", record)["earlier_tasks"] == _tasks_learned(before)
+            and record["output_names"][: len(classes)] == classes
+            and all(record["config"][name] == before["config"][name] for name in _INHERITED)
+        )
+    if not follows:
+        raise UserError(
+            f"{stage.path} was not learned from what is in {parent.path} now. Remove it and any "
+            "later stage, or restore the stage that it followed."
+        )
+
+
+def read_chain(run: RunFolder) -> Chain:
+    """Refuses a run with a stage that is missing or that belongs to another run."""
+    first = run.current()
+    finished = [first] if first.is_finished() else []
+    for number, stage in first.later_stages().items():
+        if number != len(finished) + 1:
+            gone = run.stage(len(finished) + 1)
+            raise UserError(
+                f"{stage.path} follows a stage that is gone or unfinished ({gone.path}). "
+                "Remove it, or restore that."
+            )
+        if (current := stage.current()).is_finished():
+            check_parent(stage, current.read_results(), finished[-1])
+            finished.append(current)
+    return Chain(finished, run.stage(len(finished) + 1))
+
+
+def read_model(stage: RunFolder) -> Checkpoint:
+    """A finished stage's checkpoint must be the one that its results describe."""
+    checkpoint = stage.read_checkpoint()
+    if stage.is_finished() and identity(checkpoint["history"]) != identity(stage.read_results()):
+        raise UserError(
+            f"{stage.checkpoint_file} does not belong to {stage.results_file}: one of them is "
+            "damaged, or from another run."
+        )
+    return checkpoint
