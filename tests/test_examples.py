@@ -1,4 +1,6 @@
 import importlib
+import re
+import runpy
 
 import pytest
 
@@ -22,6 +24,13 @@ def test_a_classifier_keeps_its_earlier_classes(name):
 def test_the_autoencoder_keeps_its_earlier_digits():
     main = importlib.import_module("autoencoder").main
     assert main(epochs=5) < 0.85 * main(capacity=0, epochs=5)
+
+
+def test_an_own_method_is_compared_with_ours(capsys):
+    runpy.run_module("own_method")
+    rows = re.findall(r"^(\S+) +3 +([\d.]+) ± ", capsys.readouterr().out, re.MULTILINE)
+    assert [method for method, _ in rows] == ["WeightedReplay", "er", "camels-plus"]
+    assert min(float(accuracy) for _, accuracy in rows) > 70
 
 
 @integrations

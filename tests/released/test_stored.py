@@ -1,6 +1,7 @@
 """What a release stored opens whole, and goes on as it would have gone on under that release."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,9 @@ def test_a_half_finished_stage_resumes_and_the_run_is_reported(expected):
 @pytest.mark.parametrize("name", releases.REHEARSALS)
 def test_a_rehearsal_goes_on(expected, name):
     assert_close(releases.rehearse_on(name), expected["rehearsed"][name])
+
+
+def test_a_stage_of_the_release_is_refused_in_another_run(release):
+    shutil.copytree("staged/stage-2", "finished/derpp/stage-2")
+    with pytest.raises(ValueError, match="stage-2 was not learned from"):
+        releases.predictions("finished/derpp")

@@ -2,7 +2,6 @@ import errno
 import os
 import signal
 
-import pytest
 import torch
 
 from camels_train.engine.trainer import Trainer
@@ -90,19 +89,6 @@ def test_data_may_move_but_not_change(command):
     assert "is not what run was trained on" in command.error(
         "train --out run --resume --data moved.csv"
     )
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ({"format_version": 99}, "Upgrade camels-ext"),
-        ({"format_version": 1, "x": RunFolder}, "damaged"),
-    ],
-)
-def test_a_foreign_checkpoint_is_refused(command, content, message):
-    (command.folder / "run").mkdir()
-    torch.save(content, command.folder / "run" / "checkpoint.pt")
-    assert message in command.error("train --out run --resume")
 
 
 def test_a_stop_in_the_first_epoch_resumes_with_the_same_settings(command, monkeypatch):

@@ -114,7 +114,7 @@ def test_er_ace_never_lets_new_data_push_old_classes_down():
     losses, head = trainer.method.losses(batch), trainer.model.head.weight
     (from_current,) = torch.autograd.grad(losses["current"], head, retain_graph=True)
     assert from_current.any(dim=1).tolist() == 7 * [False] + 3 * [True]
-    assert torch.autograd.grad(losses["replay"], head)[0].any(dim=1).all()
+    assert torch.autograd.grad(losses["loss"] - losses["current"], head)[0].any(dim=1).all()
 
 
 def adjusted(trainer, batch, gradient):

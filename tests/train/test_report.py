@@ -61,3 +61,14 @@ def test_subspace_overlaps():
     axes = torch.eye(4)
     overlaps = measures.subspace_overlaps([axes[:2], axes[1:3], axes[3:]])
     torch.testing.assert_close(overlaps, torch.tensor([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]]))
+
+
+def test_a_report_replaces_its_own_files_and_no_others(command):
+    command.train("--tasks 1 --epochs 1")
+    mine = command.folder / "out" / "theorem.png"
+    mine.parent.mkdir()
+    mine.write_bytes(b"mine")
+    assert "theorem.png was not written by camels" in command.error("report run --out out")
+    assert [file.read_bytes() for file in mine.parent.iterdir()] == [b"mine"]
+    mine.unlink()
+    assert [command("report run --out out").exit_code for _ in range(2)] == [0, 0]

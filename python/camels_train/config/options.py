@@ -109,6 +109,9 @@ class Options:
             stated = getattr(cls, name, REQUIRED)
             declared = stated if isinstance(stated, Option) else Option(stated)
             found[name] = replace(declared, kind=kind, choices=choices)
+        for name in (name for name in dir(cls) if name not in found and not name.startswith("_")):
+            if isinstance(getattr(cls, name), (Option, *_KINDS)):
+                raise UserError(f"{cls.__qualname__}.{name} needs a type, as in `{name}: float`.")
         return found
 
     @classmethod

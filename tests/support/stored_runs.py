@@ -1,0 +1,26 @@
+"""Looking at, and interfering with, runs on disk."""
+
+import contextlib
+
+import pytest
+
+from camels_train.engine.trainer import Trainer
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+@contextlib.contextmanager
+def interrupted_at_step(number):
+    step = Trainer.step
+
+    def step_or_stop(trainer, batch):
+        if trainer.history.steps_done == number:
+            raise KeyboardInterrupt
+        return step(trainer, batch)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(Trainer, "step", step_or_stop)
+        yield

@@ -1,0 +1,103 @@
+"""Every method, with models that are not like ours."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from camels_train import methods
+from camels_train.methods.base import Batch
+from support.own_tasks import FEATURES, encoder, three_tasks, train
+from support.trainers import make_trainer
+
+FEW_GRADIENTS = {"ewc": {"samples": 4}, "mas": {"samples": 4}, "ogd": {"directions": 4}}
+
+
+class Awkward(nn.Module):
+    """Has frozen weights and statistics, unused weights, dropout, BatchNorm, and branches."""
+
+    def __init__(self):
+        super().__init__()
+        self.frozen = nn.Sequential(nn.Linear(FEATURES, 16), nn.BatchNorm1d(16))
+        self.frozen.requires_grad_(False).eval()
+        self.unused = nn.Linear(2, 2)
+        self.rest = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Dropout(0.1))
+
+    def forward(self, x):
+        return self.rest(self.frozen(x if x.abs().max() < 1000 else x / 1000))
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(FEATURES, 8)
+        self.layers = nn.GRU(8, 16, num_layers=2, dropout=0.2, batch_first=True)
+
+    def forward(self, tokens):
+        return self.layers(self.words(tokens))[0][:, -1]
+
+
+def learns_each_task(results):
+    """On the training loss, which shows it even where the method holds the model back."""
+    first, *_, last = [entry["current"] for entry in results["losses"] if entry["task"] == 0]
+    return last < 0.7 * first and len(results["accuracy_matrix"]) == 3
+
+
+@pytest.mark.parametrize("method", methods.NAMES)
+def test_frozen_parts_stay_and_a_last_batch_of_one_trains(method):
+    model, own = Awkward(), FEW_GRADIENTS.get(method, {})
+    results = train(model=model, method=method, batch_size=31, epochs=6, lr=0.03, **own)
+    trained = results.model.network.encoder
+    for part in ("frozen", "unused"):
+        expected = getattr(model, part).state_dict()
+        torch.testing.assert_close(getattr(trained, part).state_dict(), expected, rtol=0, atol=0)
+    assert not torch.equal(trained.rest[0].weight, model.rest[0].weight)
+    assert learns_each_task(results)
+
+
+@pytest.mark.parametrize("method", methods.NAMES)
+def test_a_recurrent_model_of_token_ids(method):
+    tasks = [(x.argsort(dim=1)[:, -3:], y) for x, y in three_tasks()]
+    own = FEW_GRADIENTS.get(method, {})
+    assert learns_each_task(train(tasks, model=Reader, method=method, lr=0.03, **own))
+
+
+@pytest.mark.parametrize("method", methods.NAMES)
+def test_an_encoder_that_is_frozen_whole(method):
+    model, own = encoder().requires_grad_(False), FEW_GRADIENTS.get(method, {})
+    results = train(model=model, method=method, lr=0.03, **own)
+    assert results["weights"] == 16 * 6
+    assert learns_each_task(results)
+
+
+class FunctionalDropout(nn.Module):
+    def forward(self, x):
+        return F.dropout(x, 0.5, self.training)
+
+
+class LastStep(nn.GRU):
+    def forward(self, x):
+        return super().forward(x.view(-1, 4, 8))[0][:, -1]
+
+
+@pytest.mark.parametrize("method", ["camels", "camels-plus", "ana", "amal"])
+@pytest.mark.parametrize(
+    "noisy",
+    [nn.Dropout(0.5), FunctionalDropout(), LastStep(8, 32, 2, batch_first=True, dropout=0.5)],
+    ids=["layer", "functional", "recurrent"],
+)
+def test_dropout_is_not_drift(method, noisy):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), noisy)
+    trainer = make_trainer(model, method=method, replay_batch=12)
+    samples = trainer.scenario.tasks[0].train()
+    trainer.method.end_task(samples, 0)
+    batch = Batch(samples.x[:9], samples.y[:9], 1)
+    losses = trainer.method.losses(batch)
+    assert losses["anchor" if method == "camels-plus" else "manifold"] < 1e-10
+    assert losses["current"] != trainer.method.losses(batch)["current"]  # dropout is still on
+
+
+@pytest.mark.parametrize("model", ["dla", "resnet18"])
+def test_our_convolutional_models_take_a_last_batch_of_one(small_runs, model):
+    small_runs.train("run", "cpu", model=model, batch_size=23, tasks=3)
+    assert small_runs.checkpoint("run")["history"]["steps_done"] == 3 * 2

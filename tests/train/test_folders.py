@@ -1,0 +1,126 @@
+"""Nothing in a folder is lost: neither the run that --overwrite replaces, nor the user's files."""
+
+import contextlib
+import itertools
+import os
+import shutil
+
+import pytest
+import torch
+
+import camels_train
+from camels_train.runs.folder import RunFolder
+from support.own_tasks import clusters, encoder, train
+from support.small_runs import assert_same_course
+from support.stored_runs import contents, interrupted_at_step
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is unfinished")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """With a second stage, and a file of the user's."""
+    train(out=tmp_path / "run", epochs=1)
+    camels_train.learn(tmp_path / "run", [clusters([6, 7])], model=encoder, epochs=1)
+    (tmp_path / "run" / "notes.txt").write_text("mine")
+    return tmp_path / "run"
+
+
+def head(run):
+    return camels_train.load(run, model=encoder).network.head.weight.tolist()
+
+
+def test_an_overwrite_that_diverges_changes_nothing(run):
+    before = contents(run)
+    with pytest.raises(ValueError, match="diverged"):
+        train(out=run, overwrite=True, optimizer="sgd", lr=1e38, weight_decay=1)
+    assert contents(run) == before
+
+
+def test_an_interrupted_overwrite_leaves_the_old_run_and_resumes(run):
+    before, old = contents(run), head(run)
+    with interrupted_at_step(10):
+        train(out=run, overwrite=True, seed=1)
+    assert before.items() < contents(run).items()
+    assert head(run) == old
+    assert_same_course(train(out=run, resume=True), train(seed=1))
+    assert sorted(contents(run)) == [
+        *("checkpoint.pt", "embeddings.pt", "metrics.jsonl", "notes.txt", "results.json")
+    ]
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def crashing_at_change(number):
+    """From that change to the file system on, none has any effect, as after kill -9."""
+    changes = itertools.count()
+
+    def guarded(change):
+        def call(*arguments, **keywords):
+            if next(changes) >= number:
+                raise Crash
+            return change(*arguments, **keywords)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "rename", "unlink", "rmdir"):
+            patch.setattr(os, name, guarded(getattr(os, name)))
+        yield
+
+
+def test_a_crash_at_any_point_of_the_swap_leaves_the_new_run(run, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "adopt_replacement", lambda _: None)
+        new = train(out=run, overwrite=True, seed=1, epochs=1)
+    for number in itertools.count():
+        copy = shutil.copytree(run, tmp_path / str(number))
+        with contextlib.suppress(Crash), crashing_at_change(number):
+            RunFolder(copy).adopt_replacement()
+            break
+        assert head(copy) == new.model.network.head.weight.tolist()
+        assert_same_course(train(out=copy, resume=True, epochs=1), new)
+        assert RunFolder(copy).read_results()["config"]["seed"] == 1
+        assert not (copy / "stage-2" / "results.json").exists()
+    assert number > 15
+
+
+@pytest.mark.parametrize("how", [{}, {"overwrite": True}, {"resume": True}, {"seeds": 2}])
+@pytest.mark.parametrize(
+    "name", ["results.json", "checkpoint.pt", "metrics.jsonl", "embeddings.pt"]
+)
+def test_a_users_file_with_one_of_our_names_is_never_replaced(tmp_path, name, how):
+    file = tmp_path / ("seed-1" if "seeds" in how else "") / name
+    file.parent.mkdir(exist_ok=True)
+    if name.endswith(".pt"):
+        torch.save({"weights": torch.ones(3)}, file)
+    else:
+        file.write_text('{"accuracy": 0.9}\n')
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match=f"{name} was not written by camels"):
+        train(out=tmp_path, **how)
+    assert contents(tmp_path) == before
+
+
+def test_a_folder_with_other_files_takes_a_run(tmp_path):
+    (tmp_path / "stage-2").mkdir()
+    for name in ("data.csv", "stage-2/plan.txt"):
+        (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    train(out=tmp_path, epochs=1)
+    train(out=tmp_path, epochs=1, overwrite=True)
+    assert before.items() < contents(tmp_path).items()
+
+
+def test_the_lock_is_always_the_same_file(tmp_path):
+    """Were it removed on release, one who had opened it and a newcomer could both hold a lock."""
+    folder = RunFolder(tmp_path)
+    with folder.claimed():
+        waiting = (tmp_path / ".camels.lock").open()
+    with waiting:
+        train(out=tmp_path, epochs=1)
+        train(out=tmp_path, epochs=1, overwrite=True)
+        assert os.path.samestat(os.fstat(waiting.fileno()), (tmp_path / ".camels.lock").stat())

@@ -1,0 +1,81 @@
+"""A broken chain of stages is an error, and never another model."""
+
+import shutil
+
+import pytest
+
+import camels_train
+from support.own_tasks import clusters, encoder, train
+from support.stored_runs import contents, interrupted_at_step
+
+
+def learn(run, classes, **settings):
+    return camels_train.learn(run, [clusters(classes)], model=encoder, **{"epochs": 1} | settings)
+
+
+def staged(folder, **settings):
+    train(out=folder, epochs=1, **settings)
+    learn(folder, [6, 7])
+    learn(folder, [8, 9])
+    return folder
+
+
+@pytest.fixture
+def run(tmp_path):
+    return staged(tmp_path / "run")
+
+
+def assert_refused(run, message):
+    before = contents(run)
+    with pytest.raises(ValueError, match=message):
+        camels_train.load(run, model=encoder)
+    with pytest.raises(ValueError, match=message):
+        learn(run, [10, 11])
+    assert contents(run) == before
+
+
+def test_a_missing_stage(run):
+    shutil.rmtree(run / "stage-2")
+    assert_refused(run, r"stage-3 follows a stage that is gone.*stage-2")
+
+
+def test_a_stage_that_was_renamed_to_fill_the_gap(run):
+    shutil.rmtree(run / "stage-2")
+    (run / "stage-3").rename(run / "stage-2")
+    assert_refused(run, "stage-2 was not learned from")
+
+
+def test_a_stage_from_a_run_that_differs_only_in_its_rate(run, tmp_path):
+    other = staged(tmp_path / "other", lr=0.02)
+    shutil.copytree(other / "stage-3", run / "stage-3", dirs_exist_ok=True)
+    assert_refused(run, "stage-3 was not learned from")
+
+
+def test_a_checkpoint_from_another_stage(run):
+    shutil.copy(run / "stage-2" / "checkpoint.pt", run / "stage-3")
+    assert_refused(run, r"stage-3.checkpoint\.pt does not belong to")
+
+
+def test_an_unfinished_stage_does_not_resume_from_another_parent(run, tmp_path):
+    with interrupted_at_step(2):
+        learn(run, [10, 11])
+    other = staged(tmp_path / "other", lr=0.02)
+    shutil.move(run / "stage-4", other)
+    with pytest.raises(ValueError, match="stage-4 was not learned from"):
+        learn(other, [10, 11], resume=True)
+
+
+def test_a_new_run_does_not_adopt_stages_that_were_left_behind(run):
+    for file in run.glob("*.*"):
+        file.unlink()
+    with pytest.raises(ValueError, match="already holds a run"):
+        train(out=run)
+    train(out=run, epochs=1, overwrite=True)
+    assert camels_train.load(run, model=encoder).classes == list("012345")
+
+
+def test_a_run_may_move_and_its_last_stage_may_be_deleted(run, tmp_path):
+    moved = run.rename(tmp_path / "moved")
+    assert len(camels_train.load(moved, model=encoder).classes) == 10
+    shutil.rmtree(moved / "stage-3")
+    assert len(camels_train.load(moved, model=encoder).classes) == 8
