@@ -28,13 +28,13 @@ class Objective(NamedTuple):
 # Only create_graph reads the constants again, so it checks their versions itself. save_for_backward
 # would refuse references that were made in inference mode, and a memory that is updated in place
 # between forward and backward.
-def _version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
+def _joint_version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
     version = torch_internals.version(matrix)
     return version if task_ids is None else version + torch_internals.version(task_ids)
 
 
 def _check_unchanged(version: int, matrix: Tensor, task_ids: Tensor | None = None) -> None:
-    if _version(matrix, task_ids) != version:
+    if _joint_version(matrix, task_ids) != version:
         raise RuntimeError(
             "backward(create_graph=True) needs z_ref, task_ids and basis as they were in the "
             "forward pass, but one of them has been modified in place. Pass a clone."
@@ -75,7 +75,8 @@ class _CamelsLoss(torch.autograd.Function):
             grad_replay,
         )
         if not torch.compiler.is_compiling():
-            ctx.objective, ctx.version = objective, _version(objective.z_ref, objective.task_ids)
+            ctx.objective = objective
+            ctx.version = _joint_version(objective.z_ref, objective.task_ids)
         if not with_terms:
             return loss
         ctx.mark_non_differentiable(terms)
@@ -115,7 +116,7 @@ class _ProjectionLoss(torch.autograd.Function):
         loss, gradient = ops.projection_loss(z, basis, True)
         ctx.save_for_backward(z, gradient)
         if not torch.compiler.is_compiling():
-            ctx.basis, ctx.version = basis, _version(basis)
+            ctx.basis, ctx.version = basis, _joint_version(basis)
         return loss
 
     @staticmethod

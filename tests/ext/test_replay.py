@@ -28,7 +28,9 @@ def test_joined_and_separate_steps_are_the_same_formula():
     encoder, x = nn.Linear(5, 16), torch.randn(7, 5)
     old = ReplayBatch(torch.randn(6, 5), torch.ones(6), torch.randn(6, 16), torch.arange(6) % 2)
     step = ReplayStep(encoder, mean_square, CamelsLoss(3.0, 0.5, return_terms=True))
-    terms = camels_loss(encoder(x), encoder(old.x), old.z_ref, old.task_ids, lambda_man=3.0, lambda_orth=0.5)
+    terms = camels_loss(
+        encoder(x), encoder(old.x), old.z_ref, old.task_ids, lambda_man=3.0, lambda_orth=0.5
+    )
     expected = mean_square(encoder(old.x), old) + terms
     joined = [step.joined(x, old, same_in_eval=same)[1] for same in (False, True)]
     for losses in (step.separate(encoder(x), old), *joined):
