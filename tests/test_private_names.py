@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NAMED_TUPLES = {"_asdict", "_replace", "_fields"}
+DOCUMENTED_BY_PYTHON = {"_asdict", "_replace", "_fields", "_getframe"}
 
 
 def is_private(name):
-    return bool(re.fullmatch(r"_[A-Za-z]\w*", name)) and name not in NAMED_TUPLES
+    return bool(re.fullmatch(r"_[A-Za-z]\w*", name)) and name not in DOCUMENTED_BY_PYTHON
 
 
 def private_names(source):

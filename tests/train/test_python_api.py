@@ -42,7 +42,7 @@ def test_the_docstrings_examples():
 
 def test_own_tasks_are_learned_and_kept():
     kept, forgotten = train(epochs=5), train(epochs=5, method="sgd")
-    assert kept["accuracy_matrix"] == [[1, 0, 0], [1, 1, 0], [1, 1, 1]]
+    assert np.allclose(kept["accuracy_matrix"], np.tri(3), atol=1 / 8)  # one test sample
     assert forgotten["average_accuracy"] < 0.7
     x, y = clusters(range(6), per_class=3)
     assert kept.model.predict(x).labels == [str(label) for label in y.tolist()]

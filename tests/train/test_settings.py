@@ -18,7 +18,7 @@ showing_warnings = pytest.mark.filterwarnings("always:--.* not used")
 def test_help_shows_the_weights_that_are_used(command, small_runs):
     shown = " ".join(command("train --help").output.split())
     pattern = (
-        r"--lambda-man FLOAT .*?\[default: (\d+), (\d+) for your own data; .*?camels- ?plus: (\d+)"
+        r"--lambda-man FLOAT .*?\[default: (\d+) \(your own data: (\d+)\); .*?camels- ?plus: (\d+)"
     )
     used = [
         command.train(f"--tasks 1 --epochs 1 {flags}", f"run{number}")["config"]["lambda_man"]

@@ -38,8 +38,8 @@ def _text(value: Any) -> str:
 
 def _by_data(name: str, method: str) -> str:
     values = {data: _text(settings[name]) for data, settings in _resolved(method).items()}
-    others = (f"{value} for {data}" for data, value in values.items() if value != values[""])
-    return ", ".join([values[""], *others])
+    others = [f"{data}: {value}" for data, value in values.items() if value != values[""]]
+    return f"{values['']} ({'; '.join(others)})" if others else values[""]
 
 
 def describe_defaults(name: str) -> str:

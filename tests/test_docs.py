@@ -1,0 +1,43 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+README = ROOT / "README.md"
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_drop_in_example_trains_the_encoder():
+    example = examples(README)[0]
+    assert len([line for line in example.splitlines() if line.strip()]) <= 10
+    names = {}
+    exec(example, names)
+    assert names["loss"] > 0
+    assert names["encoder"].weight.grad.abs().sum() > 0
+
+
+def test_the_python_guide_trains_with_our_method_and_with_its_own():
+    ours, own = examples(ROOT / "docs" / "python.md")
+    names = {"__name__": __name__}
+    exec(ours, names)
+    assert names["results"]["average_accuracy"] > 0.9
+    exec(own, names)
+    assert names["results"]["config"]["options"] == {"strength": 0.5}
+    assert names["results"]["accuracy_matrix"][0][0] > 0.9
+
+
+@pytest.mark.parametrize("page", [README, *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
