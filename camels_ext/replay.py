@@ -13,6 +13,11 @@ from camels_ext.memory import ReplayBatch
 __all__ = ["ReplayStep", "evaluating"]
 
 
+def _needs_training_mode(layer: nn.RNNBase) -> bool:
+    """cuDNN has no backward pass in eval mode, so there a recurrent layer just loses dropout."""
+    return torch.is_grad_enabled() and not next(layer.parameters()).is_cpu
+
+
 @contextlib.contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Eval mode for a block, in which gradients still work.
@@ -20,12 +25,12 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     Afterwards each submodule has its own mode again, as some may have been frozen on purpose.
     """
     training = [part for part in module.modules() if part.training]
-    # cuDNN has no backward pass for a recurrent layer in eval mode, so those just lose dropout.
-    recurrent = [(part, part.dropout) for part in training if isinstance(part, nn.RNNBase)]
+    layers = (part for part in training if isinstance(part, nn.RNNBase))
+    recurrent = [(layer, layer.dropout) for layer in layers if _needs_training_mode(layer)]
     for part in training:
-        part.training = isinstance(part, nn.RNNBase)
+        part.training = False
     for layer, _ in recurrent:
-        layer.dropout = 0.0
+        layer.training, layer.dropout = True, 0.0
     try:
         yield
     finally:

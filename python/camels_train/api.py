@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from camels_train.errors import UserError
 
 if TYPE_CHECKING:
+    import torch
+
     from camels_train.methods.base import Method
     from camels_train.models.backbones import Backbone
     from camels_train.runs.prediction import Predictor
@@ -111,7 +113,9 @@ def learn(
         return session.learn(RunFolder(Path(run).expanduser()), request)
 
 
-def load(run: _Path, *, device: str = "cpu", model: "Backbone | None" = None) -> "Predictor":
+def load(
+    run: _Path, *, device: "str | torch.device" = "cpu", model: "Backbone | None" = None
+) -> "Predictor":
     """The newest model in a run's folder. ``load(run).predict(x)`` gives labels and embeddings.
 
     Args:
@@ -122,7 +126,7 @@ def load(run: _Path, *, device: str = "cpu", model: "Backbone | None" = None) ->
     with warnings.catch_warnings():
         from camels_train.runs.prediction import load_predictor
 
-        return load_predictor(Path(run).expanduser(), {"device": device}, model)
+        return load_predictor(Path(run).expanduser(), {"device": str(device)}, model)
 
 
 def table(
@@ -155,6 +159,11 @@ def _request(
     from camels_train.runs.folder import RunFolder
     from camels_train.runs.request import Objects, Request
 
+    if settings.get("device") is not None:
+        settings["device"] = str(settings["device"])
+    for name in ("task_shares", "ignore_columns"):
+        if isinstance(settings.get(name), list | tuple):
+            settings[name] = ",".join(map(str, settings[name]))
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     named = {key: part for key, part in parts.items() if isinstance(part, str | os.PathLike)}

@@ -63,6 +63,17 @@ def test_evaluating_stops_all_dropout_and_gives_each_part_its_mode_back():
     torch.testing.assert_close(inside, model.eval()(x)[0])
 
 
+@pytest.mark.parametrize(
+    ("where", "with_gradients"), [("cpu", True), ("meta", False), ("meta", True)]
+)
+def test_a_recurrent_layer_stays_in_training_mode_only_for_backward_on_a_gpu(where, with_gradients):
+    layer = nn.LSTM(4, 4, num_layers=2, dropout=0.5, device=where)
+    with torch.set_grad_enabled(with_gradients), evaluating(layer):
+        is_kept = where != "cpu" and with_gradients
+        assert (layer.training, layer.dropout) == ((True, 0) if is_kept else (False, 0.5))
+    assert (layer.training, layer.dropout) == (True, 0.5)
+
+
 def test_the_margin_follows_the_memory_and_survives_saving():
     memory, own, loaded = ReplayMemory(capacity=4, seed=0), OldClassMargin(), OldClassMargin()
     y = torch.tensor(8 * [0] + 20 * [1])

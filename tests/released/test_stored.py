@@ -30,7 +30,8 @@ def assert_same_results(actual, expected):
     assert expected["config"].keys() <= actual["config"].keys()
     for key, value in expected["config"].items():
         if key == "options":  # a count was stored as a float, and rounded down where it was used
-            assert actual["config"][key] == pytest.approx(value, rel=0.05)
+            counts = {name: int(value[name]) for name in value.keys() & {"samples", "directions"}}
+            assert actual["config"][key] == value | counts
         else:
             assert actual["config"][key] == value
 

@@ -1,6 +1,8 @@
 """Looking at, and interfering with, runs on disk."""
 
 import contextlib
+import itertools
+import os
 
 import pytest
 
@@ -23,4 +25,27 @@ def interrupted_at_step(number):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(Trainer, "step", step_or_stop)
+        yield
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def crashing_at_change(number):
+    """From that change to the file system on, none has any effect, as after kill -9."""
+    changes = itertools.count()
+
+    def guarded(change):
+        def call(*arguments, **keywords):
+            if next(changes) >= number:
+                raise Crash
+            return change(*arguments, **keywords)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "rename", "unlink", "rmdir"):
+            patch.setattr(os, name, guarded(getattr(os, name)))
         yield

@@ -4,10 +4,12 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import prune
 
 from camels_train import methods
 from camels_train.methods.base import Batch
 from support.own_tasks import FEATURES, encoder, three_tasks, train
+from support.small_runs import assert_same_course
 from support.trainers import make_trainer
 
 FEW_GRADIENTS = {"ewc": {"samples": 4}, "mas": {"samples": 4}, "ogd": {"directions": 4}}
@@ -66,8 +68,59 @@ def test_a_recurrent_model_of_token_ids(method):
 def test_an_encoder_that_is_frozen_whole(method):
     model, own = encoder().requires_grad_(False), FEW_GRADIENTS.get(method, {})
     results = train(model=model, method=method, lr=0.03, **own)
-    assert results["weights"] == 16 * 6
+    assert list(results.model.network.trainable()) == ["head.weight"]
     assert learns_each_task(results)
+
+
+def around(layer):
+    return nn.Sequential(layer, nn.ReLU(), nn.Linear(16, 16))
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: around(nn.utils.weight_norm(nn.Linear(FEATURES, 16))),
+        lambda: around(prune.l1_unstructured(nn.Linear(FEATURES, 16), "weight", 0.2)),
+        lambda: nn.Sequential(nn.LazyLinear(16), nn.LazyBatchNorm1d()),
+        lambda: torch.jit.script(nn.Sequential(nn.Linear(FEATURES, 16), nn.BatchNorm1d(16))),
+    ],
+    ids=["weight_norm", "pruned", "lazy", "scripted"],
+)
+def test_a_model_that_deepcopy_refuses(model):
+    assert learns_each_task(train(model=model, epochs=4))
+
+
+def test_sparse_embeddings():
+    tasks = [(x.argsort(dim=1)[:, -1:], y) for x, y in three_tasks()]
+    assert learns_each_task(train(tasks, model=nn.EmbeddingBag(FEATURES, 16, sparse=True)))
+
+
+def test_a_model_that_changes_its_input_does_not_change_the_data():
+    class Halving(nn.Module):
+        def __init__(self, in_place):
+            super().__init__()
+            self.layers, self.in_place = encoder(), in_place
+
+        def forward(self, x):
+            return self.layers(x.div_(2) if self.in_place else x / 2)
+
+    assert_same_course(train(model=lambda: Halving(True)), train(model=lambda: Halving(False)))
+
+
+def test_a_model_that_cannot_take_the_inputs():
+    with pytest.raises(ValueError, match=r"failed on a batch of torch.float32 of shape \(2, 12\)"):
+        train(model=nn.Linear(5, 5))
+
+
+def test_the_callers_default_type_is_left_alone_and_changes_nothing():
+    tasks, expected = three_tasks(), train()
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_same_course(train(tasks), expected)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 class FunctionalDropout(nn.Module):

@@ -18,7 +18,7 @@ def logged_lines(folder):
 def test_a_run_that_is_killed_again_and_again_ends_the_same(command):
     torch.set_num_threads(1)
     folder = RunFolder(command.folder / "run")
-    partial = folder.path / "checkpoint.pt.partial"
+    partial = folder.path / "checkpoint.pt.camels-partial"
     for moment, how in [
         (lambda: logged_lines(folder) > 3, signal.SIGKILL),
         (lambda: logged_lines(folder) > 14, signal.SIGINT),

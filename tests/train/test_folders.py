@@ -1,6 +1,7 @@
 """Nothing in a folder is lost: neither the run that --overwrite replaces, nor the user's files."""
 
 import contextlib
+import errno
 import itertools
 import os
 import shutil
@@ -9,10 +10,11 @@ import pytest
 import torch
 
 import camels_train
+from camels_train.runs import replacing
 from camels_train.runs.folder import RunFolder
 from support.own_tasks import clusters, encoder, train
 from support.small_runs import assert_same_course
-from support.stored_runs import contents, interrupted_at_step
+from support.stored_runs import Crash, contents, crashing_at_change, interrupted_at_step
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is unfinished")
 
@@ -49,43 +51,39 @@ def test_an_interrupted_overwrite_leaves_the_old_run_and_resumes(run):
     ]
 
 
-class Crash(BaseException):
-    pass
-
-
-@contextlib.contextmanager
-def crashing_at_change(number):
-    """From that change to the file system on, none has any effect, as after kill -9."""
-    changes = itertools.count()
-
-    def guarded(change):
-        def call(*arguments, **keywords):
-            if next(changes) >= number:
-                raise Crash
-            return change(*arguments, **keywords)
-
-        return call
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("replace", "rename", "unlink", "rmdir"):
-            patch.setattr(os, name, guarded(getattr(os, name)))
-        yield
-
-
 def test_a_crash_at_any_point_of_the_swap_leaves_the_new_run(run, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(RunFolder, "adopt_replacement", lambda _: None)
+        patch.setattr(replacing, "complete", lambda _: None)
         new = train(out=run, overwrite=True, seed=1, epochs=1)
     for number in itertools.count():
         copy = shutil.copytree(run, tmp_path / str(number))
         with contextlib.suppress(Crash), crashing_at_change(number):
-            RunFolder(copy).adopt_replacement()
+            replacing.complete(RunFolder(copy))
             break
         assert head(copy) == new.model.network.head.weight.tolist()
         assert_same_course(train(out=copy, resume=True, epochs=1), new)
         assert RunFolder(copy).read_results()["config"]["seed"] == 1
         assert not (copy / "stage-2" / "results.json").exists()
     assert number > 15
+
+
+def test_a_full_disk_in_the_swap_says_where_the_run_is(run, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copyfileobj", fail)
+        with pytest.raises(ValueError, match=r"No space left.*whole in .*finished"):
+            train(out=run, overwrite=True, seed=1)
+    assert not RunFolder(run).replacement.path.exists()  # which the docs say may be deleted
+    assert_same_course(train(out=run, resume=True), train(seed=1))
+
+
+def test_a_stage_is_not_replaced_by_a_run_of_its_own(run):
+    before = contents(run)
+    with pytest.raises(ValueError, match="is a stage of a run"):
+        train(out=run / "stage-2", overwrite=True)
+    assert contents(run) == before
 
 
 @pytest.mark.parametrize("how", [{}, {"overwrite": True}, {"resume": True}, {"seeds": 2}])
@@ -107,7 +105,7 @@ def test_a_users_file_with_one_of_our_names_is_never_replaced(tmp_path, name, ho
 
 def test_a_folder_with_other_files_takes_a_run(tmp_path):
     (tmp_path / "stage-2").mkdir()
-    for name in ("data.csv", "stage-2/plan.txt"):
+    for name in ("data.csv", "stage-2/plan.txt", "checkpoint.pt.partial"):
         (tmp_path / name).write_text("mine")
     before = contents(tmp_path)
     train(out=tmp_path, epochs=1)

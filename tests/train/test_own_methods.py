@@ -1,14 +1,16 @@
 """Methods that a user writes in their own script."""
 
+import copy
 from typing import Literal
 
 import pytest
 import torch
 from torch import nn
 
-from camels_train import MemoryMethod, Method, option
-from support.own_tasks import train
+from camels_train import MemoryMethod, Method, learn, option
+from support.own_tasks import FEATURES, clusters, train
 from support.small_runs import assert_same_course
+from support.stored_runs import interrupted_at_step
 
 
 class Typed(Method):
@@ -93,6 +95,8 @@ def with_options(base, options_base, annotations, **defaults):
         (with_options(MemoryMethod, Method.Options, {}), r"must inherit MemoryMethod\.Options"),
         (type("Mine", (Method,), {"losses": lambda *_: torch.ones(())}), "must return a dict"),
         (with_options(Method, Method.Options, {}, alpha=1.0), r"alpha needs a type"),
+        (type("Mine", (Method,), {"saved": "steps"}), r"Mine\.saved must be a tuple"),
+        (type("Mine", (Method,), {"diagnose": lambda *_: 1.0}), "diagnose must return a dict"),
     ],
 )
 def test_a_fault_in_the_method_is_named(method, message):
@@ -112,6 +116,42 @@ def test_saved_state_makes_a_resumed_run_exact(tmp_path):
     whole = train(method=Distilling)
     assert_same_course(train(method=Distilling, out=tmp_path, resume=True), whole)
     assert [entry["stored"] for entry in whole["losses"][::2]] == [0, 32, 64]
+
+
+class WithoutForgetting(Method):
+    saved = ("teacher",)
+    teacher = None
+
+    def losses(self, batch):
+        loss = self.task_loss(*batch)
+        if self.teacher is not None:
+            old = self.teacher(batch.x)
+            assert not old.requires_grad
+            loss = loss + (self.model(batch.x)[:, : old.shape[1]] - old).square().mean()
+        return {"loss": loss}
+
+    def end_task(self, samples, task):
+        self.teacher = copy.deepcopy(self.model).eval().requires_grad_(False)
+
+
+def test_a_copy_of_the_model_resumes_in_its_mode_and_keeps_its_classes(tmp_path):
+    def noisy():
+        return nn.Sequential(nn.Linear(FEATURES, 16), nn.BatchNorm1d(16), nn.Dropout(0.2))
+
+    own = {"model": noisy, "method": WithoutForgetting}
+    with interrupted_at_step(13):
+        train(out=tmp_path, **own)
+    assert_same_course(train(out=tmp_path, resume=True, **own), train(**own))
+    assert learn(tmp_path, [clusters([6, 7])], epochs=1, **own).model.classes == list("01234567")
+
+
+def test_a_module_that_could_not_be_made_again_is_refused_when_saved(tmp_path):
+    class Late(WithoutForgetting):
+        def end_task(self, samples, task):
+            self.teacher = nn.Linear(2, 2)
+
+    with pytest.raises(ValueError, match=r"Late\.teacher could not be loaded again"):
+        train(method=Late, out=tmp_path)
 
 
 def test_state_that_could_not_be_read_back_is_refused_at_once(tmp_path):

@@ -1,5 +1,6 @@
 import doctest
 import json
+import pickle
 import random
 import warnings
 
@@ -51,6 +52,24 @@ def test_own_tasks_are_learned_and_kept():
 @pytest.mark.parametrize("wrap", [TensorDataset, OneByOne, lambda x, y: (x.numpy(), y.numpy())])
 def test_every_form_of_the_same_tasks_trains_alike(wrap):
     assert_same_course(train([wrap(*task) for task in three_tasks()]), train())
+
+
+def test_settings_in_their_natural_types():
+    natural = train(device=torch.device("cpu"), task_shares=[1, 0.5])
+    assert natural["config"] == train(task_shares="1,0.5")["config"]
+
+
+def test_results_can_be_pickled_and_say_what_they_predict_from():
+    x, y = clusters(range(6), per_class=2)
+    model = train(classifier="prototype").model
+    assert pickle.loads(pickle.dumps(model)).predict(x).labels == model.predict(x).labels
+    with pytest.raises(ValueError, match="an array with a row for each sample"):
+        model.predict(TensorDataset(x, y))
+
+
+def test_test_data_in_another_order_is_noticed():
+    with pytest.warns(UserWarning, match="tested on classes that it does not train on"):
+        train(test=three_tasks()[::-1], protocol="task")
 
 
 def test_one_set_is_split_by_class():

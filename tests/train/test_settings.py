@@ -41,6 +41,8 @@ def test_help_names_each_method_that_has_a_default_of_its_own():
         ("--method er --lambda-man 3", "--lambda-man is not used by the method er."),
         ("--method ewc --buffer 5 --memory class", "--buffer, --memory are not used by the method"),
         ("--buffer 0 --lambda-orth 1", "--lambda-orth is not used with --buffer 0."),
+        ("--method derpp --buffer 0 --set alpha=1", "alpha is not used with --buffer 0."),
+        ("--lambda-man 0 --lambda-orth 0 --backend reference", "--backend is not used while"),
         ("--rotation-step 5", "--rotation-step is not used with --scenario permuted."),
         ("--protocol task", "--protocol is not used with --scenario permuted."),
         ("--staging 9", "--staging is not used without --stream."),

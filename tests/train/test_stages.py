@@ -51,6 +51,26 @@ def test_a_stage_from_a_run_that_differs_only_in_its_rate(run, tmp_path):
     assert_refused(run, "stage-3 was not learned from")
 
 
+def test_a_stage_from_a_run_whose_first_task_went_the_same_way(tmp_path):
+    for method in ("er", "camels"):
+        train([clusters([0, 1])], out=tmp_path / method, method=method, epochs=1)
+    learn(tmp_path / "er", [2, 3])
+    shutil.move(tmp_path / "er" / "stage-2", tmp_path / "camels")
+    assert_refused(tmp_path / "camels", "stage-2 was not learned from")
+
+
+def test_the_model_may_come_under_another_name_but_must_fit(run):
+    with pytest.raises(ValueError, match=r"does not fit this model.*Missing key"):
+        camels_train.learn(run, [clusters([10, 11])], model=encoder()[0], epochs=1)
+    stage = camels_train.learn(run, [clusters([10, 11])], model=encoder(), epochs=1)
+    assert len(stage.model.classes) == 12
+
+
+def test_overwrite_is_named_where_no_stage_is_unfinished(run):
+    with pytest.warns(UserWarning, match="--overwrite is not used"):
+        learn(run, [10, 11], overwrite=True)
+
+
 def test_a_checkpoint_from_another_stage(run):
     shutil.copy(run / "stage-2" / "checkpoint.pt", run / "stage-3")
     assert_refused(run, r"stage-3.checkpoint\.pt does not belong to")

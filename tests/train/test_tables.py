@@ -6,10 +6,11 @@ import json
 import statistics
 
 import pytest
+from torch import nn
 
 import camels_train
 from camels_train.engine.trainer import Trainer
-from support.own_tasks import train
+from support.own_tasks import clusters, encoder, three_tasks, train
 
 QUICK = "--tasks 2 --epochs 1 --hidden-dim 16"
 
@@ -74,6 +75,36 @@ def test_only_runs_that_differ_in_their_seed_share_a_row(made_up):
     assert len(rows_of([made_up(0.5), made_up(0.5)])) == 3  # one seed twice is not two seeds
 
 
+def test_other_data_or_another_model_of_the_same_name_is_another_row():
+    with_tanh = encoder()
+    with_tanh[1] = nn.Tanh()
+    runs = [
+        train(model=encoder(), seeds=2, epochs=1),
+        train(three_tasks()[::-1], model=encoder(), seed=2, epochs=1),
+        train(model=with_tanh, seed=3, epochs=1),
+    ]
+    assert [row[1:4] for row in rows_of(runs)] == [
+        ["data", "model", "seeds"],
+        ["tensors (1)", "Sequential (1)", "2"],
+        ["tensors (2)", "Sequential (1)", "1"],
+        ["tensors (1)", "Sequential (2)", "1"],
+    ]
+
+
+def test_stages_that_follow_other_data_are_other_rows(tmp_path):
+    stages = []
+    for seed, first in enumerate([[0, 1], [0, 1], [2, 3]]):
+        train([clusters(first)], out=tmp_path / str(seed), seed=seed, epochs=1)
+        stages += [camels_train.learn(tmp_path / str(seed), [clusters([4, 5])], model=encoder)]
+    assert [row[1:3] for row in rows_of(stages)[1:]] == [["tensors (1)", "2"], ["tensors (2)", "1"]]
+
+
+def test_a_run_beside_seeds_hides_none(tmp_path):
+    train(out=tmp_path, seeds=2, epochs=1)
+    train(out=tmp_path, method="er", epochs=1)
+    assert [row[:2] for row in rows_of(tmp_path)[1:]] == [["er", "1"], ["camels", "2"]]
+
+
 def test_latex(made_up):
     runs = [made_up(0.5, method="python:A_b&c"), made_up(0.7, method="python:A_b&c", seed=1)]
     assert camels_train.table(runs, format="latex").splitlines() == [
@@ -81,7 +112,7 @@ def test_latex(made_up):
         r"\hline",
         r"method & seeds & accuracy, \% & forgetting & backward transfer \\",
         r"\hline",
-        r"A\_b\&c & 2 & 60.00 $\pm$ 14.14 & 1.00 $\pm$ 0.00 & -1.00 $\pm$ 0.00 \\",
+        r"A\_b\&c & 2 & 60.00 $\pm$ 14.14 & 1.00 $\pm$ 0.00 & $-$1.00 $\pm$ 0.00 \\",
         r"\hline",
         r"\end{tabular}",
     ]

@@ -88,7 +88,8 @@ def resolve(given: Settings, method: Declaration, own_data: DataSize | None = No
     given = check_each(given, method)
     for_digits = FOR_DIGITS if given.get("data", FLAGS["data"].default) == "digits" else {}
     for_data = for_digits if own_data is None else _suited_to(own_data, given)
-    is_own = "tasks" in for_data
+    # Permuting or rotating a user's data makes a benchmark of it.
+    is_own = for_data.get("scenario") in ("split", "given")
     chosen = {
         **{name: each.default for name, each in declared.items()},
         **from_recipe(method.recipe, "own-data" if is_own else "benchmark"),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from camels_train.config.resolution import Declaration
 from camels_train.config.settings import (
     CONVOLUTIONAL,
+    FLAGS,
     FROM_PYTHON,
     METHOD_GROUPS,
     DataSettings,
@@ -22,6 +23,10 @@ def _by_the_method(settings: Settings, method: Declaration) -> _Reasons:
     yield possible - used, f"by the method {shown(method.name)}"
     if settings["buffer"] == 0:
         yield possible - {"buffer"}, "with --buffer 0"
+        if "buffer" in used and not method.name.startswith(FROM_PYTHON):
+            yield used - {"buffer"}, "with --buffer 0"  # our methods' options all concern replay
+    if not any(settings[f"lambda_{term}"] for term in ("man", "orth", "anchor")):
+        yield ["backend"], "while every term's weight is 0"
     if settings["lambda_man"] == 0:
         yield ["reduction"], "while the manifold term's weight is 0"
 
@@ -49,7 +54,7 @@ def _by_the_model(model: str) -> _Reasons:
 def _sentences(given: Iterable[str], reasons: Iterable[tuple[Collection[str], str]]) -> list[str]:
     left, sentences = list(given), []
     for names, reason in reasons:
-        if unused := [flag(name) for name in left if name in names]:
+        if unused := [flag(name) if name in FLAGS else name for name in left if name in names]:
             verb = "are" if unused[1:] else "is"
             sentences.append(f"{', '.join(unused)} {verb} not used {reason}.")
             left = [name for name in left if name not in names]

@@ -52,8 +52,8 @@ class InputFormat:
         return cls(x.shape[1:], dtype="float32")
 
     def scaled(self, x: Tensor) -> Tensor:
-        """What the encoder gets for inputs that are held in this format."""
-        return x if self.dtype and self.scale == 1 else x / self.scale
+        """What the encoder gets for inputs that are held in this format. It may change them."""
+        return x.clone() if self.dtype and self.scale == 1 else x / self.scale
 
     def convert(self, x: Array, source: str) -> Tensor:
         """Values as a user has them, in the form that the model and its memory take."""

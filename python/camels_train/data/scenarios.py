@@ -1,6 +1,7 @@
 """Turning one data set into a sequence of tasks."""
 
 import itertools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,6 +91,13 @@ def _given(settings: ScenarioSettings, dataset: Dataset, source: str) -> Scenari
         return Scenario(tasks, dataset.class_names)
     classes = torch.arange(len(dataset.class_names))
     allowed = torch.stack([torch.isin(classes, task.train().y) for task in tasks])
+    for task, own in zip(tasks, allowed, strict=True):
+        if not own[task.test.y].all():
+            warnings.warn(
+                f"The task {task.name!r} is tested on classes that it does not train on, which "
+                "--protocol task rules out. Is the test data in the tasks' order?",
+                stacklevel=1,
+            )
     return Scenario(tasks, dataset.class_names, allowed)
 
 

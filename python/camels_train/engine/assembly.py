@@ -11,7 +11,7 @@ from camels_train.data.scenarios import build_scenario
 from camels_train.engine.distributed import ALONE, Ranks
 from camels_train.engine.trainer import Trainer
 from camels_train.errors import UserError
-from camels_train.methods.base import Method
+from camels_train.methods.base import Method, set_up
 from camels_train.methods.memory_method import MemoryMethod
 from camels_train.models.backbones import Backbone, make_encoder, probe
 from camels_train.models.classifier import Classifier
@@ -66,6 +66,6 @@ def assemble(
     ).to(device)
     augmentation = crop_and_flip if config.training.augment == "crop-flip" else None
     method = method_class(model, config.options, seed, augmentation)
-    method.setup()
+    set_up(method)
     by_prototypes = config.model.classifier == "prototype"
     return Trainer(config.training, scenario, method, by_prototypes, ranks)

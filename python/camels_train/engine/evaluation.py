@@ -1,5 +1,6 @@
 """Scoring a model on a scenario's test data."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -27,10 +28,12 @@ def scorer(model: Classifier, memory: ReplayMemory | None) -> Callable[[Tensor],
         return model.logits
     x, y, *_ = memory.contents()
     prototypes = class_prototypes(model.snapshot(x), y, model.head.out_features)
+    return functools.partial(_by_prototypes, prototypes, model.logit_scale)
+
+
+def _by_prototypes(prototypes: Tensor, scale: float, z: Tensor) -> Tensor:
     unseen = ~prototypes.any(dim=1)
-    return lambda z: (model.logit_scale * F.normalize(z) @ prototypes.T).masked_fill(
-        unseen, -math.inf
-    )
+    return (scale * F.normalize(z) @ prototypes.T).masked_fill(unseen, -math.inf)
 
 
 @torch.no_grad()

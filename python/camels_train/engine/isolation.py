@@ -36,10 +36,21 @@ def _flushing_subnormals() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _in_float32() -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+@contextlib.contextmanager
 def isolated() -> Iterator[None]:
     with (
         seeding.restoring_afterwards(torch.device("cpu")),
         _deterministic_cudnn(),
+        _in_float32(),
         _flushing_subnormals(),
         torch.inference_mode(False),
         torch.enable_grad(),

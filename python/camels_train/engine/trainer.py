@@ -64,9 +64,7 @@ def _optimizer(settings: TrainingSettings, model: Classifier) -> torch.optim.Opt
 
 
 def _diverged(task: int) -> Diverged:
-    return Diverged(
-        f"The loss diverged in task {task + 1}. The last checkpoint is whole. Try a smaller --lr."
-    )
+    return Diverged(f"The loss diverged in task {task + 1}. Try a smaller --lr.")
 
 
 def _plain(number: Any) -> float | None:
@@ -242,6 +240,8 @@ class Trainer:
         first = torch.arange(min(len(samples), self.settings.batch_size), device=samples.y.device)
         probe = samples.take(first).to(self.device)
         found = self.method.diagnose(Batch(probe.x, probe.y, task))
+        if not isinstance(found, dict):
+            raise UserError(f"diagnose must return a dict of numbers, and gave {found!r:.200}")
         self.history.diagnostics.append({name: _plain(value) for name, value in found.items()})
         if self.detector is None:
             self.method.end_task(samples.to(self.device), self.history.earlier_tasks + task)

@@ -1,58 +1,81 @@
 """One run for each of several seeds."""
 
-import re
+import contextlib
 from dataclasses import replace
-from pathlib import Path
 
 from camels_train.config.options import Option
 from camels_train.config.settings import FLAGS, FROM_PYTHON, Settings
 from camels_train.config.stored import from_stored
 from camels_train.data import limits
 from camels_train.engine.distributed import current_ranks
-from camels_train.errors import UserError
-from camels_train.runs import session
+from camels_train.errors import Diverged, UserError
+from camels_train.runs import replacing, session
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.request import Request
 from camels_train.runs.results import Results
 
 
-def _folder(out: Path, seed: int) -> RunFolder:
-    return RunFolder(out / f"seed-{seed}")
-
-
-def _settings_to_resume(out: Path, given: Settings) -> Settings:
+def _settings_to_resume(out: RunFolder, request: Request) -> Settings:
     """Those of the first seed, for the seeds that have not begun."""
-    names = (re.fullmatch(r"seed-(\d+)", path.name) for path in out.glob("seed-*"))
-    for seed in sorted(int(name[1]) for name in names if name):
-        folder = _folder(out, seed)
-        source = folder.replacement if folder.replacement.holds_a_run() else folder
-        if source.holds_a_run() and seed >= int(given.get("seed", 0)):
+    for seed, folder in out.seeds().items():
+        if seed >= int(request.settings.get("seed", 0)):
+            source = folder.replacement if folder.replacement.holds_a_run() else folder.current()
             stored = from_stored(source.read_checkpoint()["config"])
             return {k: v for k, v in stored.items() if not str(v).startswith(FROM_PYTHON)}
+    if not request.settings and not request.objects.names():
+        raise UserError(f"{out.path} holds nothing to resume. Give the run's flags again.")
     return {}
 
 
-def _prepare(request: Request, count: int) -> Settings:
-    """Refuses now what would otherwise stop a later seed. Gives what is left to the folder."""
-    if request.folder is None:
-        return {}
-    out = request.folder.path
-    if request.folder.is_occupied():
-        raise UserError(f"{out} holds a single run, or files of its names. Choose another --out.")
-    if request.existing == "resume":
-        stored = _settings_to_resume(out, request.settings)
-        if not stored and not request.settings and not request.objects.names():
-            raise UserError(f"{out} holds nothing to resume. Give the run's flags again.")
-        return stored
-    first = int(request.settings.get("seed", 0))
-    for folder in (_folder(out, seed) for seed in range(first, first + count)):
-        folder.refuse_others_files()
+def _refuse_what_would_stop_a_seed(out: RunFolder, seeds: range, request: Request) -> None:
+    for folder in map(out.seed, seeds):
+        for stage in (folder, *folder.later_stages().values()):
+            stage.refuse_others_files()
         if request.existing == "refuse" and folder.is_occupied():
             raise UserError(
                 f"{folder.path} already holds a run. Continue with --resume, replace it with "
                 "--overwrite, or choose another --out."
             )
-    return {}
+
+
+def _refuse_leftovers(present: dict[int, RunFolder], seeds: range) -> None:
+    """Old seeds beside new ones would pass for one experiment."""
+    for number, folder in present.items():
+        if number not in seeds:
+            raise UserError(
+                f"{folder.path} would be left over from the run before. Delete it, or give a "
+                "--seed and --seeds that cover it."
+            )
+
+
+def _seeds(settings: Settings, count: int) -> range:
+    first = int(settings.get("seed", 0))
+    return range(first, first + count)
+
+
+def _prepare(request: Request, count: int, locks: contextlib.ExitStack) -> tuple[bool, Settings]:
+    """Whether the seeds replace earlier ones, and the stored settings that they go on with."""
+    out, is_resumed = request.folder, request.existing == "resume"
+    if out is None:
+        return False, {}
+    if out.is_occupied() and not (is_resumed and out.seeds()):
+        raise UserError(
+            f"{out.path} holds a single run, or files of its names. Choose another --out."
+        )
+    is_overwritten = request.existing == "overwrite" and out.holds_seeds()
+    is_replacing = is_overwritten or (is_resumed and bool(out.replacement.seeds()))
+    if is_replacing or out.successor.seeds():
+        locks.enter_context(out.claimed())
+        replacing.complete(out)
+    source = out.replacement if is_replacing else out
+    stored = _settings_to_resume(source, request) if is_resumed else {}
+    seeds = _seeds(stored | request.settings, count)
+    _refuse_what_would_stop_a_seed(out, seeds, request)
+    if is_replacing:
+        _refuse_leftovers(out.seeds() | (source.seeds() if is_resumed else {}), seeds)
+    if is_overwritten:
+        replacing.discard(out)
+    return is_replacing, stored
 
 
 def train_seeds(request: Request, count: int) -> list[Results]:
@@ -61,18 +84,28 @@ def train_seeds(request: Request, count: int) -> list[Results]:
     limits.check_flag("--seeds", count, limits.SEEDS)
     if "seed" in request.settings:
         FLAGS["seed"].checked("--seed", request.settings["seed"])
-    ranks = current_ranks()
-    stored = ranks.on_leader(lambda: _prepare(request, count))
-    first = int((stored | request.settings).get("seed", 0))
-    runs = []
-    for seed in range(first, first + count):
-        own = replace(
-            request,
-            settings=stored | request.settings | {"seed": seed},
-            folder=request.folder and _folder(request.folder.path, seed),
-            names_unused=seed == first and not stored,
-        )
-        runs.append(session.train(own))
-        if ranks.is_leader:
-            request.on_note(f"Seed {seed}: average accuracy {runs[-1]['average_accuracy']:.2%}")
+    ranks, out, runs = current_ranks(), request.folder, []
+    with contextlib.ExitStack() as locks:
+        is_replacing, stored = ranks.on_leader(lambda: _prepare(request, count, locks))
+        replaced = out if is_replacing else None
+        target = replaced.replacement if replaced else out
+        seeds = _seeds(stored | request.settings, count)
+        for seed in seeds:
+            own = replace(
+                request,
+                settings=stored | request.settings | {"seed": seed},
+                folder=target and target.seed(seed),
+                names_unused=seed == seeds[0] and not stored,
+            )
+            try:
+                runs.append(session.train(own))
+            except Diverged:
+                if replaced and ranks.is_leader:
+                    replacing.discard(replaced)
+                raise
+            runs[-1].folder = out.seed(seed).path if out else None
+            if ranks.is_leader:
+                request.on_note(f"Seed {seed}: average accuracy {runs[-1]['average_accuracy']:.2%}")
+        if replaced:
+            ranks.on_leader(lambda: replacing.commit(replaced))
     return runs

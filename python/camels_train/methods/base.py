@@ -11,6 +11,7 @@ from camels_train.config.resolution import Declaration
 from camels_train.config.settings import FLAGS, METHOD_GROUPS, RESERVED
 from camels_train.data import Samples
 from camels_train.errors import UserError
+from camels_train.methods import _saving
 from camels_train.models.classifier import Classifier
 
 # "loss" is trained on. The other entries are its parts, for the log.
@@ -37,7 +38,7 @@ class Method:
         ignores: Flags that `Options` inherits, and that the method has no use for.
         recipe: The entry of `camels_ext.recipes` that gives the other defaults.
         saved: The attributes that a checkpoint keeps, so that a run resumes exactly: tensors, plain
-            values, lists and dicts of them, and modules that `setup` has made.
+            values, copies of `model`, lists and dicts of those, and modules that `setup` has made.
         restarts: Whether each task starts from the initial weights, on all tasks so far.
         model: The classifier that is being trained.
         options: The values of `Options`.
@@ -63,6 +64,7 @@ class Method:
         self.model = model
         self.options = options
         self._augmentation = augmentation
+        self._modules_of_setup: set[str] = set()
 
     def setup(self) -> None:
         """Called once, before training or loading a checkpoint."""
@@ -97,23 +99,40 @@ class Method:
         """Called when a further stage has loaded the state of a head with ``count`` fewer."""
 
     def state_dict(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in self.saved}
-        return {n: v.state_dict() if isinstance(v, nn.Module) else v for n, v in values.items()}
+        state = {}
+        for name in self.saved:
+            value = getattr(self, name)
+            if name in self._modules_of_setup:
+                state[name] = _saving.packed_module(value)
+            elif isinstance(value, nn.Module) and not isinstance(value, Classifier):
+                raise UserError(
+                    f"{type(self).__name__}.{name} could not be loaded again: a saved module must "
+                    "be a copy of self.model, or be made in setup."
+                )
+            else:
+                state[name] = _saving.packed(value)
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self.saved:
-            if isinstance(module := getattr(self, name, None), nn.Module):
-                module.load_state_dict(state[name])
+            if name in self._modules_of_setup:
+                _saving.load_module(getattr(self, name), state[name])
             else:
-                setattr(self, name, _moved(state[name], self.model))
+                setattr(self, name, _saving.unpacked(state[name], self.model))
 
 
-def _moved(value: Any, model: Classifier) -> Any:
-    if type(value) is dict:
-        return {key: _moved(item, model) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_moved(item, model) for item in value)
-    return value.to(model.device) if isinstance(value, Tensor) else value
+def set_up(method: Method) -> None:
+    method.setup()
+    if isinstance(method.saved, str) or not all(hasattr(method, name) for name in method.saved):
+        raise UserError(
+            f"{type(method).__name__}.saved must be a tuple that names attributes which setup "
+            f"makes, and is {method.saved!r}."
+        )
+    method._modules_of_setup = {
+        name
+        for name in method.saved
+        if isinstance(made := getattr(method, name), nn.Module) and not isinstance(made, Classifier)
+    }
 
 
 def declaration(method: type[Method], name: str) -> Declaration:

@@ -23,7 +23,7 @@ def _true_logit(logits: Tensor, label: Tensor) -> Tensor:
 
 
 def _factors(gradient: Tensor) -> list[Tensor]:
-    """A left and a right factor, each as a row. Any other gradient is itself, times one."""
+    """An outer product's two factors, each as a row. Otherwise 1, and the flat gradient."""
     if gradient.ndim == 2:
         right = torch.nn.functional.normalize(gradient[gradient.norm(dim=1).argmax()], dim=0)
         left = gradient @ right

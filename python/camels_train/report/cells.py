@@ -20,7 +20,8 @@ def for_spreadsheets(cell: str) -> str:
 
 
 def for_latex(cell: str) -> str:
-    return " ".join(cell.split()).translate(str.maketrans(_LATEX))
+    escaped = " ".join(cell.split()).translate(str.maketrans(_LATEX))
+    return re.sub(r"^-(?=\d)", "$-$", escaped)
 
 
 def percentages(fractions: Sequence[float], digits: int = 2) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from camels_train.config.settings import FROM_PYTHON, Settings, shown
+from camels_train.config.settings import Settings, shown
 from camels_train.config.stored import CIRCUMSTANCES, from_stored
 from camels_train.errors import UserError
 from camels_train.report import cells
@@ -21,7 +21,7 @@ _MEASURES = ("average_accuracy", "forgetting", "backward_transfer")
 # These say what was measured. The others differ between methods anyway, by their defaults.
 _EXPERIMENT = (
     *("data", "scenario", "protocol", "tasks", "task_shares", "rotation_step", "validation"),
-    *("earlier_tasks", "stream", "model", "width", "hidden_dim", "latent_dim", "weights"),
+    *("earlier_tasks", "stream", "model", "width", "hidden_dim", "latent_dim"),
     *("epochs", "batch_size", "augment"),
 )
 
@@ -40,11 +40,14 @@ def _folders(path: Path) -> Iterator[RunFolder]:
     folder = RunFolder(path).current()
     if folder.is_finished():
         yield folder
+        for seed in folder.seeds().values():
+            yield from _folders(seed.path)
     elif folder.holds_a_run():
         raise UserError(f"{path} is unfinished. Finish it with --resume, or name the other runs.")
     else:
-        for inner in sorted(path.glob("*/")):
-            yield from () if inner.is_symlink() else _folders(inner)
+        for inner in sorted(folder.path.glob("*/")):
+            if not inner.is_symlink() and not inner.match("camels-overwrite.*"):
+                yield from _folders(inner)
 
 
 def _records(runs: Iterable[Run]) -> Iterator[Record]:
@@ -52,6 +55,9 @@ def _records(runs: Iterable[Run]) -> Iterator[Record]:
     for run in runs:
         if isinstance(run, Mapping):
             yield run
+            continue
+        if isinstance(run, list | tuple):  # as `seeds=` gives
+            yield from _records(run)
             continue
         if not isinstance(run, str | os.PathLike):
             raise UserError(f"Each run must be results or a folder, got a {type(run).__name__}.")
@@ -62,14 +68,30 @@ def _records(runs: Iterable[Run]) -> Iterator[Record]:
         seen.update(folder.path.resolve() for folder in folders)
 
 
-def _rows(records: Iterable[Record]) -> list[_Row]:
+def _version(record: Record, part: str) -> tuple[str, int, str | None]:
+    return record["config"][part], record["earlier_tasks"], record.get("digests", {}).get(part)
+
+
+def _names(records: list[Record], part: str) -> dict[tuple[str, int, str | None], str]:
+    """Numbers the different data sets, or models, that go by one name."""
+    versions = [v for v in dict.fromkeys(_version(record, part) for record in records) if v[2]]
+    numbered = {}
+    for version in versions:
+        namesakes = [other for other in versions if other[:2] == version[:2]]
+        if len(namesakes) > 1:
+            numbered[version] = f"{version[0]} ({namesakes.index(version) + 1})"
+    return numbered
+
+
+def _rows(records: list[Record]) -> list[_Row]:
     rows: list[_Row] = []
+    names = {part: _names(records, part) for part in ("data", "model")}
     for record in records:
         stored = from_stored(record["config"])
         settings = {k: v for k, v in stored.items() if k not in {*CIRCUMSTANCES, "seed"}}
         settings["earlier_tasks"] = record["earlier_tasks"]
-        if settings["model"].startswith(FROM_PYTHON):  # its name alone says little
-            settings["weights"] = record["weights"]
+        for part, numbered in names.items():
+            settings[part] = numbered.get(_version(record, part), settings[part])
         seed = stored["seed"]
         # A seed that comes twice is another experiment, or would make the deviation too small.
         row = next((r for r in rows if r.settings == settings and seed not in r.by_seed), None)
@@ -122,7 +144,7 @@ def _as_latex(lines: list[list[str]], left: int) -> str:
 def format_table(runs: Iterable[Run], form: str) -> str:
     if form not in ("text", "csv", "latex"):
         raise UserError(f"format must be text, csv or latex, got {form}.")
-    rows = _rows(_records(runs))
+    rows = _rows(list(_records(runs)))
     columns = ["method", *_differing(rows)]
     labels = [[*columns, "seeds"]] + [
         [*(shown(row.settings.get(name, "")) for name in columns), str(len(row.by_seed))]

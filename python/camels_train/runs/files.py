@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import textwrap
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +22,7 @@ def write_failed(path: Path, error: OSError) -> UserError:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file to write to. A crash at any moment leaves either the old file or the new one."""
-    partial = path.with_name(path.name + ".partial")
+    partial = path.with_name(f"{path.name}.camels-partial")
     try:
         with partial.open("wb") as file:
             yield file
@@ -57,6 +58,19 @@ def reading(path: Path, fault: str = "is damaged, or was not written by camels")
         if is_out_of_memory(error):
             raise
         raise UserError(f"{path} {fault}.") from error
+
+
+@contextlib.contextmanager
+def fitting(path: Path) -> Iterator[None]:
+    """For loading a checkpoint that has been read into a model and a method."""
+    with reading(path, "does not fit this model and method"):
+        try:
+            yield
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            cause = textwrap.shorten(str(error), 400)
+            raise UserError(f"{path} does not fit this model and method. {cause}") from error
 
 
 def check_version(content: dict[str, Any], newest: int, path: Path) -> None:

@@ -1,9 +1,8 @@
-"""A run's folder: which files are ours, how they are read, and how a run is replaced."""
+"""A run's folder: which files are ours, where its stages and seeds are, and how they are read."""
 
 import contextlib
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -54,7 +53,18 @@ class RunFolder:
 
     def is_occupied(self) -> bool:
         """Whether anything is here that a new run would replace."""
-        return self.holds_a_run() or self.replacement.holds_a_run() or bool(self.later_stages())
+        versions = self, self.replacement, self.successor
+        return any(version.holds_a_run() for version in versions) or bool(self.later_stages())
+
+    def holds_seeds(self) -> bool:
+        """Whether this is a folder of --seeds, as opposed to a single run's."""
+        versions = self, self.replacement, self.successor
+        return not self.holds_a_run() and any(version.seeds() for version in versions)
+
+    def _numbers(self, kind: str) -> list[int]:
+        paths = self.path.glob(f"{kind}-*")
+        names = (re.fullmatch(rf"{kind}-(0|[1-9]\d*)", path.name) for path in paths)
+        return sorted(int(name[1]) for name in names if name)
 
     def stage(self, number: int) -> "RunFolder":
         """The first stage is the run itself. `camels learn` adds the others inside it."""
@@ -62,30 +72,46 @@ class RunFolder:
 
     def later_stages(self) -> dict[int, "RunFolder"]:
         """All that hold a run, in order, whether or not they follow one another."""
-        names = (re.fullmatch(r"stage-([1-9]\d*)", path.name) for path in self.path.glob("stage-*"))
-        numbers = sorted(int(name[1]) for name in names if name and int(name[1]) > 1)
-        return {n: self.stage(n) for n in numbers if self.stage(n).current().holds_a_run()}
+        stages = {number: self.stage(number) for number in self._numbers("stage") if number > 1}
+        return {number: stage for number, stage in stages.items() if stage.current().holds_a_run()}
+
+    def seed(self, number: int) -> "RunFolder":
+        return RunFolder(self.path / f"seed-{number}")
+
+    def seeds(self) -> dict[int, "RunFolder"]:
+        """All that hold a run, in order."""
+        seeds = {number: self.seed(number) for number in self._numbers("seed")}
+        return {number: seed for number, seed in seeds.items() if seed.current().holds_a_run()}
 
     @property
     def replacement(self) -> "RunFolder":
         """Where --overwrite trains, so that this run stays whole until the new one is finished."""
-        return RunFolder(self.path / "replacement.partial")
+        return RunFolder(self.path / "camels-overwrite.partial")
+
+    @property
+    def successor(self) -> "RunFolder":
+        """A finished replacement, for as long as it is being moved in."""
+        return RunFolder(self.path / "camels-overwrite.finished")
 
     def current(self) -> "RunFolder":
-        """What to read. A finished replacement is the run, even before it has been moved in."""
-        return self.replacement if self.replacement.is_finished() else self
+        """What to read."""
+        return self.successor if self.successor.path.exists() else self
 
-    def _own_files(self) -> list[Path]:
-        """Results come first, and the checkpoint last: in that order what is left is a run."""
+    def own_files(self) -> list[Path]:
+        """In the order to remove them: results mark a run as finished, and go first."""
         events = sorted(self.tensorboard_folder.glob("events.out.tfevents.*"))
         rest = self.embeddings_file, *events, self.metrics_file, self.checkpoint_file
         return [file for file in (self.results_file, *rest) if file.exists()]
 
+    def refuse_seeds(self) -> None:
+        if self.holds_seeds():
+            raise UserError(f"{self.path} holds several seeds. Give the folder of one: seed-N.")
+
     def refuse_others_files(self) -> None:
         """Files of our names are ours only in a folder that is known to be a run's."""
-        present = self._own_files()
+        present = self.own_files()
         ours = [file for file in present if file.name in _SIGNATURES and _is_ours(file)]
-        if self.replacement.is_finished() or any(f.stat().st_size for f in ours):
+        if self.successor.path.exists() or any(f.stat().st_size for f in ours):
             return
         if others := [file for file in present if file not in ours]:
             raise UserError(
@@ -110,52 +136,6 @@ class RunFolder:
             yield
         finally:
             lock.release()
-
-    @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            place = error.filename or self.path
-            raise UserError(f"Could not change {place} ({error.strerror}).") from error
-
-    def start_afresh(self) -> None:
-        with self._changing():
-            self._clear()
-            self.path.mkdir(parents=True, exist_ok=True)
-
-    def _clear(self) -> None:
-        for stage in reversed(self.later_stages().values()):
-            stage.refuse_others_files()
-            stage.discard_replacement()
-            stage._clear()
-            for emptied in (stage.tensorboard_folder, stage.path):
-                with contextlib.suppress(OSError):
-                    emptied.rmdir()
-        for file in self._own_files():
-            file.unlink()
-
-    def discard_replacement(self) -> None:
-        """It is renamed first, so that a crash cannot leave a part of it that looks unfinished."""
-        discarded = self.path / "replacement.discarded"
-        with self._changing():
-            shutil.rmtree(discarded, ignore_errors=True)
-            if self.replacement.path.exists():
-                shutil.rmtree(self.replacement.path.rename(discarded))
-
-    def adopt_replacement(self) -> None:
-        """Moves a finished one in. After a crash at any point, calling this again completes it."""
-        replacement = self.replacement
-        if not replacement.is_finished():
-            return
-        with self._changing():
-            self._clear()
-            for file in reversed(replacement._own_files()):
-                target = self.path / file.relative_to(replacement.path)
-                target.parent.mkdir(exist_ok=True)
-                with file.open("rb") as source, files.replacing(target) as copy:
-                    shutil.copyfileobj(source, copy)
-        self.discard_replacement()
 
     def write_results(self, results: dict[str, Any]) -> None:
         text = json.dumps(results, indent=2, allow_nan=False)

@@ -53,15 +53,16 @@ def make_plan(
     asked = given | objects.names()
     before = resumed[1] if resumed else earlier
     inherited = stored.from_stored(before["config"]) if before else {}
+    if objects.model is not None and inherited.get("model", "").startswith(FROM_PYTHON):
+        asked["model"] = inherited["model"]  # the weights show whether it fits, whatever its name
     if before is not None:  # first, as the options that may be given depend on the method
         _check_unchanged(asked, inherited, resumed[0] if resumed else "The folder")
     name = (inherited | asked).get("method", FLAGS["method"].default)
     method = objects.method_class(name)
     declared = declaration(method, name)
     objects.require(inherited | asked, "data", "model")
-    seeding.seed_globally(
-        0, "data"
-    )  # a Dataset's random transforms must not change its fingerprint
+    # A Dataset's random transforms must not change its fingerprint.
+    seeding.seed_globally(0, "data")
     if resumed is not None:
         config = _for_resuming(asked, inherited, declared, resumed[0])
         dataset = _load(config, objects, earlier)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.data import DataLoader, Dataset
 
 from camels_ext.memory import ReplayMemory
 from camels_train import seeding
@@ -23,8 +24,6 @@ from camels_train.models.classifier import Classifier
 from camels_train.runs import files, stages
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.request import Objects
-
-DOES_NOT_FIT = "is damaged, or does not fit this model and method"
 
 
 class Prediction(NamedTuple):
@@ -57,9 +56,9 @@ class Predictor:
         """``inputs`` is a path, or an array or tensor with a row for each sample."""
         if isinstance(inputs, str | os.PathLike):
             return predict_file(self, Path(inputs))[1]
-        if type(inputs).__module__.startswith("PIL.") or (
-            isinstance(inputs, list) and inputs and isinstance(inputs[0], str | os.PathLike)
-        ):
+        is_paths = isinstance(inputs, list) and inputs and isinstance(inputs[0], str | os.PathLike)
+        is_image = type(inputs).__module__.startswith("PIL.")
+        if is_paths or is_image or isinstance(inputs, Dataset | DataLoader):
             raise UserError(
                 "Give one path (a file or a folder), or an array with a row for each sample."
             )
@@ -88,6 +87,7 @@ def predict_file(model: Predictor, path: Path) -> tuple[Query, Prediction]:
 
 
 def _newest_stage(run: RunFolder) -> RunFolder:
+    run.refuse_seeds()
     if not run.is_occupied():
         raise UserError(f"{run.path} holds no run. Give a folder from `camels train`.")
     finished, following = stages.read_chain(run)
@@ -119,9 +119,9 @@ def load_predictor(run: Path, changes: Settings, backbone: Backbone | None = Non
     model_settings, memory = ModelSettings.pick(settings), None
     with seeding.restoring_afterwards(torch.device("cpu")):
         encoder = make_encoder(model_settings, inputs.shape, backbone)
-        with files.reading(stage.checkpoint_file, DOES_NOT_FIT):
+        with files.fitting(stage.checkpoint_file):
             width = state["model"]["head.weight"].shape[1]
-            network = Classifier(encoder, width, len(classes), inputs, model_settings)
+            network = Classifier(encoder, width, len(classes), inputs, model_settings).float()
             network.load_state_dict(state["model"])
             if model_settings.classifier == "prototype":
                 memory = ReplayMemory(settings["buffer"], seed=0).to(device)

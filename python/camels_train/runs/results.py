@@ -44,19 +44,19 @@ class Results(Mapping[str, Any]):
 
 
 def collect(
-    trainer: Trainer, config: dict[str, Any], parent: str | None, backend: dict[str, str]
+    trainer: Trainer, description: dict[str, Any], backend: dict[str, str]
 ) -> dict[str, Any]:
     history, scenario = trainer.history, trainer.scenario
     record = {
         "format_version": RESULTS_VERSION,
-        "config": config,
+        "config": description["config"],
         **backend,
         "versions": {name: importlib.metadata.version(name) for name in ("camels-ext", "torch")},
         "threads": torch.get_num_threads(),
         "processes": trainer.ranks.size,
         "seconds": history.seconds,
-        "weights": sum(weight.numel() for weight in trainer.model.trainable().values()),
-        "parent": parent,
+        "digests": description["digests"],
+        "parent": description["parent"],
         "earlier_tasks": history.earlier_tasks,
         "task_names": [task.name for task in scenario.tasks],
         "output_names": scenario.output_names,

@@ -14,12 +14,13 @@ from camels_train.engine.devices import describe_backend, resolve_device
 from camels_train.engine.distributed import Ranks, current_ranks
 from camels_train.engine.trainer import Trainer
 from camels_train.errors import AlreadyLearned, Diverged, UserError
-from camels_train.runs import files, stages
+from camels_train.models.backbones import structure_digest
+from camels_train.runs import files, replacing, stages
 from camels_train.runs.checkpoints import Checkpoint
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.live_log import LiveLog, tensorboard_writer
 from camels_train.runs.planning import Plan, make_plan
-from camels_train.runs.prediction import DOES_NOT_FIT, Predictor
+from camels_train.runs.prediction import Predictor
 from camels_train.runs.request import Progress, Request
 from camels_train.runs.results import Results, collect, probe_embeddings
 from camels_train.runs.workspace import Workspace
@@ -43,6 +44,7 @@ def learn(run: RunFolder, request: Request) -> Results:
 def _next_stage(
     run: RunFolder, request: Request, stack: contextlib.ExitStack
 ) -> tuple[RunFolder, Stored]:
+    run.refuse_seeds()
     if not stages.read_chain(run).finished:
         raise UserError(
             f"{run.path} holds no finished run. Finish it with `camels train --resume`."
@@ -50,9 +52,9 @@ def _next_stage(
     if run.current().read_results()["earlier_tasks"]:
         raise UserError(f"{run.path} is a stage of a run. Give the run's own folder.")
     stack.enter_context(run.claimed())
-    run.adopt_replacement()
+    replacing.complete(run)
     for later in run.later_stages().values():
-        later.adopt_replacement()
+        replacing.complete(later)
     finished, stage = stages.read_chain(run)
     if run.replacement.holds_a_run():
         warnings.warn(
@@ -69,6 +71,8 @@ def _next_stage(
             raise UserError(
                 f"{stage.path} is unfinished. Give --resume, or --data and --overwrite."
             )
+    if request.existing == "overwrite" and not stage.is_occupied():
+        warnings.warn("--overwrite is not used, as no stage is unfinished.", stacklevel=1)
     return stage, (finished[-1], stages.read_model(finished[-1]))
 
 
@@ -101,14 +105,19 @@ class _Session:
             plan.config, plan.dataset, plan.method, device, request.objects.model, ranks
         )
         if stored := resumed or earlier:
-            with files.reading(stored[0].checkpoint_file, DOES_NOT_FIT):
+            with files.fitting(stored[0].checkpoint_file):
                 (trainer.load_state_dict if resumed else trainer.inherit)(stored[1])
+        is_own_model = request.objects.model is not None
         description = {
             "config": to_stored(plan.config.settings),
             "parent": stages.identity(earlier[1]["history"]) if earlier else None,
             "inputs": dataclasses.asdict(plan.dataset.inputs),
             "output_names": trainer.scenario.output_names,
             "fingerprint": plan.fingerprint,
+            "digests": {
+                "data": stages.data_digest(plan.fingerprint, earlier[1] if earlier else None),
+                "model": structure_digest(trainer.model.encoder) if is_own_model else None,
+            },
         }
         ranks.on_leader(lambda: self._announce(plan))
         self._train(trainer, description)
@@ -188,14 +197,15 @@ class _Session:
     def _finish(
         self, trainer: Trainer, description: dict[str, Any], backend: dict[str, str]
     ) -> dict[str, Any]:
-        record = collect(trainer, description["config"], description["parent"], backend)
+        record = collect(trainer, description, backend)
         if self._workspace is None:
             return record
         target = self._workspace.target
         self._close_log()
         target.write_embeddings(probe_embeddings(trainer))
         if target.is_finished():  # it was resumed with nothing left to do, and stays as it was
-            return target.read_results()
-        target.write_results(record)
-        self._workspace.folder.adopt_replacement()
+            record = target.read_results()
+        else:
+            target.write_results(record)
+        self._workspace.finish()
         return record

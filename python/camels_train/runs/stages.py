@@ -9,7 +9,7 @@ from camels_train.errors import UserError
 from camels_train.runs.checkpoints import Checkpoint
 from camels_train.runs.folder import RunFolder
 
-# No stage can change these, so they expose some strays among stages that name no parent.
+# No stage can change these. Runs that differ in them may still take the same course in one task.
 _INHERITED = ("method", "seed", "model", "width", "hidden_dim", "latent_dim", "buffer", "options")
 
 
@@ -24,6 +24,14 @@ def identity(record: Mapping[str, Any]) -> str:
     return hashlib.sha256(course.encode()).hexdigest()
 
 
+def data_digest(fingerprint: str, earlier: Checkpoint | None) -> str:
+    """Of a stage's data, and of all that came before it."""
+    if earlier is None:
+        return fingerprint
+    before = earlier["digests"]["data"] if "digests" in earlier else earlier["fingerprint"]
+    return hashlib.sha256(f"{before}{fingerprint}".encode()).hexdigest()
+
+
 def _tasks_learned(results: Mapping[str, Any]) -> int:
     banks = len(results.get("boundaries", {}).get("detected", ())) + 1
     return int(results["earlier_tasks"]) + max(len(results["task_names"]), banks)
@@ -32,16 +40,15 @@ def _tasks_learned(results: Mapping[str, Any]) -> int:
 def check_parent(stage: RunFolder, record: Mapping[str, Any], parent: RunFolder) -> None:
     """``record`` is the stage's results or its checkpoint."""
     before = parent.read_results()
+    classes = before["output_names"]
+    follows = record["output_names"][: len(classes)] == classes and all(
+        record["config"][name] == before["config"][name] for name in _INHERITED
+    )
     if "parent" in record:
-        follows = record["parent"] == identity(before)
+        follows &= record["parent"] == identity(before)
     else:  # from the first release, which could not have learned from a later one's run
-        classes = before["output_names"]
-        follows = (
-            "parent" not in before
-            and record.get("history", record)["earlier_tasks"] == _tasks_learned(before)
-            and record["output_names"][: len(classes)] == classes
-            and all(record["config"][name] == before["config"][name] for name in _INHERITED)
-        )
+        earlier_tasks = record.get("history", record)["earlier_tasks"]
+        follows &= "parent" not in before and earlier_tasks == _tasks_learned(before)
     if not follows:
         raise UserError(
             f"{stage.path} was not learned from what is in {parent.path} now. Remove it and any "

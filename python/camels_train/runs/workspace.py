@@ -1,12 +1,23 @@
 """Deciding where in a folder a command trains, so that nothing there is lost."""
 
 import contextlib
+import re
 
 from camels_train.errors import UserError
-from camels_train.runs import stages
+from camels_train.runs import replacing, stages
 from camels_train.runs.checkpoints import Checkpoint
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.request import Request
+
+
+def _refuse_other_kinds(folder: RunFolder, request: Request) -> None:
+    """A run of its own must not take the place of a stage, or of a set of seeds."""
+    path = folder.path.resolve()
+    if re.fullmatch(r"stage-([2-9]|[1-9]\d+)", path.name) and RunFolder(path.parent).holds_a_run():
+        raise UserError(f"{folder.path} is a stage of a run. Use `camels learn` on that run.")
+    is_being_replaced = folder.replacement.seeds() or folder.successor.seeds()
+    if folder.holds_seeds() and (request.existing != "refuse" or is_being_replaced):
+        raise UserError(f"{folder.path} holds several seeds. Give --seeds again.")
 
 
 class Workspace:
@@ -31,6 +42,8 @@ class Workspace:
         self._locks = locks
         self._is_claimed = parent is not None
         folder.refuse_others_files()
+        if parent is None:
+            _refuse_other_kinds(folder, request)
         if not folder.is_occupied():
             if request.existing == "resume":
                 self._resume_nothing(request)
@@ -41,7 +54,7 @@ class Workspace:
                 "--overwrite" + ("." if parent else ", or choose another --out.")
             )
         self._claim()
-        folder.adopt_replacement()
+        replacing.complete(folder)
         if request.existing == "overwrite":
             for stage in folder.later_stages().values():
                 stage.refuse_others_files()
@@ -61,8 +74,6 @@ class Workspace:
 
     def _resume_nothing(self, request: Request) -> None:
         nothing = f"{self.folder.path} holds nothing to resume"
-        if any(RunFolder(path).holds_a_run() for path in self.folder.path.glob("seed-*")):
-            raise UserError(f"{nothing} but its seeds. Give --seeds again.")
         if not request.settings and not request.objects.names():
             raise UserError(f"{nothing}. Give the run's flags again.")
         request.on_note(f"{nothing}, so the run starts afresh.")
@@ -78,9 +89,13 @@ class Workspace:
             if self.folder.is_occupied():
                 raise UserError(f"Another process has just put a run in {self.folder.path}.")
         if self.checkpoint is None:
-            self.target.start_afresh()
+            replacing.start_afresh(self.target)
 
     def give_up(self) -> None:
         """A replacement that cannot be finished would only stand in the old run's way."""
         if self.target is not self.folder:
-            self.folder.discard_replacement()
+            replacing.discard(self.folder)
+
+    def finish(self) -> None:
+        if self.target is not self.folder:
+            replacing.commit(self.folder)
