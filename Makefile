@@ -10,7 +10,12 @@ CTEST := "$(BIN)/ctest" --test-dir build/cmake --output-on-failure --no-tests=er
 NATIVE := $(shell find csrc -type f) setup.py
 FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-cuda-host test-sanitize test-gpu test-fallback test-install \
+QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
+	$(patsubst %,tests/ext/test_%.py,arguments edge_cases memory properties rehearsal replay) \
+	$(patsubst %,tests/train/test_%.py,any_model checkpoints folders own_methods scenarios stages \
+		user_data)
+
+.PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
 	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end clean
 
 demo: $(VENV)/.built
@@ -20,6 +25,9 @@ demo: $(VENV)/.built
 test: $(VENV)/.dev host-runner
 	"$(BIN)/pytest" -q
 	$(CTEST) -R mutant
+
+test-quick: $(VENV)/.dev
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" -q -m "not cuda_host" -k "not compile" $(QUICK)
 
 # The CUDA kernels, executed on the CPU: the suite, the mutants, then the sanitizers.
 test-cuda-host: $(VENV)/.dev host-runner
@@ -45,12 +53,14 @@ build/cmake/build.ninja: $(VENV)/.dev-tools
 test-gpu:
 	PATH="$(USER_PATH)" PYTHON="$(PYTHON)" OUT="$(OUT)" DEVICE="$(DEVICE)" scripts/test-gpu.sh
 
-# The suite once more, on an install that found no compiler.
+# On an install that found no compiler. Tests that name their engine have run on the reference.
 test-fallback: $(VENV)/.dev
 	rm -rf build/fallback
 	CC=no-compiler CXX=no-compiler "$(BIN)/pip" install -q --no-build-isolation --no-deps \
 		--target build/fallback .
-	PYTHONSAFEPATH=1 PYTHONPATH="$(CURDIR)/build/fallback" "$(BIN)/pytest" -q --without-native
+	PYTHONSAFEPATH=1 PYTHONPATH="$(CURDIR)/build/fallback" "$(BIN)/pytest" -q --without-native \
+		-m "not on_device and not integrations" tests/ext tests/released tests/test_docs.py \
+		$(patsubst %,tests/train/test_%.py,any_model doctor train_command)
 
 test-integrations: $(VENV)/.integrations
 	"$(BIN)/pytest" -q -m integrations

@@ -95,7 +95,9 @@ def test_stages_that_follow_other_data_are_other_rows(tmp_path):
     stages = []
     for seed, first in enumerate([[0, 1], [0, 1], [2, 3]]):
         train([clusters(first)], out=tmp_path / str(seed), seed=seed, epochs=1)
-        stages += [camels_train.learn(tmp_path / str(seed), [clusters([4, 5])], model=encoder)]
+        stages += [
+            camels_train.learn(tmp_path / str(seed), [clusters([4, 5])], model=encoder, epochs=1)
+        ]
     assert [row[1:3] for row in rows_of(stages)[1:]] == [["tensors (1)", "2"], ["tensors (2)", "1"]]
 
 
