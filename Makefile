@@ -31,7 +31,7 @@ test-quick: $(VENV)/.dev
 
 # The CUDA kernels, executed on the CPU: the suite, the mutants, then the sanitizers.
 test-cuda-host: $(VENV)/.dev host-runner
-	"$(BIN)/pytest" -q -m cuda_host
+	"$(BIN)/pytest" -q -m cuda_host --every-order
 	"$(BIN)/cmake" --build build/cmake --target check_cuda
 	$(CTEST) -R cuda
 

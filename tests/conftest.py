@@ -35,6 +35,11 @@ def pytest_addoption(parser):
         help="where to test (default: cpu). Naming one adds the tests marked gpu.",
     )
     parser.addoption(
+        "--every-order",
+        action="store_true",
+        help="run the host runner's threads forward and in reverse too, not only in random order",
+    )
+    parser.addoption(
         "--without-native",
         action="store_true",
         help="test an install that has no compiled kernels; without this, their absence fails",
@@ -60,9 +65,8 @@ def pytest_generate_tests(metafunc):
     else:
         engines = ["reference", *(pytest.param(name, marks=native) for name in CPU_FLAGS)]
         if not metafunc.definition.get_closest_marker("dispatcher"):
-            engines += [
-                pytest.param(name, marks=[native, pytest.mark.cuda_host]) for name in HOST_ENGINES
-            ]
+            hosts = HOST_ENGINES if metafunc.config.option.every_order else ["cuda-host-random"]
+            engines += [pytest.param(name, marks=[native, pytest.mark.cuda_host]) for name in hosts]
     metafunc.parametrize("engine", engines, indirect=True)
 
 

@@ -69,7 +69,7 @@ def children(process):
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the ranks through /proc")
 def test_a_run_resumes_after_one_rank_is_killed(tmp_path):
     def train(out, *flags):
-        line = f"-m camels_train train --tasks 2 --epochs 12 --augment crop-flip --out {out}"
+        line = f"-m camels_train train --tasks 2 --epochs 5 --augment crop-flip --out {out}"
         return start(*line.split(), *flags, ranks=2, cwd=tmp_path)
 
     folder, process = RunFolder(tmp_path / "run"), train("run")

@@ -1,6 +1,6 @@
 """Each way of installing gives a native `camels train` outside the checkout.
 
-These install the last commit, into a new environment, under pip's default build isolation.
+These install the last commit, into a new environment.
 """
 
 import json
@@ -60,8 +60,12 @@ def test_install(source, programs, distributions, tmp_path):
     )
     run(programs / "pip", "uninstall", "--yes", "camels-ext", cwd=tmp_path)
     install = programs / "pip", "install", "--no-compile", f"camels-ext[train] @ {url}"
-    # nvcc is slow, so only the sdist, which could lack a file, must build the CUDA library too.
-    run(*install, cwd=tmp_path, build_cuda=source == "*.tar.gz")
+    if source == "*.tar.gz":
+        # nvcc is slow, so only the sdist, which could lack a file, follows the steps for CUDA.
+        run(programs / "pip", "install", "torch", "setuptools>=77", "ninja", cwd=tmp_path)
+        run(*install, "--no-build-isolation", cwd=tmp_path, build_cuda=True)
+    else:
+        run(*install, cwd=tmp_path)
     run(programs / "camels", "train", "--tasks", "2", "--out", "run", cwd=tmp_path)
     results = json.loads((tmp_path / "run" / "results.json").read_text())
     assert results["backend"] == "native"
