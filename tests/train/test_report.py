@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+import camels_train
 from camels_train.report import measures
+from support.own_tasks import clusters, encoder, train
 
 HOSTILE = "_<script>$\\nope{$&"
 
@@ -72,3 +74,12 @@ def test_a_report_replaces_its_own_files_and_no_others(command):
     assert [file.read_bytes() for file in mine.parent.iterdir()] == [b"mine"]
     mine.unlink()
     assert [command("report run --out out").exit_code for _ in range(2)] == [0, 0]
+
+
+def test_the_stages_that_a_report_leaves_out_are_named_and_no_other_folder(command):
+    run = command.folder / "run"
+    train(out=run, epochs=1)
+    camels_train.learn(run, [clusters([6, 7])], model=encoder, epochs=1)
+    (run / "stage-notes").mkdir()
+    hints = command("report run").stdout.splitlines()[1:]
+    assert [hint.split()[0] for hint in hints] == ["run/stage-2"]

@@ -21,9 +21,11 @@ import click
 def report(folders: tuple[Path, ...], out: Path | None) -> None:
     """Write a self-contained HTML page, and its figures as PNG. Several runs are compared."""
     from camels_train.report.page import write_report
+    from camels_train.runs.folder import RunFolder
 
     default = folders[0] / "report" if len(folders) == 1 else Path("report")
     click.echo(f"Report: {write_report(folders, out or default)}")
-    for stage in (stage for folder in folders for stage in sorted(folder.glob("stage-*/"))):
-        if stage not in folders:
-            click.echo(f"{stage} is not in it. Name it as a further RUN to add it.")
+    for folder in folders:
+        for stage in RunFolder(folder).later_stages().values():
+            if stage.path not in folders:
+                click.echo(f"{stage.path} is not in it. Name it as a further RUN to add it.")
