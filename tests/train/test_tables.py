@@ -107,6 +107,11 @@ def test_a_run_beside_seeds_hides_none(tmp_path):
     assert [row[:2] for row in rows_of(tmp_path)[1:]] == [["er", "1"], ["camels", "2"]]
 
 
+def test_a_folder_that_is_named_twice_counts_once(tmp_path):
+    train(out=tmp_path, epochs=1)
+    assert rows_of([tmp_path, [tmp_path]]) == rows_of(tmp_path)
+
+
 def test_latex(made_up):
     runs = [made_up(0.5, method="python:A_b&c"), made_up(0.7, method="python:A_b&c", seed=1)]
     assert camels_train.table(runs, format="latex").splitlines() == [

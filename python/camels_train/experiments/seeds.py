@@ -22,7 +22,7 @@ def _settings_to_resume(out: RunFolder, request: Request) -> Settings:
             source = folder.replacement if folder.replacement.holds_a_run() else folder.current()
             stored = from_stored(source.read_checkpoint()["config"])
             return {k: v for k, v in stored.items() if not str(v).startswith(FROM_PYTHON)}
-    if not request.settings and not request.objects.names():
+    if request.is_blank():
         raise UserError(f"{out.path} holds nothing to resume. Give the run's flags again.")
     return {}
 

@@ -10,6 +10,11 @@ from camels_train.models.classifier import Classifier
 _WEIGHTS = "camels_weights"  # marks a dict as a module's
 
 
+def is_foreign_module(value: Any) -> bool:
+    """Whether it is a module that `unpacked` could not rebuild from the model."""
+    return isinstance(value, nn.Module) and not isinstance(value, Classifier)
+
+
 def packed(value: Any) -> Any:
     if type(value) is dict:
         return {key: packed(item) for key, item in value.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from camels_train.config import options
@@ -104,7 +104,7 @@ class Method:
             value = getattr(self, name)
             if name in self._modules_of_setup:
                 state[name] = _saving.packed_module(value)
-            elif isinstance(value, nn.Module) and not isinstance(value, Classifier):
+            elif _saving.is_foreign_module(value):
                 raise UserError(
                     f"{type(self).__name__}.{name} could not be loaded again: a saved module must "
                     "be a copy of self.model, or be made in setup."
@@ -129,9 +129,7 @@ def set_up(method: Method) -> None:
             f"makes, and is {method.saved!r}."
         )
     method._modules_of_setup = {
-        name
-        for name in method.saved
-        if isinstance(made := getattr(method, name), nn.Module) and not isinstance(made, Classifier)
+        name for name in method.saved if _saving.is_foreign_module(getattr(method, name))
     }
 
 

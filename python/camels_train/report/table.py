@@ -12,7 +12,7 @@ from camels_train.config.settings import Settings, shown
 from camels_train.config.stored import CIRCUMSTANCES, from_stored
 from camels_train.errors import UserError
 from camels_train.report import cells
-from camels_train.runs.folder import RunFolder
+from camels_train.runs.folder import OVERWRITE, RunFolder
 
 Record = Mapping[str, Any]
 Run = Record | str | os.PathLike[str]
@@ -46,18 +46,17 @@ def _folders(path: Path) -> Iterator[RunFolder]:
         raise UserError(f"{path} is unfinished. Finish it with --resume, or name the other runs.")
     else:
         for inner in sorted(folder.path.glob("*/")):
-            if not inner.is_symlink() and not inner.match("camels-overwrite.*"):
+            if not inner.is_symlink() and not inner.match(f"{OVERWRITE}.*"):
                 yield from _folders(inner)
 
 
-def _records(runs: Iterable[Run]) -> Iterator[Record]:
-    seen: set[Path] = set()
+def _records(runs: Iterable[Run], seen: set[Path]) -> Iterator[Record]:
     for run in runs:
         if isinstance(run, Mapping):
             yield run
             continue
         if isinstance(run, list | tuple):  # as `seeds=` gives
-            yield from _records(run)
+            yield from _records(run, seen)
             continue
         if not isinstance(run, str | os.PathLike):
             raise UserError(f"Each run must be results or a folder, got a {type(run).__name__}.")
@@ -144,7 +143,7 @@ def _as_latex(lines: list[list[str]], left: int) -> str:
 def format_table(runs: Iterable[Run], form: str) -> str:
     if form not in ("text", "csv", "latex"):
         raise UserError(f"format must be text, csv or latex, got {form}.")
-    rows = _rows(list(_records(runs)))
+    rows = _rows(list(_records(runs, seen=set())))
     columns = ["method", *_differing(rows)]
     labels = [[*columns, "seeds"]] + [
         [*(shown(row.settings.get(name, "")) for name in columns), str(len(row.by_seed))]

@@ -63,14 +63,15 @@ def reading(path: Path, fault: str = "is damaged, or was not written by camels")
 @contextlib.contextmanager
 def fitting(path: Path) -> Iterator[None]:
     """For loading a checkpoint that has been read into a model and a method."""
-    with reading(path, "does not fit this model and method"):
+    fault = "does not fit this model and method"
+    with reading(path, fault):
         try:
             yield
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
             cause = textwrap.shorten(str(error), 400)
-            raise UserError(f"{path} does not fit this model and method. {cause}") from error
+            raise UserError(f"{path} {fault}. {cause}") from error
 
 
 def check_version(content: dict[str, Any], newest: int, path: Path) -> None:

@@ -19,6 +19,7 @@ _RESULTS = (
     *("backend", "earlier_tasks", "task_names", "output_names", "accuracy_matrix", "losses"),
     *("average_accuracy", "forgetting", "backward_transfer"),
 )
+OVERWRITE = "camels-overwrite"  # the stem of the folders that --overwrite works in
 # What each of our files has near its start, even if it is damaged further on.
 _SIGNATURES = {
     "results.json": re.compile(rb"format_version.*rotation_step", re.DOTALL),
@@ -34,6 +35,11 @@ def _is_ours(file: Path) -> bool:
         return False
     with files.reading(file), file.open("rb") as content:
         return bool(_SIGNATURES[file.name].search(content.read(_SIGNATURE_BYTES)))
+
+
+def _number_in(path: Path, kind: str) -> int | None:
+    name = re.fullmatch(rf"{kind}-(0|[1-9]\d*)", path.name)
+    return int(name[1]) if name else None
 
 
 class RunFolder:
@@ -62,9 +68,8 @@ class RunFolder:
         return not self.holds_a_run() and any(version.seeds() for version in versions)
 
     def _numbers(self, kind: str) -> list[int]:
-        paths = self.path.glob(f"{kind}-*")
-        names = (re.fullmatch(rf"{kind}-(0|[1-9]\d*)", path.name) for path in paths)
-        return sorted(int(name[1]) for name in names if name)
+        numbers = (_number_in(path, kind) for path in self.path.glob(f"{kind}-*"))
+        return sorted(number for number in numbers if number is not None)
 
     def stage(self, number: int) -> "RunFolder":
         """The first stage is the run itself. `camels learn` adds the others inside it."""
@@ -74,6 +79,12 @@ class RunFolder:
         """All that hold a run, in order, whether or not they follow one another."""
         stages = {number: self.stage(number) for number in self._numbers("stage") if number > 1}
         return {number: stage for number, stage in stages.items() if stage.current().holds_a_run()}
+
+    def is_a_later_stage(self) -> bool:
+        """Whether this is where another run has, or would have, one of its later stages."""
+        path = self.path.resolve()
+        number = _number_in(path, "stage")
+        return number is not None and number > 1 and RunFolder(path.parent).holds_a_run()
 
     def seed(self, number: int) -> "RunFolder":
         return RunFolder(self.path / f"seed-{number}")
@@ -86,12 +97,12 @@ class RunFolder:
     @property
     def replacement(self) -> "RunFolder":
         """Where --overwrite trains, so that this run stays whole until the new one is finished."""
-        return RunFolder(self.path / "camels-overwrite.partial")
+        return RunFolder(self.path / f"{OVERWRITE}.partial")
 
     @property
     def successor(self) -> "RunFolder":
         """A finished replacement, for as long as it is being moved in."""
-        return RunFolder(self.path / "camels-overwrite.finished")
+        return RunFolder(self.path / f"{OVERWRITE}.finished")
 
     def current(self) -> "RunFolder":
         """What to read."""

@@ -72,3 +72,7 @@ class Request:
     names_unused: bool = True  # whether to warn of given settings that have no effect
     on_progress: Callable[[Progress], None] = lambda _: None
     on_note: Callable[[str], None] = lambda _: None
+
+    def is_blank(self) -> bool:
+        """Whether it says nothing about what to train, as a bare --resume does."""
+        return not self.settings and not self.objects.names()

@@ -1,7 +1,6 @@
 """Deciding where in a folder a command trains, so that nothing there is lost."""
 
 import contextlib
-import re
 
 from camels_train.errors import UserError
 from camels_train.runs import replacing, stages
@@ -12,8 +11,7 @@ from camels_train.runs.request import Request
 
 def _refuse_other_kinds(folder: RunFolder, request: Request) -> None:
     """A run of its own must not take the place of a stage, or of a set of seeds."""
-    path = folder.path.resolve()
-    if re.fullmatch(r"stage-([2-9]|[1-9]\d+)", path.name) and RunFolder(path.parent).holds_a_run():
+    if folder.is_a_later_stage():
         raise UserError(f"{folder.path} is a stage of a run. Use `camels learn` on that run.")
     is_being_replaced = folder.replacement.seeds() or folder.successor.seeds()
     if folder.holds_seeds() and (request.existing != "refuse" or is_being_replaced):
@@ -74,7 +72,7 @@ class Workspace:
 
     def _resume_nothing(self, request: Request) -> None:
         nothing = f"{self.folder.path} holds nothing to resume"
-        if not request.settings and not request.objects.names():
+        if request.is_blank():
             raise UserError(f"{nothing}. Give the run's flags again.")
         request.on_note(f"{nothing}, so the run starts afresh.")
 
