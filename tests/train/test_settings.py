@@ -10,7 +10,7 @@ from camels_train.cli.defaults import describe_defaults
 from camels_train.config.settings import METHOD_GROUPS, flag
 from camels_train.runs.planning import make_plan
 from camels_train.runs.request import Objects
-from support.own_tasks import train
+from support.own_tasks import three_tasks, train
 
 showing_warnings = pytest.mark.filterwarnings("always:--.* not used")
 
@@ -70,6 +70,11 @@ def test_flags_that_have_effect_raise_no_warning(command):
 def test_an_own_model_has_no_use_for_our_sizes():
     with pytest.warns(UserWarning, match="--latent-dim is not used by your own model"):
         train(latent_dim=3, epochs=1)
+
+
+def test_test_data_that_validation_replaces_is_named():
+    with pytest.warns(UserWarning, match="test= is not used with validation="):
+        train(test=three_tasks(), validation=0.2, epochs=1)
 
 
 CHANGED = {

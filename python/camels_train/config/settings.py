@@ -112,8 +112,8 @@ class MemorySettings(Options):
 
 class MarginSettings(Options):
     old_class_margin: float = option(
-        help="In training, lowers the logit of each earlier class that the task lacks, by this "
-        "times log(its samples / those stored).",
+        help="In training, lowers the logit of each earlier class by this times log(its samples / "
+        "those stored), until a step of the task has seen that class.",
         at_least=0,
     )
 

@@ -72,6 +72,8 @@ def make_plan(
         config, dataset = _for_new_run(asked, declared, objects)
     sentences = unused.unused_by_reader(given, dataset.settings_read, config.data.data)
     sentences += unused.unused_in_training(given, config.settings, declared)
+    if objects.test is not None and config.data.validation:
+        sentences.append("test= is not used with validation=, which is scored in its place.")
     return Plan(config, dataset, method, dataset.fingerprint(), sentences)
 
 
