@@ -72,6 +72,13 @@ def test_an_encoder_that_is_frozen_whole(method):
     assert learns_each_task(results)
 
 
+@pytest.mark.parametrize("settings", [{"method": "ewc"}, {"method": "sgd", "batch_size": 31}])
+def test_batch_norm_without_running_statistics_is_named_at_a_single_sample(settings):
+    model = nn.Sequential(nn.Linear(FEATURES, 16), nn.BatchNorm1d(16, track_running_stats=False))
+    with pytest.raises(ValueError, match=r"Turn track_running_stats on.* without them: 1\.$"):
+        train(model=model, epochs=1, **settings)
+
+
 def around(layer):
     return nn.Sequential(layer, nn.ReLU(), nn.Linear(16, 16))
 

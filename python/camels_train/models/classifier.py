@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,29 @@ from torch.nn import functional as F
 from camels_ext.replay import evaluating
 from camels_train.config.settings import ModelSettings
 from camels_train.data import InputFormat, Samples
+from camels_train.errors import UserError
 
 _EVALUATION_BATCH = 256
+
+
+@contextlib.contextmanager
+def _on_running_statistics(encoder: nn.Module) -> Iterator[None]:
+    """For a single sample, which is too few for a batch's statistics."""
+    norms = {name: part for name, part in encoder.named_modules() if hasattr(part, "running_mean")}
+    with contextlib.ExitStack() as stack:
+        for layer in norms.values():
+            stack.enter_context(evaluating(layer))
+        try:
+            yield
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            untracked = ", ".join(n for n, layer in norms.items() if layer.running_mean is None)
+            raise UserError(
+                "The model was given a single sample, which BatchNorm cannot normalise without "
+                "running statistics. Turn track_running_stats on, or use LayerNorm or GroupNorm."
+                + (f" Layers without them: {untracked}." if untracked else "")
+            ) from error
 
 
 class Embedder(nn.Module):
@@ -23,11 +45,7 @@ class Embedder(nn.Module):
         self.inputs = inputs
 
     def forward(self, x: Tensor) -> Tensor:
-        with contextlib.ExitStack() as stack:
-            if len(x) == 1:  # too few for a batch's statistics, so the running ones serve
-                for layer in self.encoder.modules():
-                    if hasattr(layer, "running_mean"):
-                        stack.enter_context(evaluating(layer))
+        with _on_running_statistics(self.encoder) if len(x) == 1 else contextlib.nullcontext():
             z: Tensor = self.encoder(self.inputs.scaled(x))
         return z.flatten(1)
 
