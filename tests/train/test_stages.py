@@ -1,10 +1,12 @@
 """A broken chain of stages is an error, and never another model."""
 
 import shutil
+import warnings
 
 import pytest
 
 import camels_train
+from camels_train.report.measures import load_run
 from support.own_tasks import clusters, encoder, train
 from support.stored_runs import contents, interrupted_at_step
 
@@ -57,6 +59,29 @@ def test_a_stage_from_a_run_whose_first_task_went_the_same_way(tmp_path):
     learn(tmp_path / "er", [2, 3])
     shutil.move(tmp_path / "er" / "stage-2", tmp_path / "camels")
     assert_refused(tmp_path / "camels", "stage-2 was not learned from")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        camels_train.table,
+        lambda stage: camels_train.load(stage, model=encoder).classes,
+        lambda stage: load_run(stage, "stage").results,
+    ],
+    ids=["table", "load", "report"],
+)
+def test_a_stray_stage_that_is_named_directly_opens_with_a_warning(run, tmp_path, read):
+    other = staged(tmp_path / "other", lr=0.02)
+    shutil.copytree(other / "stage-3", run / "stage-3", dirs_exist_ok=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        expected = read(other / "stage-3")
+        read(run / "stage-2")  # what follows a stage does not concern it
+    with pytest.warns(UserWarning, match="stage-3 was not learned from"):
+        assert read(run / "stage-3") == expected
+    shutil.rmtree(other / "stage-2")
+    with pytest.warns(UserWarning, match="stage-3 follows a stage that is gone"):
+        assert read(other / "stage-3") == expected
 
 
 def test_the_model_may_come_under_another_name_but_must_fit(run):

@@ -15,6 +15,7 @@ from camels_ext.losses import subspace_basis
 from camels_train.engine.evaluation import class_prototypes
 from camels_train.errors import UserError
 from camels_train.runs.folder import RunFolder
+from camels_train.runs.stages import warn_if_stray
 
 SUBSPACE_ENERGY = 0.9
 
@@ -42,6 +43,7 @@ def load_run(path: Path, name: str) -> Run:
         unfinished = folder.checkpoint_file.exists()
         advice = "Finish it with --resume." if unfinished else "Give a folder from `camels train`."
         raise UserError(f"{path} holds no finished run. {advice}")
+    warn_if_stray(RunFolder(path))
     embeddings = folder.read_embeddings()
     return Run(
         name, folder.read_results(), *(embeddings[key] for key in ("expert", "final", "labels"))

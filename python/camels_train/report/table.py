@@ -13,6 +13,7 @@ from camels_train.config.stored import CIRCUMSTANCES, from_stored
 from camels_train.errors import UserError
 from camels_train.report import cells
 from camels_train.runs.folder import OVERWRITE, RunFolder
+from camels_train.runs.stages import warn_if_stray
 
 Record = Mapping[str, Any]
 Run = Record | str | os.PathLike[str]
@@ -39,6 +40,7 @@ def _folders(path: Path) -> Iterator[RunFolder]:
     """The run at ``path``, or else all that are below it."""
     folder = RunFolder(path).current()
     if folder.is_finished():
+        warn_if_stray(RunFolder(path))
         yield folder
         for seed in folder.seeds().values():
             yield from _folders(seed.path)

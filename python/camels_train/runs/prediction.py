@@ -90,6 +90,7 @@ def _newest_stage(run: RunFolder) -> RunFolder:
     run.refuse_seeds()
     if not run.is_occupied():
         raise UserError(f"{run.path} holds no run. Give a folder from `camels train`.")
+    stages.warn_if_stray(run)
     finished, following = stages.read_chain(run)
     if not finished:
         warnings.warn(f"{run.path} is unfinished, so its last checkpoint is used.", stacklevel=1)

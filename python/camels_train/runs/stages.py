@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -56,8 +57,11 @@ def check_parent(stage: RunFolder, record: Mapping[str, Any], parent: RunFolder)
         )
 
 
-def read_chain(run: RunFolder) -> Chain:
-    """Refuses a run with a stage that is missing or that belongs to another run."""
+def read_chain(run: RunFolder, *, until: str | None = None) -> Chain:
+    """Refuses a run with a stage that is missing or that belongs to another run.
+
+    ``until`` names the folder of the last stage to read.
+    """
     first = run.current()
     finished = [first] if first.is_finished() else []
     for number, stage in first.later_stages().items():
@@ -70,7 +74,20 @@ def read_chain(run: RunFolder) -> Chain:
         if (current := stage.current()).is_finished():
             check_parent(stage, current.read_results(), finished[-1])
             finished.append(current)
+        if stage.path.name == until:
+            break
     return Chain(finished, run.stage(len(finished) + 1))
+
+
+def warn_if_stray(folder: RunFolder) -> None:
+    """A stage that is named directly still opens, but must not pass for part of a run it is in."""
+    if not folder.is_a_later_stage():
+        return
+    path = folder.path.resolve()
+    try:
+        read_chain(RunFolder(path.parent), until=path.name)
+    except UserError as error:
+        warnings.warn(f"{folder.path} is read as a run of its own. {error}", stacklevel=1)
 
 
 def read_model(stage: RunFolder) -> Checkpoint:
