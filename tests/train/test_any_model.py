@@ -72,11 +72,26 @@ def test_an_encoder_that_is_frozen_whole(method):
     assert learns_each_task(results)
 
 
-@pytest.mark.parametrize("settings", [{"method": "ewc"}, {"method": "sgd", "batch_size": 31}])
-def test_batch_norm_without_running_statistics_is_named_at_a_single_sample(settings):
+SINGLE_SAMPLES = [{"method": "ewc", "samples": 4}, {"method": "camels", "batch_size": 31}]
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("wrap", [nn.Sequential, torch.jit.script], ids=["eager", "scripted"])
+@pytest.mark.parametrize("settings", SINGLE_SAMPLES)
+def test_batch_norm_without_running_statistics_is_named_at_a_single_sample(settings, wrap):
     model = nn.Sequential(nn.Linear(FEATURES, 16), nn.BatchNorm1d(16, track_running_stats=False))
-    with pytest.raises(ValueError, match=r"Turn track_running_stats on.* without them: 1\.$"):
-        train(model=model, epochs=1, **settings)
+    with pytest.raises(ValueError, match="Turn track_running_stats on"):
+        train(model=wrap(model), epochs=1, **settings)
+
+
+@pytest.mark.parametrize("settings", SINGLE_SAMPLES)
+def test_an_encoder_that_ends_in_squeeze_takes_a_single_sample(settings):
+    class Squeezing(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x).squeeze()
+
+    squeezing = train(model=lambda: Squeezing(encoder()), epochs=1, **settings)
+    assert_same_course(squeezing, train(model=encoder, epochs=1, **settings))
 
 
 def around(layer):

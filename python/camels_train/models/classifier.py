@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -16,26 +15,6 @@ from camels_train.errors import UserError
 _EVALUATION_BATCH = 256
 
 
-@contextlib.contextmanager
-def _on_running_statistics(encoder: nn.Module) -> Iterator[None]:
-    """For a single sample, which is too few for a batch's statistics."""
-    norms = {name: part for name, part in encoder.named_modules() if hasattr(part, "running_mean")}
-    with contextlib.ExitStack() as stack:
-        for layer in norms.values():
-            stack.enter_context(evaluating(layer))
-        try:
-            yield
-        except ValueError as error:
-            if "more than 1 value per channel" not in str(error):
-                raise
-            untracked = ", ".join(n for n, layer in norms.items() if layer.running_mean is None)
-            raise UserError(
-                "The model was given a single sample, which BatchNorm cannot normalise without "
-                "running statistics. Turn track_running_stats on, or use LayerNorm or GroupNorm."
-                + (f" Layers without them: {untracked}." if untracked else "")
-            ) from error
-
-
 class Embedder(nn.Module):
     """Takes inputs as they are stored, and gives one flat embedding for each."""
 
@@ -45,9 +24,26 @@ class Embedder(nn.Module):
         self.inputs = inputs
 
     def forward(self, x: Tensor) -> Tensor:
-        with _on_running_statistics(self.encoder) if len(x) == 1 else contextlib.nullcontext():
-            z: Tensor = self.encoder(self.inputs.scaled(x))
+        x = self.inputs.scaled(x)
+        z: Tensor = self._of_one_sample(x) if len(x) == 1 else self.encoder(x)
         return z.flatten(1)
+
+    def _of_one_sample(self, x: Tensor) -> Tensor:
+        with contextlib.ExitStack() as stack:
+            for layer in self.encoder.modules():
+                if hasattr(layer, "running_mean"):  # one sample has no statistics of its own
+                    stack.enter_context(evaluating(layer))
+            try:
+                z: Tensor = self.encoder(x)
+            except (ValueError, torch.jit.Error) as error:
+                if "more than 1 value per channel" not in str(error):
+                    raise
+                raise UserError(
+                    "A BatchNorm layer without running statistics cannot take a single sample, as "
+                    "in a last batch of one or a per-sample gradient. Turn track_running_stats "
+                    "on, or use LayerNorm or GroupNorm."
+                ) from error
+        return z.reshape(1, -1)  # an encoder that ends in squeeze() has lost the batch's axis
 
 
 class Classifier(nn.Module):
