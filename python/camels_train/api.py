@@ -137,7 +137,7 @@ def table(
     """Mean ± deviation in %, with a row for each set of runs that differ only in their seed.
 
     Args:
-        runs: Results, or folders. A folder that is no run stands for all runs below it.
+        runs: Results, or folders. A folder stands for all runs in it and below it.
         format: ``"csv"`` has means and deviations in columns of their own.
     """
     with warnings.catch_warnings():

@@ -79,9 +79,22 @@ def test_a_stray_stage_that_is_named_directly_opens_with_a_warning(run, tmp_path
         read(run / "stage-2")  # what follows a stage does not concern it
     with pytest.warns(UserWarning, match="stage-3 was not learned from"):
         assert read(run / "stage-3") == expected
-    shutil.rmtree(other / "stage-2")
-    with pytest.warns(UserWarning, match="stage-3 follows a stage that is gone"):
+    for file in other.glob("*.*"):
+        file.unlink()
+    with pytest.warns(UserWarning, match="stage-2 follows a stage that is gone"):
         assert read(other / "stage-3") == expected
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_run_may_have_a_stages_name(tmp_path):
+    results = train(out=tmp_path / "stage-2", epochs=1)
+    assert camels_train.table(tmp_path) == camels_train.table(results)
+
+
+def test_a_table_has_the_runs_below_a_run_but_not_its_stages(run):
+    inner = train(out=run / "rivals" / "er", method="er", epochs=1)
+    (run / "rivals" / "results.json").write_text('{"by": "the user"}')
+    assert camels_train.table(run) == camels_train.table([load_run(run, "run").results, inner])
 
 
 def test_the_model_may_come_under_another_name_but_must_fit(run):
@@ -108,6 +121,11 @@ def test_an_unfinished_stage_does_not_resume_from_another_parent(run, tmp_path):
     shutil.move(run / "stage-4", other)
     with pytest.raises(ValueError, match="stage-4 was not learned from"):
         learn(other, [10, 11], resume=True)
+    with (
+        pytest.warns(UserWarning, match="stage-4 is unfinished"),
+        pytest.warns(UserWarning, match="stage-4 was not learned from"),
+    ):
+        camels_train.load(other / "stage-4", model=encoder)
 
 
 def test_a_new_run_does_not_adopt_stages_that_were_left_behind(run):

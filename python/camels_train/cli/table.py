@@ -26,6 +26,6 @@ from camels_train import api
 def table(folders: tuple[Path, ...], form: Any) -> None:
     """Put runs in one table, as mean ± deviation over those that differ only in their seed.
 
-    A folder that is no run itself stands for all runs below it.
+    A folder stands for all runs in it and below it.
     """
     click.echo(api.table(folders, format=form).encode(errors="replace"), nl=False)

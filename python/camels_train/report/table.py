@@ -36,20 +36,20 @@ class _Row:
         return [record[name] for record in self.by_seed.values()]
 
 
-def _folders(path: Path) -> Iterator[RunFolder]:
-    """The run at ``path``, or else all that are below it."""
+def _folders(path: Path, in_a_run: bool = False) -> Iterator[RunFolder]:
+    """The run at ``path`` and all that are below it, without their later stages."""
     folder = RunFolder(path).current()
-    if folder.is_finished():
+    # Users keep their own files in a run's folder, and some have the names of ours.
+    is_run = folder.holds_a_run() and (not in_a_run or bool(folder.written_files()))
+    if is_run and not folder.is_finished():
+        raise UserError(f"{path} is unfinished. Finish it with --resume, or name the other runs.")
+    if is_run:
         warn_if_stray(RunFolder(path))
         yield folder
-        for seed in folder.seeds().values():
-            yield from _folders(seed.path)
-    elif folder.holds_a_run():
-        raise UserError(f"{path} is unfinished. Finish it with --resume, or name the other runs.")
-    else:
-        for inner in sorted(folder.path.glob("*/")):
-            if not inner.is_symlink() and not inner.match(f"{OVERWRITE}.*"):
-                yield from _folders(inner)
+    for inner in sorted(folder.path.glob("*/")):
+        is_part_of_a_run = inner.match(f"{OVERWRITE}.*") or RunFolder(inner).is_a_later_stage()
+        if not inner.is_symlink() and not is_part_of_a_run:
+            yield from _folders(inner, in_a_run or is_run)
 
 
 def _records(runs: Iterable[Run], seen: set[Path]) -> Iterator[Record]:

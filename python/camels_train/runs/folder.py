@@ -80,11 +80,12 @@ class RunFolder:
         stages = {number: self.stage(number) for number in self._numbers("stage") if number > 1}
         return {number: stage for number, stage in stages.items() if stage.current().holds_a_run()}
 
+    def has_a_stages_name(self) -> bool:
+        return (_number_in(self.path.resolve(), "stage") or 0) > 1
+
     def is_a_later_stage(self) -> bool:
         """Whether this is where another run has, or would have, one of its later stages."""
-        path = self.path.resolve()
-        number = _number_in(path, "stage")
-        return number is not None and number > 1 and RunFolder(path.parent).holds_a_run()
+        return self.has_a_stages_name() and RunFolder(self.path.resolve().parent).holds_a_run()
 
     def seed(self, number: int) -> "RunFolder":
         return RunFolder(self.path / f"seed-{number}")
@@ -114,14 +115,17 @@ class RunFolder:
         rest = self.embeddings_file, *events, self.metrics_file, self.checkpoint_file
         return [file for file in (self.results_file, *rest) if file.exists()]
 
+    def written_files(self) -> list[Path]:
+        """Those files of our names that we wrote, by their content."""
+        return [file for file in self.own_files() if file.name in _SIGNATURES and _is_ours(file)]
+
     def refuse_seeds(self) -> None:
         if self.holds_seeds():
             raise UserError(f"{self.path} holds several seeds. Give the folder of one: seed-N.")
 
     def refuse_others_files(self) -> None:
         """Files of our names are ours only in a folder that is known to be a run's."""
-        present = self.own_files()
-        ours = [file for file in present if file.name in _SIGNATURES and _is_ours(file)]
+        present, ours = self.own_files(), self.written_files()
         if self.successor.path.exists() or any(f.stat().st_size for f in ours):
             return
         if others := [file for file in present if file not in ours]:

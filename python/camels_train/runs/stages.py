@@ -81,11 +81,17 @@ def read_chain(run: RunFolder, *, until: str | None = None) -> Chain:
 
 def warn_if_stray(folder: RunFolder) -> None:
     """A stage that is named directly still opens, but must not pass for part of a run it is in."""
-    if not folder.is_a_later_stage():
+    stage = folder.current()
+    if not folder.has_a_stages_name() or not stage.holds_a_run():
         return
+    record = stage.read_results() if stage.is_finished() else stage.read_checkpoint()
+    if not record.get("history", record)["earlier_tasks"] and not folder.is_a_later_stage():
+        return  # a first stage, in a folder that the user happened to name so
     path = folder.path.resolve()
     try:
-        read_chain(RunFolder(path.parent), until=path.name)
+        finished, _ = read_chain(RunFolder(path.parent), until=path.name)
+        if not stage.is_finished():
+            check_parent(folder, record, finished[-1])
     except UserError as error:
         warnings.warn(f"{folder.path} is read as a run of its own. {error}", stacklevel=1)
 
