@@ -43,6 +43,8 @@ def main(capacity: int = 200, epochs: int = 10) -> float:
 
 
 if __name__ == "__main__":
+    import torch.distributed.nn  # if it is first imported later, the group can abort the exit
+
     dist.init_process_group("gloo")
     print(f"Rank {dist.get_rank()}, accuracy on all tasks: {main():.1%}")
     dist.destroy_process_group()

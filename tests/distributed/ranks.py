@@ -1,7 +1,9 @@
 """What each rank runs for test_two_ranks.py. It saves its findings in the given folder."""
 
 import copy
+import gc
 import sys
+import weakref
 from pathlib import Path
 from unittest import mock
 
@@ -93,10 +95,11 @@ def uneven_loop(rank):
 
 if __name__ == "__main__":
     with joined() as ranks:
-        out = Path(sys.argv[1])
+        out, group = Path(sys.argv[1]), weakref.ref(torch.distributed.group.WORLD)
         found = {
             "trainer": train(ranks.rank, out),
             "loop": uneven_loop(ranks.rank),
             "example": example.main(epochs=4),
         }
-        torch.save(found, out / f"rank{ranks.rank}.pt")
+        gc.collect()  # DistributedDataParallel holds the group
+    torch.save(found | {"group is freed": group() is None}, out / f"rank{ranks.rank}.pt")

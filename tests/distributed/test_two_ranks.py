@@ -61,6 +61,10 @@ def test_the_helper_on_two_ranks_is_as_accurate_as_on_one(found):
     assert found[0]["example"] == pytest.approx(plain_loop.main(epochs=4), abs=0.05)
 
 
+def test_the_group_is_freed_so_that_its_threads_cannot_abort_the_exit(found):
+    assert [rank["group is freed"] for rank in found] == [True, True]
+
+
 def children(process):
     tasks = Path(f"/proc/{process.pid}/task").glob("*/children")
     return sorted(int(pid) for file in tasks for pid in file.read_text().split())

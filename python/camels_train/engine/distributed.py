@@ -4,6 +4,7 @@ Every rank holds the same data, weights and memory, and computes its share of ea
 """
 
 import contextlib
+import importlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -104,6 +105,9 @@ def joined() -> Iterator[Ranks]:
     if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield ALONE
         return
+    # An optimiser would import this later, when its default arguments would keep the group alive.
+    # gloo's threads would then outlast the interpreter, and now and then abort a finished run.
+    importlib.import_module("torch.distributed.nn")
     has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
     dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
     yield current_ranks()
