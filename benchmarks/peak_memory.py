@@ -16,7 +16,7 @@ from own_process import run_script
 _M_MMAP_THRESHOLD = -3
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     (kilobytes,) = re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
     return int(kilobytes) * 1024
 
@@ -34,9 +34,9 @@ def _measure(case: str) -> dict[str, int]:
         run()
         libc.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
-        before = _status_bytes("VmRSS")
+        before = status_bytes("VmRSS")
         result = run()
-        peaks[contender] = _status_bytes("VmHWM") - before
+        peaks[contender] = status_bytes("VmHWM") - before
         del result
     return peaks
 

@@ -190,10 +190,11 @@ def check_integer(name: str, value: int, minimum: int | None = None) -> int:
 
 
 def check_state(state: Mapping[str, Any], version: int, own_key: str, owner: str) -> None:
-    if state.get("format_version") != version:
+    """Takes every version up to ``version``."""
+    if state.get("format_version") not in range(1, version + 1):
         raise ValueError(
             f"the state has format_version {state.get('format_version')!r}, and this release "
-            f"of camels-ext reads {version}"
+            f"of camels-ext reads up to {version}"
         )
     if own_key not in state:
         raise ValueError(f"the state is not from {owner}.state_dict(): it lacks {own_key!r}")
@@ -203,3 +204,9 @@ def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {choices}, got {value!r}")
     return value
+
+
+def check_callables(**optional: object) -> None:
+    for name, value in optional.items():
+        if value is not None and not callable(value):
+            raise TypeError(f"{name} must be callable, got {type(value).__name__}")

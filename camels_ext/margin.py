@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from camels_ext import _checks
 from camels_ext._compiling import untraced
@@ -15,13 +14,16 @@ from camels_ext.transfer import to_device
 
 __all__ = ["OldClassMargin"]
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_COUNTLESS = 1e30
 
 
 class OldClassMargin:
     """An old class has few stored samples to speak for it, so training makes it win by a margin.
 
-    A class's margin is a strength times log(its samples in past tasks / those in the memory).
+    A class's margin is a strength times log(all its samples / those that training still sees).
+    Training sees the stored ones and the running task's, so the margin of a class that returns
+    shrinks as its new samples come.
 
     Example:
         >>> memory, margin = ReplayMemory(capacity=1), OldClassMargin()
@@ -34,52 +36,65 @@ class OldClassMargin:
     def __init__(self) -> None:
         self._class_sizes: Counter[int] = Counter()
         self._stored: Counter[int] = Counter()
-        # Made on first use, since integer targets that are not classes can be of any size.
-        self._margins: Tensor | None = None
+        self._returned: list[float] = []  # as a state had them, until the table is made
+        # For each class: its samples in past tasks, in the memory, and in the running task. It is
+        # made on first use, since integer targets that are not classes can be of any size.
+        self._counts: Tensor | None = None
 
     def lower(self, logits: Tensor, strength: float) -> Tensor:
         """Logits of shape (n, classes), less each class's margin. Never predict from these."""
-        margins = self._margins_on(logits.device)
-        if len(margins) != logits.shape[1]:
-            margins = F.pad(margins, (0, logits.shape[1] - len(margins)))
-        return logits - strength * margins
+        past, stored, returned = self._table(logits.shape[1], logits.device)
+        margins = ((past + returned) / (stored + returned)).log()
+        return logits.sub(margins, alpha=strength)
 
-    def release(self, y: Tensor) -> None:
-        """The current task has the classes in ``y``, so they have no margin until it ends."""
-        margins = self._margins_on(y.device)
-        classes = torch.arange(len(margins), device=y.device)
-        self._margins = margins * (y[:, None] != classes).all(dim=0)
+    def count(self, y: Tensor, classes: int) -> None:
+        """Takes the labels of a training step's new samples, and how many classes there are."""
+        counts = self._table(classes, y.device)
+        counts[2] += (y[:, None] == torch.arange(classes, device=y.device)).sum(dim=0)
 
     def end_task(self, class_sizes: Mapping[int, int], memory: ReplayMemory) -> None:
         """Takes how many samples the task had of each class, and the memory that stored it."""
         self._class_sizes.update(class_sizes)
-        self._stored, self._margins = memory._class_counts(), None
+        self._stored, self._returned, self._counts = memory._class_counts(), [], None
 
-    def _margins_on(self, device: torch.device) -> Tensor:
-        if self._margins is None:
-            self._margins = untraced(self._log_shrinkage)()
-        if self._margins.device != device:
-            self._margins = untraced(to_device)(self._margins, device)
-        return self._margins
+    def follow(self, memory: ReplayMemory) -> None:
+        """Takes note of a memory that has changed within a task."""
+        self._stored, self._returned, self._counts = memory._class_counts(), self._running(), None
 
-    def _log_shrinkage(self) -> Tensor:
-        classes = range(max([0, *self._class_sizes]) + 1)
-        sizes, stored = (
-            torch.tensor([counts[label] for label in classes], dtype=torch.float32)
-            for counts in (self._class_sizes, self._stored)
-        )
-        return (sizes / stored.clamp(min=1)).clamp(min=1).log()
+    def _running(self) -> list[float]:
+        return self._returned if self._counts is None else self._counts[2].tolist()
+
+    def _table(self, classes: int, device: torch.device) -> Tensor:
+        if self._counts is None or self._counts.shape[1] < classes:
+            self._counts = untraced(self._make_table)(classes)
+        if self._counts.device != device:
+            with torch.inference_mode(False):
+                self._counts = untraced(to_device)(self._counts, device)
+        return self._counts if self._counts.shape[1] == classes else self._counts[:, :classes]
+
+    def _make_table(self, classes: int) -> Tensor:
+        returned = self._running()
+        labels = range(max(classes, len(returned)))
+        stored = [max(self._stored[label], 1) for label in labels]
+        past = [max(self._class_sizes[label], stored[label]) for label in labels]
+        returned = returned + [0.0] * (len(labels) - len(returned))
+        with torch.inference_mode(False):
+            return torch.tensor([past, stored, returned], dtype=torch.float32)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain numbers. The memory is not included."""
         return {
             "format_version": _FORMAT_VERSION,
             "class_sizes": dict(self._class_sizes),
-            "margins": [] if self._margins is None else self._margins.tolist(),
+            "returned": list(self._running()),
         }
 
     def load_state_dict(self, state: Mapping[str, Any], memory: ReplayMemory) -> None:
         """``memory`` must have loaded its own state already."""
-        _checks.check_state(state, _FORMAT_VERSION, "margins", "OldClassMargin")
+        _checks.check_state(state, _FORMAT_VERSION, "class_sizes", "OldClassMargin")
         self._class_sizes, self._stored = Counter(state["class_sizes"]), memory._class_counts()
-        self._margins = torch.tensor(state["margins"]) if state["margins"] else None
+        self._counts = None
+        if state["format_version"] == 1:  # there a class lost all its margin once it had returned
+            self._returned = [_COUNTLESS * (margin == 0) for margin in state["margins"]]
+        else:
+            self._returned = list(state["returned"])

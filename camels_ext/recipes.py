@@ -1,6 +1,6 @@
 """The one table of the methods' weights, for `Rehearsal` and for the trainer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from camels_ext import _checks
@@ -10,44 +10,50 @@ __all__ = ["Recipe", "recipe"]
 
 @dataclass(frozen=True)
 class Recipe:
-    """A method's defaults.
+    """A method's defaults. The weights hold where no share, or no task loss, sets them.
 
     Attributes:
         lambda_man: The manifold term's weight.
         lambda_orth: The orthogonality term's weight.
         lambda_anchor: The anchor term's weight.
+        lambda_logits: The weight of matching stored logits.
+        anchor_share: The anchor term's size, as a share of the task loss.
+        logit_share: Likewise for matching stored logits.
         replay_batch: The samples to replay in each step.
+        second_draw: Whether a batch of its own is replayed for the logits.
         cover: Whether to store the samples that cover their class, and not random ones.
         margin: The strength of the old-class margin.
     """
 
-    lambda_man: float
-    lambda_orth: float
-    lambda_anchor: float
-    replay_batch: int
-    cover: bool
-    margin: float
+    lambda_man: float = 0.0
+    lambda_orth: float = 0.0
+    lambda_anchor: float = 0.0
+    lambda_logits: float = 0.0
+    anchor_share: float = 0.0
+    logit_share: float = 0.0
+    replay_batch: int = 32
+    second_draw: bool = False
+    cover: bool = False
+    margin: float = 0.0
 
 
-# The trainer replays more, beside its batches of 128 and its latent width of 64. A manifold weight
-# of 100 was chosen on Permuted MNIST, and is far too much where tasks bring new classes.
 _RECIPES = {
-    # lambda_man, lambda_orth, lambda_anchor, replay_batch, cover, margin
-    "camels": {
-        "loop": Recipe(2.0, 0.1, 0.0, 32, False, 0.0),
-        "own-data": Recipe(2.0, 0.1, 0.0, 48, False, 0.0),
-        "benchmark": Recipe(100.0, 0.1, 0.0, 48, False, 0.0),
-    },
-    "camels-plus": {
-        "loop": Recipe(0.0, 0.0, 4.0, 32, True, 0.55),
-        "own-data": Recipe(0.0, 0.0, 4.0, 48, True, 0.55),
-        "benchmark": Recipe(0.0, 0.0, 4.0, 48, True, 0.55),
-    },
+    "camels": Recipe(lambda_man=2.0, lambda_orth=0.1),
+    "camels-plus": Recipe(
+        lambda_anchor=4.0,
+        lambda_logits=0.1,
+        anchor_share=0.1,
+        logit_share=0.2,
+        cover=True,
+        margin=0.55,
+    ),
+    "er": Recipe(),
+    "derpp": Recipe(lambda_logits=0.1, second_draw=True),
 }
 
 
 def recipe(method: str, use: Literal["loop", "own-data", "benchmark"] = "loop") -> Recipe:
-    """The defaults of ``"camels"`` or ``"camels-plus"``.
+    """The defaults of ``"camels"``, ``"camels-plus"``, ``"er"`` or ``"derpp"``.
 
     Args:
         method: The method's name.
@@ -58,5 +64,10 @@ def recipe(method: str, use: Literal["loop", "own-data", "benchmark"] = "loop") 
         >>> recipe("camels").lambda_man, recipe("camels", "benchmark").lambda_man
         (2.0, 100.0)
     """
-    uses = _RECIPES[_checks.check_choice("method", method, tuple(_RECIPES))]
-    return uses[_checks.check_choice("use", use, tuple(uses))]
+    found = _RECIPES[_checks.check_choice("method", method, tuple(_RECIPES))]
+    if _checks.check_choice("use", use, ("loop", "own-data", "benchmark")) == "loop":
+        return found
+    # The trainer replays more, beside its batches of 128 and its latent width of 64.
+    found = replace(found, replay_batch=48)
+    # Chosen on Permuted MNIST, and far too much where tasks bring new classes.
+    return replace(found, lambda_man=100.0) if (method, use) == ("camels", "benchmark") else found

@@ -1,50 +1,73 @@
 """CAMELS for any training loop."""
 
-import itertools
+import uuid
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import Dataset
 
-from camels_ext import _checks, _ranks
+from camels_ext import _batches, _checks, _collecting, _drift, _step
 from camels_ext._compiling import untraced
-from camels_ext._encoding import embed
-from camels_ext.losses import CamelsLoss
+from camels_ext._drift import Drift
+from camels_ext._encoding import Network, check_width, required_arguments, split_rows
+from camels_ext._native import torch_internals
+from camels_ext._terms import Terms
 from camels_ext.margin import OldClassMargin
-from camels_ext.memory import ReplayBatch, ReplayMemory, _coverage, _rows
+from camels_ext.memory import ReplayMemory, _rows
 from camels_ext.recipes import recipe
-from camels_ext.replay import ReplayStep, evaluating
+from camels_ext.replay import call_in_eval_mode
+from camels_ext.transfer import to_device
 
-__all__ = ["Rehearsal"]
+__all__ = ["Drift", "Rehearsal"]
 
-_FORMAT_VERSION = 1
-_SNAPSHOT_BATCH = 128
-_LABEL_KEYS = ("labels", "label")
+_FORMAT_VERSION = 2
 _REPLAY_BATCH = recipe("camels").replay_batch
 _MARGIN = recipe("camels-plus").margin
+# So that a copy in a worker process can send its state back to its original.
+_BY_TOKEN: "weakref.WeakValueDictionary[str, Rehearsal]" = weakref.WeakValueDictionary()
 
 
 class Rehearsal:
-    """Owns a replay memory, adds its losses to each step, and fills it at each task's end.
+    """Owns a replay memory, gives each step's loss, and fills the memory at each task's end.
 
-    Replayed samples pass through the encoder in eval mode, as they did when they were stored, so
-    dropout and BatchNorm cannot pass for drift.
+    Call `observe` in each step, and `end_task` after each task. A loop that runs its own forward
+    pass calls `collect` and adds `loss` instead.
 
     Args:
-        encoder: Maps a batch of inputs (a tensor, or a dict of tensors) to embeddings, one per row.
-        task_loss: Maps embeddings and their targets to a scalar, through your head. Where the data
-            has no targets, it gets the inputs instead.
+        encoder: Maps a batch of inputs to embeddings, one per row, or to an output that holds
+            them. A dict or tuple of inputs is unpacked if the encoder takes several arguments.
+        task_loss: Maps the head's output (without a head, the encoder's) and the targets to a
+            scalar. Where the data has no targets, it gets the inputs instead. If it requires a
+            third argument, that is each row's task. None only holds the embeddings in place.
         capacity: The most samples to store.
-        method: ``"camels"`` has the paper's two terms, and stores random samples.
-            ``"camels-plus"`` has the anchor term, and stores samples that cover their class.
+        method: ``"camels"`` has the paper's two terms. ``"camels-plus"`` has the anchor term and
+            stores samples that cover their class; with a head, it also matches stored logits and
+            gives old classes a margin. ``"er"`` is plain replay, and ``"derpp"`` is DER++.
+        head: Maps the encoder's output to logits. If it requires a second argument, that is each
+            row's task.
+        augment: Maps a batch of inputs to random views of them. `observe` applies it to new and
+            replayed rows, and plain samples are stored.
+        embedding: Maps the encoder's output and its inputs to the embeddings. By default, a
+            tensor is taken as it is. Of any other output it is the last hidden state, or else the
+            first tensor, averaged over ``x["attention_mask"]`` if there is one.
+        balance: What gets equal room: ``"class"`` (integer targets of shape (n,), and the tasks
+            of each), ``"task-class"`` (tasks, and the classes of each), ``"task"`` (where the
+            targets are no classes), or a function from x and y to each row's integer group.
+        padding: What fills rows up to one length: a number, or one for each key of a dict.
+            Token ids, and batches that have a mask, are padded without it.
+        padding_side: Where the padding goes: ``"right"`` or ``"left"``.
         replay_batch: The samples to replay in each step. For the orthogonality term, keep it
             below the embeddings' width.
-        lambda_man: Replaces the method's weight for the manifold term.
+        lambda_man: A fixed weight for the manifold term. Without this and the next two, `observe`
+            sets the weights in each step, in proportion to the task loss.
         lambda_orth: Likewise for the orthogonality term.
         lambda_anchor: Likewise for the anchor term.
+        lambda_logits: A fixed weight for matching stored logits. It needs a head.
+        margin: Replaces the method's strength of the old-class margin. It needs a head.
         seed: Seeds the memory. By default it is drawn from torch's generator.
 
     Attributes:
@@ -53,100 +76,265 @@ class Rehearsal:
         terms: The latest step's terms, unweighted and detached, for logging.
 
     Example:
-        >>> encoder, head = nn.Linear(5, 16), nn.Linear(16, 1)
-        >>> rehearsal = Rehearsal(encoder, lambda z, y: (head(z) - y).square().mean(), capacity=8)
-        >>> rehearsal.end_task([(torch.randn(20, 5), torch.randn(20, 1))])
-        >>> rehearsal.loss(encoder(torch.randn(4, 5))).backward()
-        >>> len(rehearsal.memory), rehearsal.tasks_done
-        (8, 1)
+        >>> encoder, head = nn.Linear(5, 16), nn.Linear(16, 4)
+        >>> rehearsal = Rehearsal(encoder, nn.CrossEntropyLoss(), capacity=8, head=head)
+        >>> for first in (0, 2):
+        ...     rehearsal.observe(torch.randn(20, 5), first + torch.arange(20) % 2).backward()
+        ...     rehearsal.end_task()
+        >>> rehearsal.memory.contents().y.bincount()
+        tensor([2, 2, 2, 2])
     """
 
     def __init__(
         self,
         encoder: nn.Module,
-        task_loss: Callable[[Tensor, Any], Tensor],
+        task_loss: Callable[..., Tensor] | None,
         capacity: int,
         *,
-        method: Literal["camels", "camels-plus"] = "camels",
+        method: Literal["camels", "camels-plus", "er", "derpp"] = "camels",
+        head: Callable[..., Tensor] | None = None,
+        augment: Callable[[Any], Any] | None = None,
+        embedding: Callable[[Any, Any], Tensor] | None = None,
+        balance: Literal["class", "task-class", "task"] | Callable[[Any, Any], Tensor] = "class",
+        padding: float | Mapping[str, float] | None = None,
+        padding_side: Literal["right", "left"] = "right",
         replay_batch: int = _REPLAY_BATCH,
         lambda_man: float | None = None,
         lambda_orth: float | None = None,
         lambda_anchor: float | None = None,
+        lambda_logits: float | None = None,
+        margin: float | None = None,
         seed: int | None = None,
     ) -> None:
         if not isinstance(encoder, nn.Module):
             raise TypeError(f"encoder must be a torch.nn.Module, got {type(encoder).__name__}")
-        if not callable(task_loss):
-            raise TypeError(f"task_loss must be callable, got {type(task_loss).__name__}")
+        _checks.check_callables(task_loss=task_loss, head=head, augment=augment, embedding=embedding)
         defaults = recipe(method)
-        self.encoder = encoder
-        self.memory = ReplayMemory(capacity, seed=seed)
+        if task_loss is None and method in ("er", "derpp"):
+            raise ValueError(f'method="{method}" replays the task loss, so it needs a task_loss')
+        if head is None and (method == "derpp" or lambda_logits or margin):
+            raise ValueError("derpp, lambda_logits and margin work on logits, so they need head=")
+        if not callable(balance):
+            _checks.check_choice("balance", balance, ("class", "task-class", "task"))
+
+        self.memory = ReplayMemory(
+            capacity,
+            balance="task-class" if balance == "task-class" else "class-task",
+            padding=padding,
+            padding_side=padding_side,
+            seed=seed,
+        ).to("cpu")
         self.tasks_done = 0
         self.terms: dict[str, Tensor] = {}
-        self._task_loss = task_loss
+        self._network = Network(encoder, embedding, head, self.memory._table.padding)
+        self._collector = _collecting.Collector(self.memory, balance, defaults.cover)
+        self._task_loss, self._augment = task_loss, augment
+        self._loss_takes_tasks = required_arguments(task_loss) > 2
+        self._takes_tasks = self._loss_takes_tasks or self._network.head_takes_tasks
         self._replay_batch = _checks.check_integer("replay_batch", replay_batch, minimum=1)
-        self._geometry = CamelsLoss(
-            defaults.lambda_man if lambda_man is None else lambda_man,
-            defaults.lambda_orth if lambda_orth is None else lambda_orth,
-            lambda_anchor=defaults.lambda_anchor if lambda_anchor is None else lambda_anchor,
-            return_terms=True,
+        self._draws = 2 if defaults.second_draw else 1
+        self._terms = Terms(
+            recipe("camels-plus") if task_loss is None else defaults,
+            {
+                "lambda_man": lambda_man,
+                "lambda_orth": lambda_orth,
+                "lambda_anchor": lambda_anchor,
+                "lambda_logits": 0.0 if head is None else lambda_logits,
+            },
         )
-        self._cover = defaults.cover
+        strength = _checks.check_weight("margin", defaults.margin if margin is None else margin)
+        self._strength = 0.0 if head is None else strength
         self._margin = OldClassMargin()
+        self._stored_sizes: Counter[int] | None = None  # of this task, by `store`
         self._is_replaying = False
+        self._token = uuid.uuid4().hex
+        _BY_TOKEN[self._token] = self
 
-    def loss(self, z: Tensor) -> Tensor:
-        """What to add to a step's own loss, given its embeddings. It is 0 until a task has ended.
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._token in _BY_TOKEN:  # a copy beside its original
+            self._token = uuid.uuid4().hex
+        _BY_TOKEN[self._token] = self
 
-        That is the task loss of a replayed batch, plus the weighted geometry terms.
+    @property
+    def encoder(self) -> nn.Module:
+        return self._network.encoder
+
+    @encoder.setter
+    def encoder(self, encoder: nn.Module) -> None:
+        self._network.use(encoder)
+
+    def observe(self, x: Any, y: Any = None, *, task: int | Tensor | None = None) -> Tensor:
+        """The whole loss of a training step. The batch is also collected for the memory.
+
+        New and replayed rows pass through the encoder together, in the mode that it is in. The
+        loss is the task loss of each, plus the method's terms. Under ``no_grad`` it is the
+        batch's own task loss, and nothing is collected or replayed.
+
+        Args:
+            x: Inputs, one per row: a tensor or a list, or any nesting of those.
+            y: Their targets, likewise.
+            task: The task of all rows, or of each. By default it is `tasks_done`.
         """
-        _checks.check_embeddings("z", z)
+        step = self._begin(x, y, task)
+        return self._loss_of(step, self._network(step.x))
+
+    def collect(self, x: Any, y: Any = None, *, task: int | Tensor | None = None) -> None:
+        """Offers a batch for the memory, as `observe` does. It is copied, and not embedded."""
+        untraced(self._collect)(x, y, task)
+
+    def loss(self, z: Any = None) -> Tensor:
+        """What to add to a loop's own loss, given its embeddings. It is 0 until a task has ended.
+
+        That is the task loss of a replayed batch, plus the method's terms at fixed weights. The
+        batch gets a pass of its own, in eval mode and without augmentation. Only the
+        orthogonality term needs the values of ``z``.
+        """
+        if z is None and self._terms.uses_new_rows:
+            raise TypeError("loss needs the step's embeddings, for the orthogonality term")
+        if z is not None:
+            _checks.check_embeddings("z", z)
+        device = self._network.device if z is None else z.device
         if len(self.memory) == 0:
-            return z[:0].sum()
-        step = ReplayStep(self.encoder, self._replayed_task_loss, self._geometry)
-        losses = step.separate(z, untraced(self._draw)(z.device))
-        loss = losses.pop("loss")
-        self.terms = losses
+            return torch.zeros((), device=device, requires_grad=True) if z is None else z[:0].sum()
+        step = untraced(self._replay_alone)(device or torch.device("cpu"))
+        output = call_in_eval_mode(self.encoder, lambda: self._network(step.x, alone=True))
+        loss = self._loss_of(step, output, z_new=None if z is None else z.flatten(1))
+        if z is not None and torch.distributed.is_available() and torch.distributed.is_initialized():
+            untraced(torch_internals.expect_gradients)(z, loss)
         return loss
 
-    def _replayed_task_loss(self, z: Tensor, replay: ReplayBatch) -> Tensor:
-        has_no_targets = isinstance(replay.y, dict) and not replay.y
+    def _collect(
+        self, x: Any, y: Any, task: int | Tensor | None, keep: bool = True
+    ) -> tuple[_rows.Samples, Tensor | None]:
+        samples = self._collector.read(x, y)
+        tasks = None
+        if task is not None or self._takes_tasks:
+            tasks = _collecting.tasks_of(self.tasks_done if task is None else task, samples)
+        if keep:
+            self._collector.add(samples, tasks)
+        return samples, tasks if self._takes_tasks else None
+
+    def _join(self, x: Any, y: Any, task: int | Tensor | None, is_training: bool) -> _step.Step:
+        new, tasks = self._collect(x, y, task, keep=is_training)
+        if len(self.memory) == 0 or not is_training:
+            return _step.of_new(new, tasks)
+        old = _step.draw(self.memory, self._replay_batch, self._draws)
+        return _step.joined(new, tasks, old, self.memory)
+
+    def _begin(self, x: Any, y: Any, task: int | Tensor | None) -> _step.Step:
+        is_training = torch.is_grad_enabled()
+        step = untraced(self._join)(x, y, task, is_training)
+        if self._augment is None or not is_training:
+            return step
+        return step._replace(x=self._augment(step.x))
+
+    def _replay_alone(self, device: torch.device) -> _step.Step:
+        old = _step.draw(self.memory, self._replay_batch, self._draws)
+        return _step.of_old(old, device, self._takes_tasks)
+
+    def _loss_of(
+        self,
+        step: _step.Step,
+        output: Any,
+        *,
+        z_new: Tensor | None = None,
+        own_loss: Tensor | None = None,
+    ) -> Tensor:
+        """``own_loss`` is the new rows' task loss, where a framework has computed that itself."""
+        terms: dict[str, Tensor] = {}
+        parts = []
+        needs_predictions = self._task_loss is not None or self._terms.uses_logits
+        predictions = self._network.predict(output, step.tasks) if needs_predictions else None
+        if self._task_loss is not None:
+            losses = self._task_losses(step, predictions, own_loss)
+            terms = {name: loss.detach() for name, loss in losses.items()}
+            parts = list(losses.values())
+        task_loss = sum(parts[1:], parts[0]) if parts else own_loss
+        scale = task_loss if step.new > 0 and parts else None
+        parts = [] if task_loss is None else [task_loss]
+
+        if step.replayed > 0 and self._terms.has_geometry:
+            z = self._network.embeddings(output, step.x)
+            _rows.check_rows("the embeddings", z, step.new + step.replayed)
+            z_own, z_old = z.split([step.new, step.replayed])
+            z_ref, tasks = (to_device(step.beside[name], z.device) for name in ("z_ref", "task_ids"))
+            check_width("the embeddings", z, z_ref)
+            z_new = z_own if z_new is None else z_new
+            loss, found = self._terms.geometry(z_new, z_old, z_ref, tasks, scale)
+            parts.append(loss)
+            terms |= found
+        if self._terms.uses_logits and "logits" in step.beside:
+            rows = step.replayed // self._draws
+            stored = to_device(step.beside["logits"][-rows:], predictions.device)
+            loss, found = self._terms.logits(predictions[-rows:], stored, scale)
+            parts.append(loss)
+            terms |= found
+        self.terms = terms
+        if not parts:
+            return self._network.embeddings(output, step.x)[:0].sum()
+        return sum(parts[1:], parts[0])
+
+    def _task_losses(
+        self, step: _step.Step, predictions: Any, own_loss: Tensor | None
+    ) -> dict[str, Tensor]:
+        if self._has_margin(predictions, step.y):
+            if step.new > 0 and own_loss is None:
+                self._margin.count(step.y[: step.new], predictions.shape[1])
+            predictions = self._margin.lower(predictions, self._strength)
+        arguments = [predictions, step.x if step.y is None else step.y]
+        arguments += [step.tasks] if self._loss_takes_tasks else []
+        sizes = [step.new, *[step.replayed // self._draws] * self._draws]
+        if step.replayed == 0:
+            return {"current": self._scalar(arguments) if own_loss is None else own_loss}
+        new, old, *_ = zip(*(split_rows(part, sizes) for part in arguments), strict=True)
+        losses = {}
+        if step.new > 0:
+            losses["current"] = self._scalar(new) if own_loss is None else own_loss
         self._is_replaying = True
         try:
-            return self._task_loss(z, replay.x if has_no_targets else replay.y)
+            return losses | {"replay": self._scalar(old)}
         finally:
             self._is_replaying = False
+
+    def _has_margin(self, logits: Any, y: Any) -> bool:
+        is_wanted = self._strength > 0 and torch.is_grad_enabled() and _rows.is_classes(y)
+        return is_wanted and isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1
+
+    def _scalar(self, arguments: Iterable[Any]) -> Tensor:
+        assert self._task_loss is not None
+        loss = self._task_loss(*arguments)
+        if not isinstance(loss, Tensor) or loss.ndim != 0:
+            got = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+            raise TypeError(f"task_loss must return a scalar tensor, got {got}")
+        return loss
 
     def with_margin(self, logits: Tensor, y: Tensor, strength: float = _MARGIN) -> Tensor:
         """Lowers the logits of earlier classes, so that training makes them win by a margin.
 
-        This offsets a classifier's bias toward new classes. Use it inside the cross-entropy of
-        the step and of ``task_loss``, and never for predictions.
+        This offsets a classifier's bias toward new classes. Use it inside each cross-entropy that
+        you train on, and never for predictions. Logits from ``head`` have their margin already.
 
         Args:
             logits: Of shape (n, classes).
-            y: Their classes, of shape (n,). Once a training step has seen a class, it has no
-                margin until the task ends. Calls under ``no_grad`` do not count.
-            strength: A class's margin is this times log(its samples / those stored).
+            y: Their classes, of shape (n,). The margin of a class that returns shrinks as its new
+                samples come. Calls under ``no_grad`` do not count.
+            strength: A class's margin is this times log(its samples / those that training sees).
         """
         if logits.ndim != 2 or y.shape != logits.shape[:1] or y.is_floating_point():
             raise ValueError(
                 "with_margin needs logits of shape (n, classes) and integers of shape (n,), got "
                 f"{tuple(logits.shape)} and {y.dtype} of shape {tuple(y.shape)}"
             )
+        if self._is_replaying and self._strength > 0:
+            raise ValueError("the head's logits have their margin: leave it out of task_loss")
         if torch.is_grad_enabled() and not self._is_replaying:
-            self._margin.release(y)
+            self._margin.count(y, logits.shape[1])
         return self._margin.lower(logits, strength).to(logits.dtype)
-
-    def _draw(self, device: torch.device) -> ReplayBatch:
-        # Every rank makes every rank's draw, so that one saved state restores them all.
-        rank, ranks = _ranks.position()
-        slots = [self.memory._draw_slots(self._replay_batch) for _ in range(ranks)][rank]
-        return ReplayBatch(*(_rows.send(part, device) for part in self.memory._gather(slots)))
 
     def end_task(
         self,
-        data: Dataset[Any] | Iterable[Any],
+        data: Dataset[Any] | Iterable[Any] | None = None,
         unpack: Callable[[Any], tuple[Any, Any]] | None = None,
     ) -> None:
         """Stores some of a task's samples with their embeddings. If it fails, nothing changes.
@@ -154,66 +342,69 @@ class Rehearsal:
         With several processes, call it on every rank: they all end with the same memory.
 
         Args:
-            data: The task's training data, as a Dataset, a DataLoader or any iterable of batches.
-                A batch is ``(x, y, ...)``, ``x`` alone, or a dict whose ``"labels"`` or
-                ``"label"`` is y. Integer targets of shape (n,) are classes, which get equal room.
-            unpack: Turns any other batch into ``(x, y)``, where y may be None.
+            data: By default, what `observe` and `collect` were given. Or the task's training data,
+                as a Dataset, a DataLoader or any iterable of batches. A batch is ``(x, y, ...)``,
+                ``x`` alone, or a dict whose ``"labels"`` or ``"label"`` is y.
+            unpack: Turns any other batch of ``data`` into ``(x, y)``, where y may be None.
         """
-        before = self.memory.state_dict()
+        if data is None and unpack is not None:
+            raise TypeError("unpack is for the batches of data, and no data was given")
+        batches = None if data is None else map(unpack or _batches.unpack, _batches.batches_of(data))
         try:
-            self._store(data, unpack or _unpack)
+            is_stored = self._store(batches)
         except BaseException as error:
             if isinstance(data, list):
                 error.add_note("A list counts as batches. Put a list of samples in a DataLoader.")
-            self.memory.load_state_dict(before)
             raise
+        if data is not None and not is_stored:
+            raise ValueError("data held no samples. An iterator that training has used up is empty.")
+        if self._stored_sizes is None:
+            raise ValueError(
+                "no samples have been collected in this task: call observe or collect in each "
+                "step, with gradients on, or give end_task the task's data"
+            )
+        self._margin.end_task(self._stored_sizes, self.memory)
+        self._stored_sizes = None
         self.tasks_done += 1
 
-    def _store(self, data: Any, unpack: Callable[[Any], tuple[Any, Any]]) -> None:
-        offers = _ranks.gather(lambda: self._choose_candidates(_batches(data), unpack))
-        parts = _ranks.without_repeats([part for own, _ in offers for part in own])
-        if not parts:
-            raise ValueError(
-                "data held no samples. An iterator that training has used up is empty."
-            )
+    def store(self) -> None:
+        """Moves what has been collected into the memory, and lets the task go on.
 
-        # Rank 0 decides for all, as BatchNorm's statistics differ between the ranks.
-        def add_on_rank_0() -> dict[str, Any] | None:
-            if _ranks.position()[0] != 0:
-                return None
-            for x, y in parts:
-                self.memory.add(x, y, self._snapshot, self.tasks_done, cover=self._cover)
-            state = self.memory.state_dict()
-            return state | {"stored": _rows.to(state["stored"], "cpu")}
+        This is for a stream with no boundaries, where nothing would be replayed otherwise.
+        """
+        if self._store(None):
+            self._margin.follow(self.memory)
 
-        self.memory.load_state_dict(_ranks.gather(add_on_rank_0)[0] or {})
-        self._margin.end_task(sum((sizes for _, sizes in offers), Counter()), self.memory)
+    def _store(self, batches: Iterable[tuple[Any, Any]] | None) -> bool:
+        sizes = self._collector.store(
+            batches, self.tasks_done, self._network, self._terms.uses_logits
+        )
+        if sizes is not None:
+            self._stored_sizes = sizes + (self._stored_sizes or Counter())
+        return sizes is not None
 
-    def _choose_candidates(
-        self, batches: Iterable[Any], unpack: Callable[[Any], tuple[Any, Any]]
-    ) -> tuple[list[tuple[Any, Any]], Counter[int]]:
-        """A balanced subset on the CPU, so that the encoder runs on few and ranks exchange few."""
-        room = self.memory.capacity * (_coverage.POOL_FACTOR if self._cover else 1)
-        candidates = ReplayMemory(max(room, 1), seed=self.memory._draw_seed()).to("cpu")
-        sizes: Counter[int] = Counter()
-        for batch in batches:
-            x, y = unpack(batch)
-            candidates.add(x, {} if y is None else y, _no_reference, self.tasks_done)
-            sizes.update(_rows.classes(y, _rows.count("x", x)).tolist())
-        return [candidates.contents()[:2]] if len(candidates) else [], sizes
+    @property
+    def _is_within_a_task(self) -> bool:
+        return self._collector.pool is not None or self._stored_sizes is not None
 
-    def _snapshot(self, x: _rows.Rows) -> Tensor:
-        weights = itertools.chain(self.encoder.parameters(), self.encoder.buffers())
-        device = next((weight.device for weight in weights), None)
-        with evaluating(self.encoder):
-            parts = [
-                embed(self.encoder, _rows.to(_rows.select(x, rows), device)).flatten(1)
-                for rows in torch.arange(_rows.count("x", x)).split(_SNAPSHOT_BATCH)
-            ]
-        z = torch.cat(parts)
-        if not z.isfinite().all():
-            raise ValueError("the encoder gave NaN or infinity, so the task was not stored")
-        return z
+    def drift(self) -> Drift:
+        """How far the stored samples' embeddings have moved, over at most 2,048 of them.
+
+        Training holds just these samples in place. To see how others fare, store them in a second
+        `Rehearsal` whose loss you never use, and ask that one.
+        """
+        if len(self.memory) == 0:
+            raise ValueError("the memory is empty: drift is measured on what end_task has stored")
+        shuffled = torch.randperm(len(self.memory), generator=torch.Generator().manual_seed(0))
+        slots = shuffled[: _drift.MOST_ROWS]
+        z: Any = self._network.snapshot(self.memory._gather, slots, with_logits=False)["z_ref"]
+        z_ref: Any = _rows.select(self.memory._table.rows.tensor("z_ref"), slots)
+        return _drift.measure(z, z_ref.cpu(), self.memory._tasks[slots])
+
+    def resize(self, capacity: int) -> None:
+        """Sets the memory's capacity. Samples that no longer fit go, and the rest stay balanced."""
+        self._collector.resize(capacity)
+        self._margin.follow(self.memory)
 
     def to(self, device: torch.device | str) -> Self:
         """Keeps the memory on ``device``. Without this, it stays on the CPU."""
@@ -221,42 +412,23 @@ class Rehearsal:
         return self
 
     def state_dict(self) -> dict[str, Any]:
-        """The memory and the task count, but not the encoder. It loads with ``weights_only``."""
+        """The memory and what has been collected, but no weights. It loads with ``weights_only``."""
         return {
-            **self._margin.state_dict(),
             "format_version": _FORMAT_VERSION,
             "tasks_done": self.tasks_done,
             "memory": self.memory.state_dict(),
+            "margin": self._margin.state_dict(),
+            "collected": self._collector.state_dict(),
+            "stored_sizes": None if self._stored_sizes is None else dict(self._stored_sizes),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         _checks.check_state(state, _FORMAT_VERSION, "tasks_done", "Rehearsal")
+        if state["format_version"] == 1:
+            state = {**state, "margin": state, "collected": {}, "stored_sizes": None}
         self.memory.load_state_dict(state["memory"])
         self.tasks_done = state["tasks_done"]
-        self._margin.load_state_dict(state, self.memory)
-
-
-def _no_reference(x: _rows.Rows) -> Tensor:
-    return torch.empty(_rows.count("x", x), 0)
-
-
-def _batches(data: Any) -> Iterable[Any]:
-    if isinstance(data, Tensor | Mapping):
-        raise TypeError("data must be a Dataset or an iterable of batches, such as [(x, y)]")
-    is_indexed = hasattr(data, "__getitem__") and not isinstance(data, list | tuple | DataLoader)
-    if is_indexed or isinstance(data, IterableDataset):
-        # With a generator of its own, the loader leaves torch's global one as it was.
-        return DataLoader(data, batch_size=_SNAPSHOT_BATCH, generator=torch.Generator())
-    if isinstance(data, tuple) and len(data) == 2 and all(isinstance(t, Tensor) for t in data):
-        raise TypeError("data must be a Dataset or an iterable of batches: pass [(x, y)]")
-    batches: Iterable[Any] = data
-    return batches
-
-
-def _unpack(batch: Any) -> tuple[Any, Any]:
-    if isinstance(batch, list | tuple):
-        return batch[0], batch[1] if len(batch) > 1 else None
-    if not isinstance(batch, Mapping):
-        return batch, None
-    label = next((key for key in _LABEL_KEYS if key in batch), None)
-    return {key: part for key, part in batch.items() if key != label}, batch.get(label)
+        self._margin.load_state_dict(state["margin"], self.memory)
+        self._collector.load_state_dict(state["collected"])
+        sizes = state["stored_sizes"]
+        self._stored_sizes = None if sizes is None else Counter(sizes)

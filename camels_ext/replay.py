@@ -1,16 +1,20 @@
-"""The losses of one step with replay. `Rehearsal` and the trainer both take theirs from here."""
+"""Parts of a step with replay, which `Rehearsal` and the trainer share."""
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from camels_ext._encoding import embed
-from camels_ext.losses import CamelsTerms
-from camels_ext.memory import ReplayBatch
+from camels_ext._native import torch_internals
 
-__all__ = ["ReplayStep", "evaluating"]
+__all__ = ["anchor_weight", "call_in_eval_mode", "evaluating", "logit_loss", "logit_weight"]
+
+_T = TypeVar("_T")
+# Below these sizes a term's weight stops growing, so that rounding is never amplified.
+_LEAST_ANCHOR, _LEAST_LOGIT_ERROR = 0.003, 1.0
+_MASKED = -1000
 
 
 def _needs_training_mode(layer: nn.RNNBase) -> bool:
@@ -19,8 +23,21 @@ def _needs_training_mode(layer: nn.RNNBase) -> bool:
 
 
 @contextlib.contextmanager
+def _without_attention_fast_path() -> Iterator[None]:
+    """Without gradients, nn.TransformerEncoder would give other values at padded places."""
+    is_switched = torch.backends.mha.get_fastpath_enabled() and not torch.compiler.is_compiling()
+    if is_switched:
+        torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        if is_switched:
+            torch.backends.mha.set_fastpath_enabled(True)
+
+
+@contextlib.contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode for a block, in which gradients still work.
+    """Eval mode for a block, which gives the same values with and without gradients.
 
     Afterwards each submodule has its own mode again, as some may have been frozen on purpose.
     """
@@ -32,7 +49,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     for layer, _ in recurrent:
         layer.training, layer.dropout = True, 0.0
     try:
-        yield
+        with _without_attention_fast_path():
+            yield
     finally:
         for part in training:
             part.training = True
@@ -40,84 +58,55 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             layer.dropout = dropout
 
 
-class ReplayStep:
-    """Embeds a replayed batch, and gives its task loss and the geometry terms.
-
-    The terms compare like with like. References come from plain inputs in eval mode, so that is
-    how the terms see the replayed rows: dropout, BatchNorm and augmentation cannot pass for drift.
-
-    Both methods give a dict. Train on ``"loss"``, together with the new rows' own task loss. The
-    other entries are its parts, unweighted and detached: ``"replay"``, and the geometry's terms.
-
-    Args:
-        encoder: Maps a batch of inputs to embeddings, one per row.
-        task_loss: Maps the replayed rows' embeddings and their batch to a scalar.
-        geometry: Is called like ``CamelsLoss(return_terms=True)``. None gives plain replay.
+def call_in_eval_mode(module: nn.Module, forward: Callable[[], _T]) -> _T:
+    """``forward()`` in eval mode, which also holds where backward recomputes a checkpointed part.
 
     Example:
-        >>> from camels_ext.losses import CamelsLoss
-        >>> encoder, x_old = nn.Linear(5, 16), torch.randn(3, 5)
-        >>> replay = ReplayBatch(x_old, torch.ones(3), encoder(x_old).detach(), torch.arange(3))
-        >>> step = ReplayStep(encoder, lambda z, _: z.mean(), CamelsLoss(return_terms=True))
-        >>> z, losses = step.joined(torch.randn(4, 5), replay)
-        >>> list(losses)
-        ['loss', 'replay', 'manifold', 'orthogonality', 'anchor']
+        >>> dropout = nn.Dropout()
+        >>> call_in_eval_mode(dropout, lambda: dropout(torch.ones(3))), dropout.training
+        (tensor([1., 1., 1.]), True)
     """
+    with evaluating(module):
+        output = forward()
+    if not torch.compiler.is_compiling():  # a compiled graph has its modes built in
+        mode = contextlib.ExitStack()
 
-    def __init__(
-        self,
-        encoder: nn.Module,
-        task_loss: Callable[[Tensor, ReplayBatch], Tensor],
-        geometry: Callable[[Tensor, Tensor, Tensor, Tensor], CamelsTerms] | None = None,
-    ) -> None:
-        self._encoder = encoder
-        self._task_loss = task_loss
-        self._geometry = geometry
+        def enter(_: object) -> None:
+            with torch.enable_grad():  # as it is while a part is recomputed
+                mode.enter_context(evaluating(module))
 
-    def separate(self, z: Tensor, replay: ReplayBatch) -> dict[str, Tensor]:
-        """For a caller that has the new rows' embeddings. The replayed rows pass in eval mode."""
-        z_replay = self._embed_as_stored(replay)
-        return self._losses(z, replay, z_replay, z_replay)
+        for node in filter(torch_internals.can_recompute, torch_internals.graph_nodes(output)):
+            node.register_prehook(enter)
+            node.register_hook(lambda *_: mode.close())
+    return output
 
-    def joined(
-        self,
-        x: Tensor,
-        replay: ReplayBatch,
-        *,
-        augment: Callable[[Tensor], Tensor] | None = None,
-        same_in_eval: bool = False,
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Passes new and replayed rows as one batch. Gives the new rows' embeddings too.
 
-        Args:
-            x: The new inputs, as a tensor.
-            replay: The batch from the memory.
-            augment: Is applied to the joined inputs.
-            same_in_eval: Says that the encoder's mode changes nothing. Without ``augment``, that
-                saves the geometry terms a pass of their own.
-        """
-        inputs = torch.cat([x, replay.x])
-        z = embed(self._encoder, inputs if augment is None else augment(inputs))
-        z_current, z_replay = z.split([len(x), len(replay.x)])
-        is_reusable = self._geometry is None or (same_in_eval and augment is None)
-        z_as_stored = z_replay if is_reusable else self._embed_as_stored(replay)
-        return z_current, self._losses(z_current, replay, z_replay, z_as_stored)
+def logit_loss(logits: Tensor, stored: Tensor) -> Tensor:
+    """The mean squared distance of logits from stored ones, which get no gradient.
 
-    def _embed_as_stored(self, replay: ReplayBatch) -> Tensor:
-        with evaluating(self._encoder):
-            return embed(self._encoder, replay.x)
+    Classes that only one side has are left out, as are entries that are NaN or masked on
+    either. A logit of -1000 or less counts as masked.
 
-    def _losses(
-        self, z_current: Tensor, replay: ReplayBatch, z_replay: Tensor, z_as_stored: Tensor
-    ) -> dict[str, Tensor]:
-        replayed = self._task_loss(z_replay, replay)
-        if not isinstance(replayed, Tensor) or replayed.ndim != 0:
-            got = tuple(replayed.shape) if isinstance(replayed, Tensor) else type(replayed).__name__
-            raise TypeError(f"task_loss must return a scalar tensor, got {got}")
-        losses = {"loss": replayed, "replay": replayed.detach()}
-        if self._geometry is None:
-            return losses
-        terms = self._geometry(
-            z_current.flatten(1), z_as_stored.flatten(1), replay.z_ref, replay.task_ids
-        )
-        return losses | terms._asdict() | {"loss": replayed + terms.loss}
+    Example:
+        >>> logit_loss(torch.zeros(1, 3), torch.tensor([[2.0, torch.nan]]))
+        tensor(4.)
+    """
+    if logits.shape != stored.shape:
+        shared = tuple(map(slice, map(min, logits.shape, stored.shape)))
+        logits, stored = logits[shared], stored[shared]
+    errors = logits - stored.detach()
+    counts = torch.minimum(logits.detach(), stored) > _MASKED
+    return torch.where(counts, errors, 0).square().sum() / counts.sum().clamp(min=1)
+
+
+def anchor_weight(anchor: Tensor, task_loss: Tensor, share: float) -> Tensor:
+    """The weight at which the anchor term is about ``share`` of the task loss. It is a constant.
+
+    It follows the loss's units, and falls where dropout or augmentation make embeddings noisy.
+    """
+    return share * task_loss.detach().abs() / (anchor.detach() + _LEAST_ANCHOR)
+
+
+def logit_weight(error: Tensor, task_loss: Tensor, share: float) -> Tensor:
+    """The weight at which `logit_loss` is at most ``share`` of the task loss. It is a constant."""
+    return share * task_loss.detach().abs() / (error.detach() + _LEAST_LOGIT_ERROR)

@@ -1,8 +1,14 @@
 """CAMELS as a PyTorch Lightning callback."""
 
-from typing import Any
+import io
+import multiprocessing
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
-from camels_ext.rehearsal import Rehearsal
+import torch
+
+from camels_ext import _batches
+from camels_ext.rehearsal import _BY_TOKEN, Rehearsal
 
 try:
     from lightning.pytorch import Callback, LightningModule, Trainer
@@ -15,30 +21,89 @@ __all__ = ["CamelsCallback"]
 class CamelsCallback(Callback):  # type: ignore[misc]
     """Ends a task with each ``fit``, and keeps ``rehearsal``'s state in the checkpoints.
 
-    The module's ``training_step`` adds ``rehearsal.loss(z)`` to its own loss.
+    The module's ``training_step`` returns ``rehearsal.observe(x, y)``. Or it adds
+    ``rehearsal.loss(z)`` to its own loss, and then this collects each batch as the step got it.
     """
 
     def __init__(self, rehearsal: Rehearsal) -> None:
         self.rehearsal = rehearsal
-        self._is_stored = False
+        self._offers = 0
+        self._step_collects = False
 
-    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._is_stored = False
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self._step_collects = False
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        self._offers = self.rehearsal._collector.offers
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
+        self._step_collects |= self.rehearsal._collector.offers > self._offers
+        if self._step_collects:
+            return
+        try:
+            for part in _batch_of_each(trainer.train_dataloader, batch):
+                self.rehearsal.collect(*_batches.unpack(part))
+        except (TypeError, ValueError, LookupError) as error:
+            error.add_note("To say what to store, call rehearsal.collect(x, y) in training_step.")
+            raise
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         # Where the end is known, store now: the last checkpoint is written before on_train_end.
-        if trainer.current_epoch + 1 == trainer.max_epochs or (
-            trainer.global_step == trainer.max_steps
-        ):
-            self.on_train_end(trainer, module)
+        is_last = trainer.current_epoch + 1 == trainer.max_epochs
+        if is_last or trainer.global_step == trainer.max_steps:
+            self._end_task()
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if not self._is_stored:
-            self.rehearsal.end_task(trainer.train_dataloader)
-            self._is_stored = True
+        self._end_task()
+        if multiprocessing.parent_process() is not None and trainer.local_rank == 0:
+            # Under ddp_spawn and ddp_fork this is a worker, whose `state` goes back to the parent.
+            vars(trainer.state)[f"camels {self.rehearsal._token}"] = _Parcel(self.rehearsal)
+
+    def _end_task(self) -> None:
+        if self.rehearsal._is_within_a_task:
+            self.rehearsal.end_task()
 
     def state_dict(self) -> dict[str, Any]:
         return self.rehearsal.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.rehearsal.load_state_dict(state_dict)
+
+
+def _batch_of_each(loaders: Any, batch: Any) -> Iterator[Any]:
+    """Lightning nests the batches of several loaders as the loaders are nested."""
+    if isinstance(loaders, Mapping):
+        for key, loader in loaders.items():
+            yield from _batch_of_each(loader, batch[key])
+    elif isinstance(loaders, list | tuple):
+        for loader, part in zip(loaders, batch, strict=True):
+            yield from _batch_of_each(loader, part)
+    elif batch is not None:  # as it is for a loader that has run out
+        yield batch
+
+
+class _Parcel:
+    """Unpickling it in the parent process gives the original rehearsal its worker's state.
+
+    Lightning sends back only weights and metrics, and calls no hook in the parent.
+    """
+
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+
+    def __deepcopy__(self, _memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()  # as tensors they would be shared memory, which ends with the worker
+        torch.save(self._rehearsal.state_dict(), file)
+        return _deliver, (self._rehearsal._token, file.getvalue())
+
+
+def _deliver(token: str, saved: bytes) -> None:
+    if (original := _BY_TOKEN.get(token)) is not None:
+        state = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
+        original.resize(state["memory"]["capacity"])
+        original.load_state_dict(state)

@@ -43,6 +43,15 @@ def keeping_order(
     return sorted_by(turns if weights is None else turns / weights, order)
 
 
+def staying_in_place(places: Tensor) -> Tensor:
+    """An order of n distinct places in which each one that is below n stands at its own index."""
+    is_inside = places < len(places)
+    order = torch.full_like(places, -1)
+    order[places[is_inside]] = is_inside.nonzero()[:, 0]
+    order[order < 0] = (~is_inside).nonzero()[:, 0]
+    return order
+
+
 def _even_shares(sizes: Tensor, total: Tensor) -> Tensor:
     """Splits ``total`` evenly along the last axis, with no share above its size."""
     ascending = sizes.sort(dim=-1).values

@@ -9,32 +9,31 @@ import torch
 from torch import Tensor
 
 from camels_ext import _checks
-from camels_ext.memory import _balance, _coverage, _rows
-from camels_ext.transfer import to_device
+from camels_ext.memory import _balance, _coverage, _rows, _table
+from camels_ext.memory._padding import Padding
+from camels_ext.memory._rows import Columns, Samples
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
+_BALANCES = "task-class", "class-task", "class", "none"
 
 
 class ReplayBatch(NamedTuple):
     """Stored samples, one per row. They are copies: later updates leave them as they are."""
 
-    x: Any  # a tensor or a dict of tensors, as it was given
+    x: Any  # nested as it was given
     y: Any
     z_ref: Tensor
     task_ids: Tensor
 
 
-def _resized(
-    stored: Mapping[str, Tensor], rows: int, device: torch.device | None = None
-) -> dict[str, Tensor]:
-    # A copy that was made in inference mode could never be updated outside it.
-    with torch.inference_mode(False), torch.no_grad():
-        copies = {
-            name: old.new_empty(rows, *old.shape[1:], device=device) for name, old in stored.items()
-        }
-        for name, old in stored.items():
-            copies[name][: len(old)] = old[:rows]
-    return copies
+def _from_version_1(state: Mapping[str, Any]) -> dict[str, Any]:
+    """It held tensors and flat dicts of them, and its groups were always the classes."""
+    stored = state["stored"]
+    layout = [
+        part if part in stored else {name[2:]: name for name in stored if name[:2] == f"{part}."}
+        for part in "xy"
+    ]
+    return {**state, "layout": layout, "groups": _rows.classes(stored.get("y"), len(state["keys"]))}
 
 
 class ReplayMemory:
@@ -45,10 +44,14 @@ class ReplayMemory:
 
     Args:
         capacity: The most samples to hold.
-        balance: What gets equal shares of the capacity: ``"task-class"``, ``"class"`` (whatever
-            the task) or ``"none"`` (a plain reservoir).
+        balance: What gets equal shares of the capacity: ``"task-class"`` (tasks, and the classes
+            of each), ``"class-task"`` (classes, and the tasks of each), ``"class"`` (whatever the
+            task) or ``"none"`` (a plain reservoir).
         draw: How a batch is drawn: ``"even"`` over tasks and classes, from one task's ``"bank"``,
             or ``"uniform"`` over samples.
+        padding: What fills rows up to one length: a number, or one for each key of a dict.
+            Token ids, and batches that have a mask, are padded without it.
+        padding_side: Where the padding goes: ``"right"`` or ``"left"``.
         seed: Seeds the memory's own random numbers. By default it is drawn from torch's.
 
     Example:
@@ -64,11 +67,13 @@ class ReplayMemory:
         self,
         capacity: int,
         *,
-        balance: Literal["task-class", "class", "none"] = "task-class",
+        balance: Literal["task-class", "class-task", "class", "none"] = "task-class",
         draw: Literal["even", "bank", "uniform"] = "even",
+        padding: float | Mapping[str, float] | None = None,
+        padding_side: Literal["right", "left"] = "right",
         seed: int | None = None,
     ) -> None:
-        self._balance = _checks.check_choice("balance", balance, ("task-class", "class", "none"))
+        self._balance = _checks.check_choice("balance", balance, _BALANCES)
         self._draw = _checks.check_choice("draw", draw, ("even", "bank", "uniform"))
         self._weights: dict[int, float] = {}
         self._capacity = _checks.check_integer("capacity", capacity, minimum=0)
@@ -76,13 +81,14 @@ class ReplayMemory:
             int(torch.randint(2**62, ())) if seed is None else _checks.check_integer("seed", seed)
         )
         self._generator = torch.Generator().manual_seed(seed)
-        self._stored: dict[str, Tensor] = {}
+        self._table = _table.Table(Padding(padding, padding_side))
         self._device: torch.device | None = None
         # The bookkeeping stays on the CPU, so that drawing a batch never waits for a device.
         self._tasks = torch.empty(0, dtype=torch.int64)
-        self._classes = torch.empty(0, dtype=torch.int64)
+        self._groups = torch.empty(0, dtype=torch.int64)
         self._keys = torch.empty(0, dtype=torch.float64)
         self._planned = torch.empty(0, 0, dtype=torch.int64)
+        self._lengths: dict[str, Tensor] = {}  # of each ragged column's rows
 
     @property
     def capacity(self) -> int:
@@ -97,8 +103,8 @@ class ReplayMemory:
     @torch.no_grad()
     def add(
         self,
-        x: _rows.Rows,
-        y: _rows.Rows,
+        x: Any,
+        y: Any,
         z_ref: Tensor | Callable[[Any], Tensor],
         task: int,
         *,
@@ -107,7 +113,7 @@ class ReplayMemory:
         """Offers samples of one task, all at once or batch by batch. A balanced subset stays.
 
         Args:
-            x: Inputs, one per row: a tensor, or a dict of tensors.
+            x: Inputs, one per row: a tensor or a list, or any nesting of those.
             y: Their targets, likewise. Integers of shape (n,) are the classes to balance.
             z_ref: Their embeddings, of shape (n, D), or a function that computes them from inputs.
                 It is called without gradients, on just the samples that are needed.
@@ -115,59 +121,130 @@ class ReplayMemory:
             cover: Prefer the samples whose embeddings best stand for their class, to a uniform
                 subset. They are compared within this call, so offer much of the task at once.
         """
-        count = _rows.count("x", x)
-        _rows.count("y", y, count)
+        samples = Samples.of(x, y, self._table.samples)
+        count = len(samples)
         if not callable(z_ref):
-            _rows.count("z_ref", z_ref, count)
-        held = len(self)
-        tasks = torch.cat([self._tasks, torch.full((count,), _checks.check_integer("task", task))])
+            if not isinstance(z_ref, Tensor):
+                raise TypeError(f"z_ref must be a tensor or a function, got {type(z_ref).__name__}")
+            _rows.check_rows("z_ref", z_ref, count)
+
+        def references_of(rows: Tensor) -> Columns:
+            found = z_ref(samples.select(rows).x) if callable(z_ref) else _rows.select(z_ref, rows)
+            if not isinstance(found, Tensor):
+                raise TypeError(f"z_ref must give a torch.Tensor, got {type(found).__name__}")
+            _rows.check_rows("z_ref", found, len(rows))
+            if found.ndim != 2:
+                raise ValueError(f"z_ref must have the shape (n, D), got {tuple(found.shape)}")
+            return {"z_ref": found.float()}
+
+        tasks = torch.full((count,), _checks.check_integer("task", task))
         # Reading labels from a device waits for it, and a plain reservoir has no use for them.
         uses_classes = cover or self._balance != "none" or self._draw != "uniform"
-        classes = torch.cat([self._classes, _rows.classes(y if uses_classes else None, count)])
-        keys = torch.rand(count, dtype=torch.float64, generator=self._generator)
+        groups = _rows.classes(y if uses_classes else None, count)
+        self._admit(samples, torch.arange(count), tasks, groups, references_of, cover)
 
-        def references_of(rows: Tensor) -> Tensor:
-            references: Tensor = (
-                z_ref(_rows.select(x, rows)) if callable(z_ref) else _rows.select(z_ref, rows)
+    def _admit(
+        self,
+        source: Samples,
+        rows: Tensor,
+        tasks: Tensor,
+        groups: Tensor,
+        references_of: Callable[[Tensor], Columns],
+        cover: bool,
+        donor: _table.Table | None = None,
+    ) -> None:
+        """Offers some rows of ``source``. If it raises, the samples held are as they were.
+
+        ``references_of`` gives the columns to store beside some rows. ``donor`` is the table of
+        ``source``, if its storage may be taken over.
+        """
+        held = len(self)
+        keys = torch.rand(len(rows), dtype=torch.float64, generator=self._generator)
+        if cover and len(rows) > 0 and self._capacity > 0:
+            keys = _coverage.covering_keys(
+                keys, groups, self._capacity, lambda some: references_of(rows[some])["z_ref"]
             )
-            _rows.count("z_ref", references, len(rows))
-            if references.ndim != 2:
-                raise ValueError(f"z_ref must have the shape (n, D), got {tuple(references.shape)}")
-            return references.float()
-
-        if cover and count > 0 and self._capacity > 0:
-            keys = _coverage.covering_keys(keys, classes[held:], self._capacity, references_of)
-        keys = torch.cat([self._keys, keys])
-        kept = self._keeping_order(tasks, classes, keys)[: self._capacity]
+        tasks, groups, keys = map(
+            torch.cat, [(self._tasks, tasks), (self._groups, groups), (self._keys, keys)]
+        )
+        kept = self._keeping_order(tasks, groups, keys)[: self._capacity]
         entering = kept[kept >= held]
         if len(entering) == 0:
             return
 
-        rows = entering - held
         is_free = torch.ones(len(kept), dtype=torch.bool)
         is_free[kept[kept < held]] = False
         slots = is_free.nonzero()[:, 0]
-        fields = _rows.flatten("x", _rows.select(x, rows)) | _rows.flatten(
-            "y", _rows.select(y, rows)
-        )
-        fields |= {"z_ref": references_of(rows), "task_ids": tasks[entering]}
-        self._write(slots, fields, len(kept))
+        is_taken_over = donor is not None and self._can_take_over(source, len(kept))
+        if is_taken_over:  # each row keeps its place, unless that lies beyond the last slot
+            entering = entering[_balance.staying_in_place(rows[entering])]
+        rows = rows[entering - held]
+        beside = references_of(rows) | {"task_ids": tasks[entering]}
+        if donor is not None and is_taken_over:
+            donor.move(rows[rows != slots], slots[rows != slots])
+            beside = _rows.apply(lambda part: part.to(source.device), beside)
+            self._table.samples = source.replace(source.slice(0, len(kept)).columns | beside)
+        else:
+            self._write(slots, source, rows, beside, len(kept))
+        self._table.ragged |= set() if donor is None else donor.ragged
 
         sources = torch.arange(len(kept))
         sources[slots] = entering
-        self._tasks, self._classes, self._keys = tasks[sources], classes[sources], keys[sources]
-        self._planned = self._planned[:0]
+        self._set_books(tasks[sources], groups[sources], keys[sources])
 
-    def _keeping_order(self, tasks: Tensor, classes: Tensor, keys: Tensor) -> Tensor:
+    def _can_take_over(self, source: Samples, size: int) -> bool:
+        """A first task's samples are then never held twice."""
+        is_snug = len(source) <= 1.25 * size and not torch.is_inference_mode_enabled()
+        return len(self) == 0 and is_snug and self._device in (None, source.device)
+
+    def _write(
+        self, slots: Tensor, source: Samples, rows: Tensor, beside: Columns, size: int
+    ) -> None:
+        held = {} if self._table.samples is None else self._table.samples.columns
+        # Samples that came without logits and samples that have them can share a memory.
+        if held and "logits" in beside and "logits" not in held:
+            held["logits"] = _unknown_logits(len(held["z_ref"]), beside["logits"], self._table.rows)
+        if "logits" in held and "logits" not in beside:
+            beside["logits"] = _unknown_logits(len(rows), held["logits"], self._table.rows)
+
+        def entering(start: int, stop: int) -> Samples:
+            own = source.select(rows[start:stop]).columns
+            return source.replace(own | {name: part[start:stop] for name, part in beside.items()})
+
+        first = entering(0, 1)
+        has_room = self._table.samples is not None and size <= len(self._table.samples)
+        room = size if has_room else min(2 * size, self._capacity)
+        self._table.make_room(first, len(self), room, self._device or source.device)
+        step = _table.chunk_rows(first)
+        for start in range(0, len(rows), step):
+            self._table.write(slots[start : start + step], entering(start, start + step))
+
+    def _set_books(self, tasks: Tensor, groups: Tensor, keys: Tensor) -> None:
+        self._tasks, self._groups, self._keys = tasks, groups, keys
+        self._planned = self._planned[:0]
+        self._lengths = self._table.lengths(len(keys))
+
+    def _keeping_order(self, tasks: Tensor, groups: Tensor, keys: Tensor) -> Tensor:
         if self._balance == "none":
             return keys.argsort(stable=True)
         if self._balance == "class":
-            return _balance.keeping_order(torch.zeros_like(tasks), classes, keys)
+            return _balance.keeping_order(torch.zeros_like(tasks), groups, keys)
+        if self._balance == "class-task":
+            return _balance.keeping_order(groups, tasks, keys)
         if not self._weights:
-            return _balance.keeping_order(tasks, classes, keys)
+            return _balance.keeping_order(tasks, groups, keys)
         distinct, which = tasks.unique(return_inverse=True)
         weights = keys.new_tensor([self._weights.get(task, 1.0) for task in distinct.tolist()])
-        return _balance.keeping_order(tasks, classes, keys, weights[which])
+        return _balance.keeping_order(tasks, groups, keys, weights[which])
+
+    def resize(self, capacity: int) -> None:
+        """Sets the capacity. Samples that no longer fit go, and those that stay are balanced."""
+        self._capacity = _checks.check_integer("capacity", capacity, minimum=0)
+        if len(self) > self._capacity:
+            kept = self._keeping_order(self._tasks, self._groups, self._keys)[: self._capacity]
+            with torch.inference_mode(False):
+                self._table.samples = self._table.rows.select(kept)
+            self._set_books(self._tasks[kept], self._groups[kept], self._keys[kept])
 
     def reallocate(self, forgetting: Mapping[int, float]) -> None:
         """Lets the tasks that are forgotten more keep more, when later samples need room.
@@ -185,33 +262,9 @@ class ReplayMemory:
         mean = sum(amounts.values()) / max(len(amounts), 1)
         self._weights = {task: (1 + f / mean) / 2 for task, f in amounts.items()} if mean else {}
 
-    def _write(self, slots: Tensor, fields: dict[str, Tensor], size: int) -> None:
-        if self._stored and fields.keys() != self._stored.keys():
-            raise ValueError(
-                f"the samples have {sorted(fields)}, but the memory holds {sorted(self._stored)}"
-            )
-        for name, old in self._stored.items():
-            new = fields[name]
-            if new.shape[1:] != old.shape[1:] or new.dtype != old.dtype:
-                raise ValueError(
-                    f"{name} has {new.dtype} rows of shape {tuple(new.shape[1:])}, but the memory "
-                    f"holds {old.dtype} rows of shape {tuple(old.shape[1:])}. All samples need one "
-                    "type and shape: pad sequences to a fixed length."
-                )
-        if not self._stored or size > len(self._stored["z_ref"]):
-            device = self._device or next(iter(fields.values())).device
-            empty = {name: new[:0].to(device) for name, new in fields.items()}
-            self._stored = _resized(self._stored or empty, min(2 * size, self._capacity))
-        device = self._stored["z_ref"].device
-        slots = to_device(slots, device)
-        for name, new in fields.items():
-            # Inputs can be large, and torch would keep the pinned memory that they passed through.
-            is_input = name.partition(".")[0] == "x"
-            self._stored[name][slots] = new.to(device) if is_input else to_device(new, device)
-
     def sample(self, size: int) -> ReplayBatch:
         """``size`` distinct samples, or all that the memory (or the bank) has if that is fewer."""
-        return self._gather(self._draw_slots(size))
+        return _as_batch(self._gather(self._draw_slots(size)))
 
     def _draw_seed(self) -> int:
         return int(torch.randint(2**62, (), generator=self._generator))
@@ -225,7 +278,9 @@ class ReplayMemory:
         if self._draw == "bank":
             return self._draw_from_a_bank(size)
         if len(self._planned) == 0 or self._planned.shape[1] != size:
-            self._planned = _balance.even_batches(self._tasks, self._classes, size, self._generator)
+            levels = self._tasks, self._groups
+            outer, inner = levels[::-1] if self._balance == "class-task" else levels
+            self._planned = _balance.even_batches(outer, inner, size, self._generator)
         slots: Tensor = self._planned[0]
         self._planned = self._planned[1:]
         return slots
@@ -234,7 +289,7 @@ class ReplayMemory:
         banks = self._tasks.unique()
         bank = banks[torch.randint(len(banks), (), generator=self._generator)]
         slots: Tensor = (self._tasks == bank).nonzero()[:, 0]
-        tasks, classes = self._tasks[slots], self._classes[slots]
+        tasks, classes = self._tasks[slots], self._groups[slots]
         batches = _balance.even_batches(tasks, classes, min(size, len(slots)), self._generator)
         return slots.index_select(0, batches[0])
 
@@ -242,20 +297,26 @@ class ReplayMemory:
         """Everything that the memory holds."""
         if len(self) == 0:
             raise ValueError("the memory is empty: check len(memory) before reading it")
-        return self._gather(torch.arange(len(self)))
+        return _as_batch(self._gather(torch.arange(len(self))))
 
     def _class_counts(self) -> Counter[int]:
-        return Counter(_rows.classes(self._stored.get("y"), len(self))[: len(self)].tolist())
+        y = None if len(self) == 0 else self._table.rows.slice(0, len(self)).y
+        return Counter(_rows.classes(y, len(self)).tolist())
 
-    def _gather(self, slots: Tensor) -> ReplayBatch:
-        slots = to_device(slots, self._stored["z_ref"].device)
-        fields = {name: part.index_select(0, slots) for name, part in self._stored.items()}
-        return ReplayBatch(*(_rows.unflatten(name, fields) for name in ReplayBatch._fields))
+    def _gather(self, slots: Tensor) -> Samples:
+        """Rows that are ragged are padded only to the longest among them."""
+        samples = self._table.rows.select(slots)
+        for name, lengths in self._lengths.items():
+            longest = [int(lengths[slots].max())]
+            cut = self._table.padding.window(name, samples.tensor(name), longest)
+            samples.columns[name] = cut.contiguous()
+        return samples
 
     def to(self, device: torch.device | str) -> Self:
         """Moves the samples, and keeps later ones there too. By default they stay where x was."""
         self._device = torch.device(device)
-        self._stored = _resized(self._stored, len(self), self._device)
+        if self._table.samples is not None:
+            self._table.samples = self._table.copy(len(self), self._device)
         return self
 
     def state_dict(self, *, copy: bool = True) -> dict[str, Any]:
@@ -264,11 +325,11 @@ class ReplayMemory:
         Args:
             copy: If False, a full memory shares its samples: save them before the next ``add``.
         """
-        is_shared = not copy and len(self) == self._capacity
         return {
             "format_version": _FORMAT_VERSION,
             "capacity": self._capacity,
-            "stored": dict(self._stored) if is_shared else _resized(self._stored, len(self)),
+            **self._table.state_dict(len(self), copy),
+            "groups": self._groups.clone(),
             "weights": dict(self._weights),
             "keys": self._keys.clone(),
             "planned": self._planned.clone(),
@@ -280,12 +341,21 @@ class ReplayMemory:
         if state["capacity"] != self._capacity:
             raise ValueError(
                 f"the state is that of a memory of capacity {state['capacity']}, but this one's "
-                f"is {self._capacity}"
+                f"is {self._capacity}. Load it at its own capacity, and then call resize."
             )
-        self._stored = _resized(state["stored"], len(state["keys"]), self._device)
-        self._keys, self._planned = state["keys"].cpu(), state["planned"].cpu()
-        self._weights = dict(state["weights"])
+        if state["format_version"] == 1:
+            state = _from_version_1(state)
+        self._table.load_state_dict(state, self._device)
+        tasks = state["stored"].get("task_ids", torch.empty(0, dtype=torch.int64))
+        self._set_books(tasks.to("cpu", copy=True), state["groups"].cpu(), state["keys"].cpu())
+        self._planned, self._weights = state["planned"].cpu(), dict(state["weights"])
         self._generator.set_state(state["generator"].cpu())
-        empty = torch.empty(0, dtype=torch.int64)
-        self._tasks = self._stored.get("task_ids", empty)[: len(self)].to("cpu", copy=True)
-        self._classes = _rows.classes(self._stored.get("y", {}), len(self)).clone()
+
+
+def _unknown_logits(count: int, like: Any, beside: Samples) -> Tensor:
+    shape = count, *like.shape[1:]
+    return torch.full(shape, math.nan, dtype=torch.float32, device=beside.device)
+
+
+def _as_batch(samples: Samples) -> ReplayBatch:
+    return ReplayBatch(samples.x, samples.y, samples.tensor("z_ref"), samples.tensor("task_ids"))

@@ -1,6 +1,7 @@
 """Choosing the samples that best stand for their class, by their embeddings."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,7 +19,7 @@ def _greedy_medoids(z: Tensor, count: int) -> Tensor:
     """Each pick most lowers the summed distance of all rows from their nearest pick."""
     unit = F.normalize(z)
     distances = (2 - 2 * unit @ unit.T).clamp_(min=0).sqrt_().nan_to_num_(nan=2.0)
-    nearest, taken = torch.full((len(z),), 2.0), torch.zeros(len(z))
+    nearest, taken = z.new_full((len(z),), 2.0), z.new_zeros(len(z))
     picks = torch.empty(count, dtype=torch.int64)
     for index in range(count):
         picks[index] = pick = (torch.minimum(distances, nearest).sum(dim=1) + taken).argmin()
@@ -27,9 +28,9 @@ def _greedy_medoids(z: Tensor, count: int) -> Tensor:
 
 
 def covering_keys(
-    keys: Tensor, classes: Tensor, capacity: int, embed: Callable[[Tensor], Tensor]
+    keys: Tensor, classes: Tensor, capacity: int, embed: Callable[[Tensor], Any]
 ) -> Tensor:
-    """Deals each class's random keys out anew, the lowest to the samples that cover it best.
+    """Reorders each class's random keys, so that the samples that cover it best get the lowest.
 
     The memory keeps the lowest keys, so whatever share of a class remains later still covers it.
     ``embed`` gives the embeddings of some rows.

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 import camels_train
 import distributed as example
+import wrapped
 from camels_ext.rehearsal import Rehearsal
 from camels_train.engine.distributed import joined
 from camels_train.engine.trainer import Trainer
@@ -99,6 +100,7 @@ if __name__ == "__main__":
         found = {
             "trainer": train(ranks.rank, out),
             "loop": uneven_loop(ranks.rank),
+            "wrapped": wrapped.findings(ranks.rank),
             "example": example.main(epochs=4),
         }
         gc.collect()  # DistributedDataParallel holds the group

@@ -9,6 +9,7 @@ import camels_train
 import plain_loop
 from camels_train.runs.folder import RunFolder
 from support.processes import finish, start, wait_until
+from support.states import assert_same
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +22,6 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def found(folder):
     return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
-
-
-def assert_same(first, second):
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
 def test_the_trainers_ranks_keep_one_model_and_memory_and_one_writes(found, folder):
@@ -49,11 +46,24 @@ def test_the_helper_shares_one_memory_over_uneven_ranks(found):
     assert_same(first["weights"], second["weights"])
     assert_same(first["state"], second["state"])
     stored = first["state"]["memory"]["stored"]
-    assert (2 * stored["task_ids"] + stored["y"]).bincount().tolist() == [4, 4, 4, 4, 8]
+    assert (2 * stored["task_ids"] + stored["y"]).bincount().tolist() == [4, 6, 4, 6, 4]
     assert first["replay loss"] != second["replay loss"]
     assert "failed on rank 1" in first["failure"]
     assert "y must have one row" in second["failure"]
     assert first["kept of the same five"] == 5
+
+
+@pytest.mark.parametrize("call", ["observe", "loss"])
+@pytest.mark.parametrize("wrapper", ["unused heads", "DDP", "FSDP"])
+def test_a_wrapped_model_takes_the_steps_of_gradients_averaged_by_hand(found, wrapper, call):
+    (first, by_hand), (second, _) = (rank["wrapped"][wrapper, call] for rank in found)
+    assert_same(first, second)
+    torch.testing.assert_close(first, by_hand)
+
+
+def test_a_class_is_counted_once_whether_the_ranks_share_or_divide_the_data(found):
+    for margins in found[0]["wrapped"]["margins"]:
+        torch.testing.assert_close(margins, torch.tensor([20 / 4, 20 / 4]).log())
 
 
 def test_the_helper_on_two_ranks_is_as_accurate_as_on_one(found):

@@ -65,7 +65,7 @@ def test_contents_and_batches_are_balanced(tasks, capacity, size):
 @given(
     task_lists,
     st.integers(1, 40),
-    st.sampled_from(["task-class", "class", "none"]),
+    st.sampled_from(["task-class", "class-task", "class", "none"]),
     st.sampled_from(["even", "bank", "uniform"]),
 )
 def test_no_policy_exceeds_its_capacity_or_mixes_up_rows(tasks, capacity, balance, draw):
@@ -219,7 +219,7 @@ X, Y, Z = torch.ones(4, 3, dtype=torch.int64), torch.zeros(4, dtype=torch.int64)
         ((X, Y, Z[:, 0], 1), ValueError, r"z_ref must have the shape \(n, D\)"),
         ((X, Y, Z[:, :2], 1), ValueError, r"z_ref has .* \(2,\), but the memory holds .* \(3,\)"),
         ((X.float(), Y, Z, 1), ValueError, "x has torch.float32 rows .* holds torch.int64"),
-        ((X.tolist(), Y, Z, 1), TypeError, "x must be"),
+        ((X.numpy(), Y, Z, 1), TypeError, "x must be"),
         ((X, Y, Z, "b"), TypeError, "task must be an integer, got str"),
     ],
 )

@@ -1,5 +1,6 @@
 import copy
 import io
+import math
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from camels_ext.losses import camels_loss
 from camels_ext.rehearsal import Rehearsal
+from support.states import assert_same
 
 
 def mean_square(z, _):
@@ -197,7 +199,7 @@ def test_compiled_code_matches_eager_over_several_tasks(data, compiled):
         (lambda x, y: [(x, y), (x[:, :3], y)], ValueError, "pad sequences"),
         (lambda x, y: [(x, y[:5])], ValueError, r"y must have one row for each sample \(60\)"),
         (lambda x, y: [(x, y.float())], ValueError, "y has torch.float32"),
-        (lambda x, y: [({"text": ["a"] * 60}, y)], TypeError, "x.text must be a torch.Tensor"),
+        (lambda x, y: [({"text": "a"}, y)], TypeError, "x.text must be a torch.Tensor"),
         (lambda x, y: [(x * torch.nan, y)], ValueError, "NaN"),
     ],
 )
@@ -205,7 +207,7 @@ def test_bad_data_is_named_and_changes_nothing(rehearsal, data, bad, error, mess
     before = rehearsal.state_dict()
     with pytest.raises(error, match=message):
         rehearsal.end_task(bad(*data))
-    torch.testing.assert_close(rehearsal.state_dict(), before, rtol=0, atol=0)
+    assert_same(rehearsal.state_dict(), before)
     assert rehearsal.encoder.training
 
 
@@ -227,7 +229,7 @@ def test_camels_plus_anchors_samples_that_cover_the_data():
     assert rehearsal.loss(x).item() == pytest.approx(4 * 4)
 
 
-def test_the_margin_is_for_earlier_classes_until_a_step_sees_them(data):
+def test_a_returning_classes_margin_shrinks_with_its_new_samples(data):
     def task_loss(z, y):
         return F.cross_entropy(rehearsal.with_margin(z, y), y)
 
@@ -242,7 +244,7 @@ def test_the_margin_is_for_earlier_classes_until_a_step_sees_them(data):
         margins(0)
     expected = 2 * torch.tensor([54 / 3, 6 / 3, 1]).log()
     torch.testing.assert_close(margins(2), expected)
-    expected[1] = 0
+    expected[1] = 2 * math.log(7 / 4)
     torch.testing.assert_close(margins(1), expected)
     state, rehearsal = rehearsal.state_dict(), Rehearsal(nn.Identity(), task_loss, 6)
     rehearsal.load_state_dict(state)

@@ -1,24 +1,18 @@
 """`Rehearsal` and the memory, with the model on a device."""
 
 import contextlib
-import io
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from camels_ext.memory import ReplayMemory
+from camels_ext.memory import ReplayMemory, _pool
 from camels_ext.rehearsal import Rehearsal
+from support.states import through_a_file
 from support.waits import never_waiting
 
 pytestmark = [pytest.mark.native, pytest.mark.gpu]
-
-
-def through_a_file(state):
-    file = io.BytesIO()
-    torch.save(state, file)
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
 def learn_three_tasks(device, memory_device, method, around_each_step):
@@ -58,6 +52,34 @@ def test_steps_never_wait_and_follow_the_cpu(device, method, memory):
     actual = learn_three_tasks(device, memory_device, method, lambda: never_waiting(device))
     expected = learn_three_tasks("cpu", None, method, contextlib.nullcontext)
     torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("memory", ["on the CPU", "on the device"])
+@pytest.mark.parametrize("method", ["derpp", "camels", "camels-plus"])
+def test_observing_ragged_batches_never_waits(monkeypatch, device, method, memory):
+    monkeypatch.setattr(_pool, "_STAGING_ROWS", 5)  # so that steps thin the pool out too
+
+    class Encoder(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.sum(dim=1))
+
+    def learn(device, memory_device, around_each_step):
+        torch.manual_seed(0)
+        encoder, head = Encoder(3, 16).to(device), nn.Linear(16, 6).to(device)
+        options = {"method": method, "head": head, "replay_batch": 3, "padding": 0}
+        rehearsal = Rehearsal(encoder, F.cross_entropy, 4, **options).to(memory_device)
+        losses = []
+        for task in range(3):
+            for length in (2, 4, 3):
+                x, y = torch.randn(20, length, 3).to(device), (task + torch.arange(20) % 2).to(device)
+                with around_each_step():
+                    losses.append(rehearsal.observe(x, y))
+                    losses[-1].backward()
+            rehearsal.end_task()
+        return [loss.item() for loss in losses]
+
+    actual = learn(device, device if "device" in memory else "cpu", lambda: never_waiting(device))
+    assert actual == pytest.approx(learn("cpu", "cpu", contextlib.nullcontext), rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -194,6 +194,8 @@ def signatures(run):
     frameworks = {
         "avalanche.core": mock.Mock(SupervisedPlugin=object),
         "lightning.pytorch": mock.Mock(Callback=object),
+        "transformers": mock.Mock(Trainer=object),
+        "transformers.trainer_utils": mock.Mock(),
     }
     found = {}
     with mock.patch.dict(sys.modules, frameworks):

@@ -113,7 +113,7 @@ class MemorySettings(Options):
 class MarginSettings(Options):
     old_class_margin: float = option(
         help="In training, lowers the logit of each earlier class by this times log(its samples / "
-        "those stored), until a step of the task has seen that class.",
+        "those that training still sees).",
         at_least=0,
     )
 
@@ -124,6 +124,11 @@ class GeometrySettings(Options):
     lambda_anchor: float = option(help="The anchor term's weight.", at_least=0)
     reduction: Literal["batch", "pairs"] = option(
         "batch", "Divide the manifold term by the squared replay batch, or by its same-task pairs."
+    )
+    geometry_pass: Literal["shared", "separate"] = option(
+        "shared",
+        "The terms see the replayed rows of the training pass, or plain ones in a pass of their own "
+        "in eval mode.",
     )
     backend: Literal["auto", "native", "reference"] = option(
         "auto", "What computes the CAMELS terms."

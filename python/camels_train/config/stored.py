@@ -10,6 +10,9 @@ from camels_train.errors import UserError
 CIRCUMSTANCES = {"data_dir", "device", "image_cache"}
 # The first release stored these as floats, and rounded them down.
 _COUNTS = {"ewc": "samples", "mas": "samples", "ogd": "directions"}
+# What runs from before a setting existed did.
+_EARLIER_FLAGS = {"geometry_pass": "separate"}
+_EARLIER_OPTIONS = {"camels-plus": {"anchor_share": 0.0, "logit_share": 0.0}}
 
 
 def to_stored(settings: Settings) -> dict[str, Any]:
@@ -18,7 +21,9 @@ def to_stored(settings: Settings) -> dict[str, Any]:
 
 
 def from_stored(stored: dict[str, Any]) -> Settings:
-    settings: Settings = {name: stored[name] for name in FLAGS} | stored["options"]
+    stored = _EARLIER_FLAGS | stored
+    options = _EARLIER_OPTIONS.get(stored["method"], {}) | stored["options"]
+    settings: Settings = {name: stored[name] for name in FLAGS} | options
     if count := _COUNTS.get(settings["method"]):
         settings[count] = int(settings[count])
     return settings

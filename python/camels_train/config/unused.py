@@ -26,7 +26,7 @@ def _by_the_method(settings: Settings, method: Declaration) -> _Reasons:
         if "buffer" in used and not method.name.startswith(FROM_PYTHON):
             yield used - {"buffer"}, "with --buffer 0"  # our methods' options all concern replay
     if not any(settings[f"lambda_{term}"] for term in ("man", "orth", "anchor")):
-        yield ["backend"], "while every term's weight is 0"
+        yield ["backend", "geometry_pass"], "while every term's weight is 0"
     if settings["lambda_man"] == 0:
         yield ["reduction"], "while the manifold term's weight is 0"
 

@@ -3,8 +3,7 @@
 from torch import Tensor
 
 from camels_ext.losses import CamelsTerms
-from camels_train.methods.camels import Camels
-from camels_train.methods.er import Geometry
+from camels_train.methods.camels import Camels, Geometry
 
 
 class CamelsAblation(Camels):

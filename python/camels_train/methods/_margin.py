@@ -25,7 +25,7 @@ class MarginMethod(MemoryMethod):
 
     def end_step(self, batch: Batch) -> None:
         if self.options.old_class_margin:
-            self.margin.release(batch.y)
+            self.margin.count(batch.y, self.model.head.out_features)
         super().end_step(batch)
 
     def end_task(self, samples: Samples, task: int) -> None:

@@ -1,17 +1,30 @@
 """CAMELS: replay that keeps old tasks' pairwise cosines, and steers new data off their span."""
 
-import torch
+from collections.abc import Callable
 
-from camels_ext.losses import CamelsLoss, subspace_basis
+import torch
+from torch import Tensor
+
+from camels_ext.losses import CamelsLoss, CamelsTerms, subspace_basis
+from camels_ext.memory import ReplayBatch
+from camels_ext.replay import call_in_eval_mode
 from camels_train.config.settings import GeometrySettings
 from camels_train.methods._gradients import in_float64
 from camels_train.methods.base import Batch, Losses
-from camels_train.methods.er import ExperienceReplay, Geometry
+from camels_train.methods.er import ExperienceReplay
+
+Geometry = Callable[[Tensor, Tensor, Tensor, Tensor], CamelsTerms]
 
 
 class Camels(ExperienceReplay):
     class Options(ExperienceReplay.Options, GeometrySettings):
         pass
+
+    def setup(self) -> None:
+        super().setup()
+        self._geometry = self.geometry()
+        # Whether a training pass gives other embeddings than the ones that would be stored.
+        self.is_noisy = self._augmentation is not None or not self.model.same_in_eval
 
     def geometry(self) -> Geometry:
         return self.terms(self.options.lambda_man)
@@ -26,11 +39,13 @@ class Camels(ExperienceReplay):
             return_terms=True,
         )
 
-    def losses(self, batch: Batch) -> Losses:
-        losses = super().losses(batch)
+    def with_terms(self, loss: Tensor, z: Tensor, z_replay: Tensor, replay: ReplayBatch) -> Losses:
+        if self.is_noisy and self.options.geometry_pass == "separate":
+            z_replay = call_in_eval_mode(self.model.encoder, lambda: self.model.embed(replay.x))
+        terms = self._geometry(z, z_replay, replay.z_ref, replay.task_ids)._asdict()
         if not self.options.lambda_anchor:  # it is not the paper's, so it is logged only if used
-            losses.pop("anchor", None)
-        return losses
+            del terms["anchor"]
+        return terms | {"loss": loss + terms["loss"]}
 
     def diagnose(self, batch: Batch) -> dict[str, float]:
         """Shows whether both terms are live: each one reaches just one of the two inputs."""

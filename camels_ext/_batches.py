@@ -1,0 +1,35 @@
+"""Finding the inputs and targets in the data that users bring."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+_BATCH_SIZE = 128
+_LABEL_KEYS = ("labels", "label")
+
+
+def batches_of(data: Any) -> Iterable[Any]:
+    if isinstance(data, Tensor | Mapping):
+        raise TypeError("data must be a Dataset or an iterable of batches, such as [(x, y)]")
+    is_indexed = hasattr(data, "__getitem__") and not isinstance(data, list | tuple | DataLoader)
+    if is_indexed or isinstance(data, IterableDataset):
+        # With a generator of its own, the loader leaves torch's global one as it was.
+        return DataLoader(data, batch_size=_BATCH_SIZE, generator=torch.Generator())
+    if isinstance(data, tuple) and len(data) == 2 and all(isinstance(t, Tensor) for t in data):
+        raise TypeError("data must be a Dataset or an iterable of batches: pass [(x, y)]")
+    batches: Iterable[Any] = data
+    return batches
+
+
+def unpack(batch: Any) -> tuple[Any, Any]:
+    if isinstance(batch, list | tuple):
+        if batch and all(isinstance(item, str) for item in batch):
+            return batch, None
+        return batch[0], batch[1] if len(batch) > 1 else None
+    label = isinstance(batch, Mapping) and next((k for k in _LABEL_KEYS if k in batch), None)
+    if not label:
+        return batch, None
+    return {key: part for key, part in batch.items() if key != label}, batch[label]

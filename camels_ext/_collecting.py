@@ -1,0 +1,172 @@
+"""The way of a task's samples from the training steps into the memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from camels_ext import _checks, _ranks
+from camels_ext._encoding import Network
+from camels_ext.memory import ReplayMemory, _coverage, _rows, _table
+from camels_ext.memory._pool import Pool
+from camels_ext.memory._rows import Columns, Samples
+from camels_ext.transfer import to_device
+
+Balance = str | Callable[[Any, Any], Tensor]
+
+# A pool may always take this much. Beyond it, it holds only what the memory could take in.
+_SMALL_BYTES = 2**26
+_NOT_STORED = "groups", "task_ids"
+
+
+class Collector:
+    """Holds the running task's candidates, and hands them to the memory."""
+
+    def __init__(self, memory: ReplayMemory, balance: Balance, cover: bool) -> None:
+        self.memory = memory
+        self.pool: Pool | None = None
+        self.offers = 0
+        self._balance = balance
+        self._cover = cover
+
+    @property
+    def groups_are_classes(self) -> bool:
+        return self._balance in ("class", "task-class")
+
+    def read(self, x: Any, y: Any) -> Samples:
+        like = self.memory._table.samples if self.pool is None else self.pool.table.samples
+        return Samples.of(x, y, like)
+
+    def add(self, samples: Samples, tasks: Tensor | None) -> None:
+        self.pool = self._added(self.pool, samples, tasks, distinct=True)
+        self.offers += 1
+
+    def _added(
+        self, pool: Pool | None, samples: Samples, tasks: Tensor | None, distinct: bool
+    ) -> Pool | None:
+        if len(samples) == 0:
+            return pool
+        if pool is None:
+            self._check_fit(samples)
+            pool = self._new_pool(samples, distinct)
+        extra: Columns = {"groups": self._groups(samples)}
+        if tasks is not None:
+            extra["task_ids"] = tasks
+        pool.add(samples.replace(samples.columns | extra))
+        return pool
+
+    def _check_fit(self, samples: Samples) -> None:
+        """Refuses at a task's first step what the memory would refuse at its end."""
+        if len(self.memory) > 0:
+            held = self.memory._table.rows.columns
+            beside = {name: part for name, part in held.items() if not _rows.is_sample_part(name)}
+            self.memory._table.shapes_for(samples.replace(samples.columns | beside))
+
+    def _limit_for(self, samples: Samples) -> int:
+        capacity = self.memory.capacity
+        wanted = capacity * (_coverage.POOL_FACTOR if self._cover else 1)
+        # With no more than this, the pool and the memory stay under twice the memory's size.
+        needed = capacity - len(self.memory) // 3
+        return max(min(wanted, max(needed, _SMALL_BYTES // _table.row_bytes(samples))), 1)
+
+    def resize(self, capacity: int) -> None:
+        self.memory.resize(capacity)
+        if self.pool is not None:
+            self.pool.limit = max(self.pool.limit, self._limit_for(self.pool.table.rows))
+
+    def _new_pool(self, samples: Samples, distinct: bool) -> Pool:
+        # The ranks' pools can only be merged if they give a sample the same key.
+        salt = self.memory._draw_seed() if _ranks.position()[1] == 1 else 0
+        return Pool(self._limit_for(samples), self.memory._table.padding, salt, distinct)
+
+    def _groups(self, samples: Samples) -> Tensor:
+        if not callable(self._balance):
+            y = samples.y
+            if self.groups_are_classes and _rows.is_classes(y):
+                return torch.as_tensor(y, dtype=torch.int64)
+            return torch.zeros(len(samples), dtype=torch.int64, device=samples.device)
+        groups = self._balance(samples.x, samples.y)
+        if not _rows.is_classes(groups) or len(groups) != len(samples):
+            raise TypeError(
+                f"balance must return integers of shape ({len(samples)},), got {groups!r:.80}"
+            )
+        return groups.long()
+
+    def _pool_of(self, batches: Iterable[tuple[Any, Any]], is_shared: bool) -> Pool | None:
+        pool = None
+        for x, y in batches:
+            like = self.memory._table.samples if pool is None else pool.table.samples
+            pool = self._added(pool, Samples.of(x, y, like), None, distinct=is_shared)
+        return pool
+
+    def _pooled(self, batches: Iterable[tuple[Any, Any]] | None) -> Pool | None:
+        if _ranks.position()[1] == 1:
+            return self.pool if batches is None else self._pool_of(batches, is_shared=False)
+
+        def own() -> tuple[Pool | None, Tensor]:
+            pool = self.pool if batches is None else self._pool_of(batches, is_shared=True)
+            return pool and pool.settled(), self.memory._generator.get_state()
+
+        offers = _ranks.gather(own)
+        self.memory._generator.set_state(offers[0][1])  # so that every rank chooses alike
+        pools = [pool for pool, _ in offers if pool]
+        for other in pools[1:]:
+            pools[0].merge(other)
+        return pools[0] if pools else None
+
+    def store(
+        self,
+        batches: Iterable[tuple[Any, Any]] | None,
+        task: int,
+        network: Network,
+        with_logits: bool,
+    ) -> Counter[int] | None:
+        """Stores from ``batches``, or else from the pool. If it raises, nothing has changed.
+
+        It gives the size of each class, or None if there were no samples.
+        """
+        random_state = self.memory._generator.get_state()
+        try:
+            pool = self._pooled(batches)
+            sizes = None if pool is None else self._admit(pool, task, network, with_logits)
+        except BaseException:
+            self.memory._generator.set_state(random_state)
+            raise
+        self.pool = None
+        return sizes
+
+    def _admit(self, pool: Pool, task: int, network: Network, with_logits: bool) -> Counter[int]:
+        table, rows, groups, sizes = pool.offer()
+        columns = table.rows.columns
+        tasks = torch.full((len(table.rows),), task)
+        if "task_ids" in columns:
+            tasks = table.rows.tensor("task_ids").cpu()
+        source = table.rows.replace({n: c for n, c in columns.items() if n not in _NOT_STORED})
+        with_tasks = source.replace(source.columns | {"task_ids": tasks})
+
+        def references_of(some: Tensor) -> Columns:
+            return _ranks.as_on_rank_0(lambda: network.snapshot(with_tasks.select, some, with_logits))
+
+        self.memory._admit(source, rows, tasks[rows], groups, references_of, self._cover, table)
+        return sizes if self.groups_are_classes else Counter()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {} if self.pool is None else self.pool.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.pool = Pool.from_state(state, self.memory._table.padding) if state else None
+
+
+def tasks_of(task: int | Tensor, samples: Samples) -> Tensor:
+    """Each sample's task, on the samples' device."""
+    if not isinstance(task, Tensor):
+        task = _checks.check_integer("task", task)
+        return torch.full((len(samples),), task, device=samples.device)
+    if task.is_floating_point() or task.shape not in ((), (len(samples),)):
+        raise ValueError(
+            f"task must be an integer, or integers of shape ({len(samples)},), got {task.dtype} "
+            f"of shape {tuple(task.shape)}"
+        )
+    return to_device(task.long(), samples.device).expand(len(samples))
