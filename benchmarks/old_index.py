@@ -77,11 +77,15 @@ def scores(encoder: Encoder, data: Data, old_index: Tensor) -> list[float]:
     banking = encoder.index(data.banking_index), encoder.index(data.banking_queries)
     return [
         _accuracy(banking[0], data.banking_index, banking[1], data.banking_queries),
-        _accuracy(old_index, data.clinc_index, encoder.index(data.clinc_queries), data.clinc_queries),
+        _accuracy(
+            old_index, data.clinc_index, encoder.index(data.clinc_queries), data.clinc_queries
+        ),
     ]
 
 
-def fine_tune(data: Data, start: Tensor, old_index: Tensor, seed: int, **options: Any) -> list[float]:
+def fine_tune(
+    data: Data, start: Tensor, old_index: Tensor, seed: int, **options: Any
+) -> list[float]:
     torch.manual_seed(seed)
     encoder, texts = Encoder(), [text for text, _ in data.clinc_index]
     rehearsal, probe = Rehearsal(encoder, None, **options), Rehearsal(encoder, None, 500)
@@ -110,7 +114,9 @@ def main(root: Path, validation: bool, seeds: list[int], capacities: list[int]) 
     start, old_index = encoder.index(data.banking_index), encoder.index(data.clinc_index)
     print("| anchored | Banking77 | CLINC150, old index | embeddings | cosines | neighbours |")
     print("| --- " * 6 + "|")
-    print("| not fine-tuned | {:.1f} | {:.1f} | 0 | 0 | 0 |".format(*scores(encoder, data, old_index)))
+    print(
+        "| not fine-tuned | {:.1f} | {:.1f} | 0 | 0 | 0 |".format(*scores(encoder, data, old_index))
+    )
     for capacity in capacities:
         runs = [fine_tune(data, start, old_index, seed, capacity=capacity) for seed in seeds]
         columns = list(zip(*runs, strict=True))

@@ -144,7 +144,9 @@ def accuracy(root: Path, work: str, row: str, settings: dict[str, float], seed: 
         epochs = (own[torch.randperm(len(own))] for _ in range(WORK[work].epochs))
         batches = [rows for epoch in epochs for rows in epoch.split(BATCH)]
         for step, rows in enumerate(batches):
-            optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * step / len(batches))) / 2
+            optimizer.param_groups[0]["lr"] = (
+                rate * (1 + math.cos(math.pi * step / len(batches))) / 2
+            )
             optimizer.zero_grad()
             learner.observe(x[rows], y[rows]).backward()
             optimizer.step()

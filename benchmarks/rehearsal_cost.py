@@ -96,7 +96,9 @@ def _three_tasks(method: Any, capacity: int) -> str:
 
 
 def task_ends() -> None:
-    print("| method | capacity | slowest end_task, s | memory, MiB | peak, MiB | peak over memory |")
+    print(
+        "| method | capacity | slowest end_task, s | memory, MiB | peak, MiB | peak over memory |"
+    )
     print("| --- " * 6 + "|")
     for method in METHODS[1:]:
         for capacity in (6_000, 60_000, 600_000):

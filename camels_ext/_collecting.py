@@ -147,7 +147,9 @@ class Collector:
         with_tasks = source.replace(source.columns | {"task_ids": tasks})
 
         def references_of(some: Tensor) -> Columns:
-            return _ranks.as_on_rank_0(lambda: network.snapshot(with_tasks.select, some, with_logits))
+            return _ranks.as_on_rank_0(
+                lambda: network.snapshot(with_tasks.select, some, with_logits)
+            )
 
         self.memory._admit(source, rows, tasks[rows], groups, references_of, self._cover, table)
         return sizes if self.groups_are_classes else Counter()

@@ -10,10 +10,12 @@ from camels_ext.recipes import Recipe
 
 
 class Terms:
-    """A weight that the user gave is fixed. The recipe's follow the task loss, where it is known."""
+    """A weight that the user gave is fixed. The recipe's follow the task loss, if there is one."""
 
     def __init__(self, recipe: Recipe, given: dict[str, float | None]) -> None:
-        fixed = {k: _checks.check_weight(k, value) for k, value in given.items() if value is not None}
+        fixed = {
+            k: _checks.check_weight(k, value) for k, value in given.items() if value is not None
+        }
         self._recipe = recipe = replace(recipe, **fixed)  # type: ignore[arg-type]
         self._is_geometry_fixed = bool(fixed.keys() - {"lambda_logits"})
         self._logit_share = 0.0 if "lambda_logits" in fixed else recipe.logit_share

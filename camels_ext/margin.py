@@ -1,5 +1,6 @@
 """The margin that offsets a classifier's bias toward new classes."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -86,15 +87,23 @@ class OldClassMargin:
         return {
             "format_version": _FORMAT_VERSION,
             "class_sizes": dict(self._class_sizes),
+            "stored": dict(self._stored),
             "returned": list(self._running()),
         }
 
     def load_state_dict(self, state: Mapping[str, Any], memory: ReplayMemory) -> None:
         """``memory`` must have loaded its own state already."""
         _checks.check_state(state, _FORMAT_VERSION, "class_sizes", "OldClassMargin")
-        self._class_sizes, self._stored = Counter(state["class_sizes"]), memory._class_counts()
-        self._counts = None
-        if state["format_version"] == 1:  # there a class lost all its margin once it had returned
-            self._returned = [_COUNTLESS * (margin == 0) for margin in state["margins"]]
-        else:
-            self._returned = list(state["returned"])
+        if state["format_version"] == 1:
+            state = _from_version_1(state, memory)
+        self._class_sizes, self._stored = Counter(state["class_sizes"]), Counter(state["stored"])
+        self._returned, self._counts = list(state["returned"]), None
+
+
+def _from_version_1(state: Mapping[str, Any], memory: ReplayMemory) -> dict[str, Any]:
+    """It held the margins themselves, and a class lost all of its own once it had returned."""
+    sizes, margins, stored = Counter(state["class_sizes"]), state["margins"], memory._class_counts()
+    for label, margin in enumerate(margins):
+        if margin > 0:  # a memory that is filled in each step has changed since
+            stored[label] = round(sizes[label] / math.exp(margin))
+    return {**state, "stored": stored, "returned": [_COUNTLESS * (m == 0) for m in margins]}

@@ -108,7 +108,9 @@ class Rehearsal:
     ) -> None:
         if not isinstance(encoder, nn.Module):
             raise TypeError(f"encoder must be a torch.nn.Module, got {type(encoder).__name__}")
-        _checks.check_callables(task_loss=task_loss, head=head, augment=augment, embedding=embedding)
+        _checks.check_callables(
+            task_loss=task_loss, head=head, augment=augment, embedding=embedding
+        )
         defaults = recipe(method)
         if task_loss is None and method in ("er", "derpp"):
             raise ValueError(f'method="{method}" replays the task loss, so it needs a task_loss')
@@ -200,7 +202,11 @@ class Rehearsal:
         step = untraced(self._replay_alone)(device or torch.device("cpu"))
         output = call_in_eval_mode(self.encoder, lambda: self._network(step.x, alone=True))
         loss = self._loss_of(step, output, z_new=None if z is None else z.flatten(1))
-        if z is not None and torch.distributed.is_available() and torch.distributed.is_initialized():
+        if (
+            z is not None
+            and torch.distributed.is_available()
+            and torch.distributed.is_initialized()
+        ):
             untraced(torch_internals.expect_gradients)(z, loss)
         return loss
 
@@ -258,7 +264,9 @@ class Rehearsal:
             z = self._network.embeddings(output, step.x)
             _rows.check_rows("the embeddings", z, step.new + step.replayed)
             z_own, z_old = z.split([step.new, step.replayed])
-            z_ref, tasks = (to_device(step.beside[name], z.device) for name in ("z_ref", "task_ids"))
+            z_ref, tasks = (
+                to_device(step.beside[name], z.device) for name in ("z_ref", "task_ids")
+            )
             check_width("the embeddings", z, z_ref)
             z_new = z_own if z_new is None else z_new
             loss, found = self._terms.geometry(z_new, z_old, z_ref, tasks, scale)
@@ -349,7 +357,9 @@ class Rehearsal:
         """
         if data is None and unpack is not None:
             raise TypeError("unpack is for the batches of data, and no data was given")
-        batches = None if data is None else map(unpack or _batches.unpack, _batches.batches_of(data))
+        batches = (
+            None if data is None else map(unpack or _batches.unpack, _batches.batches_of(data))
+        )
         try:
             is_stored = self._store(batches)
         except BaseException as error:
@@ -357,7 +367,9 @@ class Rehearsal:
                 error.add_note("A list counts as batches. Put a list of samples in a DataLoader.")
             raise
         if data is not None and not is_stored:
-            raise ValueError("data held no samples. An iterator that training has used up is empty.")
+            raise ValueError(
+                "data held no samples. An iterator that training has used up is empty."
+            )
         if self._stored_sizes is None:
             raise ValueError(
                 "no samples have been collected in this task: call observe or collect in each "
@@ -412,7 +424,7 @@ class Rehearsal:
         return self
 
     def state_dict(self) -> dict[str, Any]:
-        """The memory and what has been collected, but no weights. It loads with ``weights_only``."""
+        """The memory and what has been collected. It loads with ``weights_only=True``."""
         return {
             "format_version": _FORMAT_VERSION,
             "tasks_done": self.tasks_done,

@@ -18,17 +18,14 @@ def main(capacity: int = 200, epochs: int = 10) -> float:
     def reconstruction(z: Tensor, x: Tensor) -> Tensor:
         return F.mse_loss(decoder(z), x)
 
-    # This task loss is about a hundredth of a cross-entropy, and the weights shrink with it.
-    rehearsal = Rehearsal(encoder, reconstruction, capacity, lambda_man=0.02, lambda_orth=0.001)
+    rehearsal = Rehearsal(encoder, reconstruction, capacity)
     for task in tasks:
-        loader = DataLoader(task, batch_size=32, shuffle=True)
         for _ in range(epochs):
-            for x, _ in loader:
-                z = encoder(x)
+            for x, _ in DataLoader(task, batch_size=32, shuffle=True):
                 optimizer.zero_grad()
-                (reconstruction(z, x) + rehearsal.loss(z)).backward()
+                rehearsal.observe(x).backward()
                 optimizer.step()
-        rehearsal.end_task(x for x, _ in loader)
+        rehearsal.end_task()
     return reconstruction(encoder(test.tensors[0]), test.tensors[0]).item()
 
 

@@ -2,7 +2,7 @@
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -10,23 +10,13 @@ from camels_ext.rehearsal import Rehearsal
 from digits import accuracy, make_encoder, split_digits
 
 
-class Model(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.encoder, self.head = make_encoder(), nn.Linear(64, 10)
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        z = self.encoder(x)
-        return z, self.head(z)
-
-
 def main(capacity: int = 200, epochs: int = 10) -> float:
     torch.manual_seed(0)
     tasks, test = split_digits()
-    model = Model()
-    parallel = nn.parallel.DistributedDataParallel(model)
-    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
-    rehearsal = Rehearsal(model.encoder, lambda z, y: F.cross_entropy(model.head(z), y), capacity)
+    encoder = nn.parallel.DistributedDataParallel(make_encoder())
+    head = nn.parallel.DistributedDataParallel(nn.Linear(64, 10))
+    optimizer = torch.optim.Adam([*encoder.parameters(), *head.parameters()], lr=3e-3)
+    rehearsal = Rehearsal(encoder, F.cross_entropy, capacity, method="camels-plus", head=head)
 
     for task in tasks:
         sampler: DistributedSampler[int] = DistributedSampler(task)
@@ -34,12 +24,11 @@ def main(capacity: int = 200, epochs: int = 10) -> float:
         for epoch in range(epochs):
             sampler.set_epoch(epoch)
             for x, y in loader:
-                z, logits = parallel(x)
                 optimizer.zero_grad()
-                (F.cross_entropy(logits, y) + rehearsal.loss(z)).backward()
+                rehearsal.observe(x, y).backward()
                 optimizer.step()
-        rehearsal.end_task(loader)  # on every rank
-    return accuracy(nn.Sequential(model.encoder, model.head), test)
+        rehearsal.end_task()  # on every rank
+    return accuracy(nn.Sequential(encoder.module, head.module), test)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A plain PyTorch loop. The lines marked + are all that CAMELS adds."""
+"""A plain PyTorch loop. The lines marked + are all that CAMELS changes."""
 
 import torch
 from torch import nn
@@ -15,18 +15,16 @@ def main(capacity: int = 200, epochs: int = 10) -> float:
     encoder, head = make_encoder(), nn.Linear(64, 10)
     model = nn.Sequential(encoder, head)
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
-    rehearsal = Rehearsal(encoder, lambda z, y: F.cross_entropy(head(z), y), capacity)  # +
+    rehearsal = Rehearsal(encoder, F.cross_entropy, capacity, method="camels-plus", head=head)  # +
 
     for task in tasks:
         for _ in range(epochs):
             for x, y in DataLoader(task, batch_size=32, shuffle=True):
-                z = encoder(x)
-                loss = F.cross_entropy(head(z), y)
-                loss = loss + rehearsal.loss(z)  # +
+                loss = rehearsal.observe(x, y)  # +
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()
-        rehearsal.end_task(task)  # +
+        rehearsal.end_task()  # +
     return accuracy(model, test)
 
 

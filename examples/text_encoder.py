@@ -3,6 +3,8 @@
 Needs `transformers`, and downloads a 90 MB model from the Hugging Face hub.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -22,49 +24,39 @@ TOPICS = [
 TEMPLATES = ["Tell me about {}.", "Is there any news on {}?"]
 
 
-class Encoder(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.transformer = AutoModel.from_pretrained(MODEL).train()
-
-    def forward(self, tokens: dict[str, Tensor]) -> Tensor:
-        hidden: Tensor = self.transformer(**tokens).last_hidden_state
-        mask = tokens["attention_mask"][:, :, None]
-        return (hidden * mask).sum(dim=1) / mask.sum(dim=1)
-
-
 def main(capacity: int = 24, steps: int = 12) -> float:
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
 
-    def batch(topics: range, words: slice) -> tuple[dict[str, Tensor], Tensor]:
+    def batch(topics: range, words: slice) -> tuple[Any, Tensor]:
         pairs = [(word, topic) for topic in topics for word in TOPICS[topic].split()[words]]
         texts = [template.format(word) for template in TEMPLATES for word, _ in pairs]
-        # The memory holds one shape, so pad to a fixed length.
-        tokens = tokenizer(
-            texts, padding="max_length", truncation=True, max_length=12, return_tensors="pt"
-        )
-        return dict(tokens), torch.tensor([topic for _, topic in pairs] * len(TEMPLATES))
+        tokens = tokenizer(texts, padding=True, return_tensors="pt")
+        return tokens, torch.tensor([topic for _, topic in pairs] * len(TEMPLATES))
 
-    encoder, head = Encoder(), nn.Linear(384, len(TOPICS))
+    encoder, linear = AutoModel.from_pretrained(MODEL).train(), nn.Linear(384, len(TOPICS))
+
+    def head(output: Any) -> Tensor:
+        logits: Tensor = linear(output.last_hidden_state[:, 0])
+        return logits
+
     optimizer = torch.optim.Adam(
-        [{"params": encoder.parameters(), "lr": 5e-5}, {"params": head.parameters(), "lr": 1e-2}]
+        [{"params": encoder.parameters(), "lr": 5e-5}, {"params": linear.parameters(), "lr": 1e-2}]
     )
     rehearsal = Rehearsal(
-        encoder, lambda z, y: F.cross_entropy(head(z), y), capacity, replay_batch=8
+        encoder, F.cross_entropy, capacity, method="camels-plus", head=head, replay_batch=8
     )
     for first in range(0, len(TOPICS), 2):
         tokens, labels = batch(range(first, first + 2), slice(5))
         for _ in range(steps):
-            z = encoder(tokens)
             optimizer.zero_grad()
-            (F.cross_entropy(head(z), labels) + rehearsal.loss(z)).backward()
+            rehearsal.observe(tokens, labels).backward()
             optimizer.step()
-        rehearsal.end_task([(tokens, labels)])
+        rehearsal.end_task()
 
     tokens, labels = batch(range(len(TOPICS)), slice(5, None))
     with torch.no_grad():
-        return float((head(encoder.eval()(tokens)).argmax(dim=1) == labels).float().mean())
+        return float((head(encoder.eval()(**tokens)).argmax(dim=1) == labels).float().mean())
 
 
 if __name__ == "__main__":

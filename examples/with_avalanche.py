@@ -21,7 +21,7 @@ def main(capacity: int = 200, epochs: int = 10) -> float:
     benchmark = benchmark_from_datasets(train=[AvalancheDataset([task]) for task in labelled])
     encoder, head, criterion = make_encoder(), nn.Linear(64, 10), nn.CrossEntropyLoss()
     model = nn.Sequential(encoder, head)
-    rehearsal = Rehearsal(encoder, lambda z, y: criterion(head(z), y), capacity)
+    rehearsal = Rehearsal(encoder, criterion, capacity, method="camels-plus", head=head)
     strategy = Naive(
         model=model,
         optimizer=torch.optim.Adam(model.parameters(), lr=3e-3),

@@ -15,14 +15,12 @@ class Model(lightning.LightningModule):  # type: ignore[misc]
     def __init__(self, capacity: int) -> None:
         super().__init__()
         self.encoder, self.head = make_encoder(), nn.Linear(64, 10)
-        self.rehearsal = Rehearsal(self.encoder, self.task_loss, capacity)
-
-    def task_loss(self, z: Tensor, y: Tensor) -> Tensor:
-        return F.cross_entropy(self.head(z), y)
+        self.rehearsal = Rehearsal(
+            self.encoder, F.cross_entropy, capacity, method="camels-plus", head=self.head
+        )
 
     def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        z = self.encoder(batch[0])
-        return self.task_loss(z, batch[1]) + self.rehearsal.loss(z)
+        return self.rehearsal.observe(*batch)
 
     def configure_callbacks(self) -> CamelsCallback:
         return CamelsCallback(self.rehearsal)

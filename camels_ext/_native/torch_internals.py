@@ -83,7 +83,9 @@ def graph_nodes(output: Any) -> Iterator[Node]:
 @contextlib.contextmanager
 def without_accelerates_autocast(module: nn.Module) -> Iterator[None]:
     """Accelerate wraps a prepared model's forward in an autocast that no caller can turn off."""
-    prepared = {part: part.forward for part in module.modules() if "_original_forward" in vars(part)}
+    prepared = {
+        part: part.forward for part in module.modules() if "_original_forward" in vars(part)
+    }
     for part in prepared:
         vars(part)["forward"] = part._original_forward
     try:

@@ -36,7 +36,9 @@ def _of_tensor(rows: Tensor) -> Tensor:
 def _of_item(item: Any) -> int:
     digest = hashlib.blake2b(digest_size=7)
     for leaf in _rows.pytree.tree_leaves(item):
-        digest.update(pickle.dumps(_of_tensor(leaf[None]).item() if torch.is_tensor(leaf) else leaf))
+        digest.update(
+            pickle.dumps(_of_tensor(leaf[None]).item() if torch.is_tensor(leaf) else leaf)
+        )
     return int.from_bytes(digest.digest())
 
 

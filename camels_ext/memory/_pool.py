@@ -124,10 +124,17 @@ class Pool:
         rows = sightings.nonzero()[:, 0]
         groups = self.table.rows.tensor("groups")[: self._filled].cpu()[rows]
         labels, which, kept = groups.unique(return_inverse=True, return_counts=True)
-        passed, seen = (torch.zeros_like(kept).index_add(0, which, n[rows]) for n in (shares, sightings))
+        passed, seen = (
+            torch.zeros_like(kept).index_add(0, which, n[rows]) for n in (shares, sightings)
+        )
         # The rows that passed, over how often a kept one came on average.
         sizes = (passed.double() * kept / seen).round().long()
-        return Offer(self.table, rows, groups, Counter(dict(zip(labels.tolist(), sizes.tolist(), strict=True))))
+        return Offer(
+            self.table,
+            rows,
+            groups,
+            Counter(dict(zip(labels.tolist(), sizes.tolist(), strict=True))),
+        )
 
     def settled(self) -> "Pool":
         """A copy on the CPU with no spare rows, to send to another rank."""

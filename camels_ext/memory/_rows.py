@@ -71,7 +71,9 @@ def _holds_rows(value: Any, rows: int | None, prefer_rows: bool) -> bool:
         return True
     if rows not in (None, len(value)) or isinstance(value, tuple):
         return False
-    leaves = pytree.tree_leaves(value, lambda part: part is not value and _holds_rows(part, 0, False))
+    leaves = pytree.tree_leaves(
+        value, lambda part: part is not value and _holds_rows(part, 0, False)
+    )
     sizes = {len(leaf) if _has_rows(leaf) else None for leaf in leaves if leaf is not None}
     return prefer_rows or len(sizes) > 1 or None in sizes or (rows is not None and sizes != {rows})
 

@@ -62,7 +62,7 @@ class Table:
         return shapes
 
     def make_room(self, new: Samples, used: int, room: int, device: torch.device | None) -> None:
-        """Keeps the first ``used`` rows, and has at least ``room`` that can take those of ``new``."""
+        """Keeps the first ``used`` rows, and has at least ``room`` that fit those of ``new``."""
         shapes = self.shapes_for(new)
         if self.samples is None:
             self.samples = new.slice(0, 0)

@@ -12,9 +12,10 @@ from torch import nn
 from torch.nn import functional as F
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+import wrapped
+
 import camels_train
 import distributed as example
-import wrapped
 from camels_ext.rehearsal import Rehearsal
 from camels_train.engine.distributed import joined
 from camels_train.engine.trainer import Trainer

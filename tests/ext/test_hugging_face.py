@@ -75,7 +75,8 @@ def test_the_trainer_replays_what_it_trained_on(tmp_path, kind, side, arguments)
 
     model, seen = classifier(kind.split()[0]), []
     model.base_model.register_forward_pre_hook(
-        lambda own, args, x: seen.append({"input_ids": args[0]} | x if args else x), with_kwargs=True
+        lambda own, args, x: seen.append({"input_ids": args[0]} | x if args else x),
+        with_kwargs=True,
     )
     if "LoRA" in kind:
         model = get_peft_model(model, LoraConfig(task_type="SEQ_CLS", r=2))

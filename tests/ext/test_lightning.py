@@ -70,7 +70,9 @@ def test_several_or_endless_loaders(models, form, observes):
 
     class Endless(torch.utils.data.IterableDataset):
         def __iter__(self):
-            return itertools.chain.from_iterable(models.rows(2 * (n % 2), 2) for n in itertools.count())
+            return itertools.chain.from_iterable(
+                models.rows(2 * (n % 2), 2) for n in itertools.count()
+            )
 
     one, other = models.loader(0), models.loader(2, count=16)
     data = {

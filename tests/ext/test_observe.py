@@ -145,7 +145,9 @@ def test_early_and_late_samples_of_a_stream_have_equal_chances(often_thinned):
 
 
 @pytest.mark.parametrize("method", ["camels", "camels-plus"])
-def test_a_long_stream_is_never_held_beside_more_than_the_memory(monkeypatch, often_thinned, method):
+def test_a_long_stream_is_never_held_beside_more_than_the_memory(
+    monkeypatch, often_thinned, method
+):
     monkeypatch.setattr(_collecting, "_SMALL_BYTES", 0)
     rehearsal = Rehearsal(nn.Identity(), F.cross_entropy, 400, method=method)
     for first in (0, 2, 4):

@@ -71,7 +71,10 @@ def test_observing_ragged_batches_never_waits(monkeypatch, device, method, memor
         losses = []
         for task in range(3):
             for length in (2, 4, 3):
-                x, y = torch.randn(20, length, 3).to(device), (task + torch.arange(20) % 2).to(device)
+                x, y = (
+                    torch.randn(20, length, 3).to(device),
+                    (task + torch.arange(20) % 2).to(device),
+                )
                 with around_each_step():
                     losses.append(rehearsal.observe(x, y))
                     losses[-1].backward()

@@ -6,9 +6,16 @@ import pytest
 
 from support import releases
 
+# These come from the framework's base class, which `signatures` replaces.
+INHERITED = {"camels_ext.integrations.lightning.CamelsCallback.on_train_epoch_start"}
+
 
 def still_accepts(released, today):
-    """Parameters may be added, if they are optional and move no positional one."""
+    """Parameters may be added, if they are optional and move no positional one.
+
+    A required one may become optional.
+    """
+    today = [p.partition("=")[0] if p.partition("=")[0] in released else p for p in today]
     positional = [p for p in released if not p.startswith(("KEYWORD_ONLY", "VAR_KEYWORD"))]
     added = set(today) - set(released)
     return (
@@ -21,6 +28,7 @@ def still_accepts(released, today):
 def test_every_released_call_is_still_accepted(release):
     released = json.loads((release / "signatures.json").read_text())
     today = releases.signatures("finished/derpp")
+    released = {name: own for name, own in released.items() if name not in INHERITED}
     assert released.keys() - today.keys() == set()
     assert [name for name in released if not still_accepts(released[name], today[name])] == []
 
@@ -29,6 +37,8 @@ def test_every_released_call_is_still_accepted(release):
     ("today", "accepted"),
     [
         (["POSITIONAL a", "POSITIONAL b=1", "POSITIONAL c=2"], True),
+        (["POSITIONAL a=0", "POSITIONAL b=1"], True),
+        (["POSITIONAL a", "POSITIONAL b"], False),
         (["POSITIONAL a", "POSITIONAL c=2", "POSITIONAL b=1"], False),
         (["POSITIONAL a", "POSITIONAL b=2"], False),
         (["POSITIONAL a", "KEYWORD_ONLY b=1"], False),

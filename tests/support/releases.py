@@ -78,7 +78,7 @@ def learn_on(name):
     return results(f"finished/{name}/stage-2")
 
 
-def rehearse(method, steps, state=None):
+def rehearse(method, steps, state=None, **options):
     """A user's loop over tasks of four steps each. Gives its losses and its last state."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(64, 12), nn.Linear(12, 6))
@@ -87,7 +87,7 @@ def rehearse(method, steps, state=None):
     def task_loss(z, y):
         return F.cross_entropy(rehearsal.with_margin(head(z), y), y)
 
-    rehearsal = Rehearsal(encoder, task_loss, 10, method=method, replay_batch=4, seed=0)
+    rehearsal = Rehearsal(encoder, task_loss, 10, method=method, replay_batch=4, seed=0, **options)
     if state is not None:
         model.load_state_dict(state["model"])
         rehearsal.load_state_dict(state["rehearsal"])
@@ -107,10 +107,10 @@ def rehearse(method, steps, state=None):
     return losses, {"model": model.state_dict(), "rehearsal": rehearsal.state_dict()}
 
 
-def rehearse_on(name):
+def rehearse_on(name, **options):
     method, _, done = name.rpartition("-")
-    last = 8 if method == "camels-plus" else 12  # before medoids that are chosen today count
-    return rehearse(method, range(int(done), last), torch.load(f"{name}.pt", weights_only=True))[0]
+    state = torch.load(f"{name}.pt", weights_only=True)
+    return rehearse(method, range(int(done), 8), state, **options)[0]  # to the task's end
 
 
 def _write_data(name, classes):

@@ -127,8 +127,8 @@ class GeometrySettings(Options):
     )
     geometry_pass: Literal["shared", "separate"] = option(
         "shared",
-        "The terms see the replayed rows of the training pass, or plain ones in a pass of their own "
-        "in eval mode.",
+        "The terms see the replayed rows of the training pass, or plain ones in a pass of their "
+        "own in eval mode.",
     )
     backend: Literal["auto", "native", "reference"] = option(
         "auto", "What computes the CAMELS terms."

@@ -6,12 +6,15 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from camels_train.config.settings import FLAGS
+from camels_train.config.stored import from_stored
 from camels_train.errors import UserError
 from camels_train.runs.checkpoints import Checkpoint
 from camels_train.runs.folder import RunFolder
 
-# No stage can change these. Runs that differ in them may still take the same course in one task.
-_INHERITED = ("method", "seed", "model", "width", "hidden_dim", "latent_dim", "buffer", "options")
+# No stage can change these, or the method's own options. Runs that differ in them may still take
+# the same course in one task.
+_INHERITED = ("method", "seed", "model", "width", "hidden_dim", "latent_dim", "buffer")
 
 
 class Chain(NamedTuple):
@@ -38,13 +41,17 @@ def _tasks_learned(results: Mapping[str, Any]) -> int:
     return int(results["earlier_tasks"]) + max(len(results["task_names"]), banks)
 
 
+def _inherited(record: Mapping[str, Any]) -> dict[str, Any]:
+    settings = from_stored(record["config"])
+    return {name: settings[name] for name in settings if name in _INHERITED or name not in FLAGS}
+
+
 def check_parent(stage: RunFolder, record: Mapping[str, Any], parent: RunFolder) -> None:
     """``record`` is the stage's results or its checkpoint."""
     before = parent.read_results()
     classes = before["output_names"]
-    follows = record["output_names"][: len(classes)] == classes and all(
-        record["config"][name] == before["config"][name] for name in _INHERITED
-    )
+    follows = record["output_names"][: len(classes)] == classes
+    follows &= _inherited(record) == _inherited(before)
     if "parent" in record:
         follows &= record["parent"] == identity(before)
     else:  # from the first release, which could not have learned from a later one's run
