@@ -100,6 +100,18 @@ class ReplayMemory:
     def __repr__(self) -> str:
         return f"ReplayMemory({len(self)} of {self._capacity} samples)"
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A generator cannot be sent to a spawned process.
+        return vars(self) | {"_generator": self._generator.get_state().tolist()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        random_state = torch.tensor(state["_generator"], dtype=torch.uint8)
+        self._generator = torch.Generator().set_state(random_state)
+        # Spawned processes would otherwise all write to their parent's rows.
+        if len(self) > 0 and self._table.rows.tensor("z_ref").is_shared():
+            self._table.samples = self._table.copy(len(self))
+
     @torch.no_grad()
     def add(
         self,

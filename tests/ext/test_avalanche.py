@@ -44,7 +44,8 @@ def linear(**options):
 @pytest.mark.parametrize("method", ["camels", "camels-plus"])
 def test_experiences_become_tasks_and_the_strategy_sees_only_its_own_batch(method):
     model, rehearsal = linear(method=method, replay_batch=7)
-    strategy, rows = naive(model, rehearsal), []
+    strategy, rows, seen = naive(model, rehearsal), [], []
+    model.register_forward_hook(lambda _, args, output: seen.append(len(output)))
     model[0].register_forward_hook(lambda own, args, _: rows.append(own.training * len(args[0])))
     strategy.train(stream())
     stored = rehearsal.memory.contents()
@@ -52,7 +53,7 @@ def test_experiences_become_tasks_and_the_strategy_sees_only_its_own_batch(metho
     assert torch.equal(stored.task_ids, stored.y // 2)
     assert torch.equal(stored.x[:, 0], stored.y.float())
     assert [count for count in rows if count] == [10] * 6 + [17] * 6
-    assert len(strategy.mb_output) == 10
+    assert set(seen) == {10}
     assert rehearsal.terms["manifold"] + rehearsal.terms["anchor"] > 0
     assert not model[0]._forward_pre_hooks
 
@@ -64,6 +65,7 @@ def test_an_encoder_outside_the_model_is_refused():
 
 def test_what_a_collate_function_makes_is_what_is_stored():
     from avalanche.benchmarks import benchmark_from_datasets
+    from avalanche.benchmarks.scenarios.task_aware import task_incremental_benchmark
     from avalanche.benchmarks.utils import AvalancheDataset
 
     def collate(rows):
@@ -85,8 +87,8 @@ def test_what_a_collate_function_makes_is_what_is_stored():
     model = nn.Sequential(nn.EmbeddingBag(3, 40, mode="sum", padding_idx=0), nn.Linear(40, 2))
     rehearsal = Rehearsal(model[0], F.cross_entropy, 24, head=model[1])
     strategy = naive(model, rehearsal)
-    for experience in benchmark_from_datasets(train=parts).train_stream:
-        strategy.train(experience, collate_fn=collate)
+    for experience in task_incremental_benchmark(benchmark_from_datasets(train=parts)).train_stream:
+        strategy.train(experience)
     stored = rehearsal.memory.contents()
     expected = [[label + 1] * n + [0] * (12 - n) for label in range(2) for n in range(1, 13)]
     assert sorted(stored.x.tolist()) == sorted(expected)
