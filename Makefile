@@ -11,12 +11,14 @@ NATIVE := $(shell find csrc -type f) setup.py
 FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
-	$(patsubst %,tests/ext/test_%.py,arguments edge_cases memory properties rehearsal replay) \
+	$(patsubst %,tests/ext/test_%.py,any_batch arguments drift edge_cases memory observe properties \
+		rehearsal replay) \
 	$(patsubst %,tests/train/test_%.py,any_model checkpoints folders own_methods scenarios stages \
 		user_data)
 
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
-	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end clean
+	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end \
+	bench-rehearsal bench-own-loop bench-old-index clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -74,6 +76,16 @@ bench-sweep: $(VENV)/.dev
 
 bench-end-to-end: $(VENV)/.integrations
 	"$(BIN)/python" benchmarks/end_to_end.py --data-dir "$(DATA_DIR)"
+
+bench-rehearsal: $(VENV)/.dev
+	"$(BIN)/python" benchmarks/rehearsal_cost.py
+
+bench-own-loop: $(VENV)/.dev
+	"$(BIN)/pip" install -q timm
+	"$(BIN)/python" benchmarks/own_loop.py --data-dir "$(DATA_DIR)"
+
+bench-old-index: $(VENV)/.integrations
+	"$(BIN)/python" benchmarks/old_index.py --data-dir "$(DATA_DIR)"
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .

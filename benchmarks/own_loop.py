@@ -92,10 +92,22 @@ class InBfloat16(nn.Module):
         return z.float()
 
 
+def _as_product(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    """The same convolution. For a 2 x 2 output, a CPU runs it twice as fast in this form."""
+    size, stride, margin = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+    padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, *[margin] * 4))
+    patches = padded.unfold(1, size, stride).unfold(2, size, stride).movedim(3, 5).flatten(3)
+    return F.linear(patches, layer.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
+
+
 def _resnet() -> Any:
     import timm
 
-    return timm.create_model("resnet18.a1_in1k", pretrained=True)
+    resnet = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    for layer in resnet.layer4.modules():
+        if isinstance(layer, nn.Conv2d):
+            vars(layer)["forward"] = functools.partial(_as_product, layer)
+    return resnet
 
 
 @functools.cache
