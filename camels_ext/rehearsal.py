@@ -13,14 +13,13 @@ from torch.utils.data import Dataset
 from camels_ext import _batches, _checks, _collecting, _drift, _step
 from camels_ext._compiling import untraced
 from camels_ext._drift import Drift
-from camels_ext._encoding import Network, check_width, required_arguments, split_rows
+from camels_ext._encoding import Network
 from camels_ext._native import torch_internals
+from camels_ext._objective import Objective
 from camels_ext._terms import Terms
-from camels_ext.margin import OldClassMargin
 from camels_ext.memory import ReplayMemory, _rows
 from camels_ext.recipes import recipe
 from camels_ext.replay import call_in_eval_mode
-from camels_ext.transfer import to_device
 
 __all__ = ["Drift", "Rehearsal"]
 
@@ -130,12 +129,9 @@ class Rehearsal:
         self.terms: dict[str, Tensor] = {}
         self._network = Network(encoder, embedding, head, self.memory._table.padding)
         self._collector = _collecting.Collector(self.memory, balance, defaults.cover)
-        self._task_loss, self._augment = task_loss, augment
-        self._loss_takes_tasks = required_arguments(task_loss) > 2
-        self._takes_tasks = self._loss_takes_tasks or self._network.head_takes_tasks
+        self._augment = augment
         self._replay_batch = _checks.check_integer("replay_batch", replay_batch, minimum=1)
-        self._draws = 2 if defaults.second_draw else 1
-        self._terms = Terms(
+        terms = Terms(
             recipe("camels-plus") if task_loss is None else defaults,
             {
                 "lambda_man": lambda_man,
@@ -145,10 +141,14 @@ class Rehearsal:
             },
         )
         strength = _checks.check_weight("margin", defaults.margin if margin is None else margin)
-        self._strength = 0.0 if head is None else strength
-        self._margin = OldClassMargin()
+        self._objective = Objective(
+            self._network,
+            task_loss,
+            terms,
+            strength=0.0 if head is None else strength,
+            draws=2 if defaults.second_draw else 1,
+        )
         self._stored_sizes: Counter[int] | None = None  # of this task, by `store`
-        self._is_replaying = False
         self._token = uuid.uuid4().hex
         _BY_TOKEN[self._token] = self
 
@@ -192,7 +192,7 @@ class Rehearsal:
         batch gets a pass of its own, in eval mode and without augmentation. Only the
         orthogonality term needs the values of ``z``.
         """
-        if z is None and self._terms.uses_new_rows:
+        if z is None and self._objective.terms.uses_new_rows:
             raise TypeError("loss needs the step's embeddings, for the orthogonality term")
         if z is not None:
             _checks.check_embeddings("z", z)
@@ -215,17 +215,17 @@ class Rehearsal:
     ) -> tuple[_rows.Samples, Tensor | None]:
         samples = self._collector.read(x, y)
         tasks = None
-        if task is not None or self._takes_tasks:
+        if task is not None or self._objective.takes_tasks:
             tasks = _collecting.tasks_of(self.tasks_done if task is None else task, samples)
         if keep:
             self._collector.add(samples, tasks)
-        return samples, tasks if self._takes_tasks else None
+        return samples, tasks if self._objective.takes_tasks else None
 
     def _join(self, x: Any, y: Any, task: int | Tensor | None, is_training: bool) -> _step.Step:
         new, tasks = self._collect(x, y, task, keep=is_training)
         if len(self.memory) == 0 or not is_training:
             return _step.of_new(new, tasks)
-        old = _step.draw(self.memory, self._replay_batch, self._draws)
+        old = _step.draw(self.memory, self._replay_batch, self._objective.draws)
         return _step.joined(new, tasks, old, self.memory)
 
     def _begin(self, x: Any, y: Any, task: int | Tensor | None) -> _step.Step:
@@ -236,8 +236,8 @@ class Rehearsal:
         return step._replace(x=self._augment(step.x))
 
     def _replay_alone(self, device: torch.device) -> _step.Step:
-        old = _step.draw(self.memory, self._replay_batch, self._draws)
-        return _step.of_old(old, device, self._takes_tasks)
+        old = _step.draw(self.memory, self._replay_batch, self._objective.draws)
+        return _step.of_old(old, device, self._objective.takes_tasks)
 
     def _loss_of(
         self,
@@ -247,74 +247,7 @@ class Rehearsal:
         z_new: Tensor | None = None,
         own_loss: Tensor | None = None,
     ) -> Tensor:
-        """``own_loss`` is the new rows' task loss, where a framework has computed that itself."""
-        terms: dict[str, Tensor] = {}
-        parts = []
-        needs_predictions = self._task_loss is not None or self._terms.uses_logits
-        predictions = self._network.predict(output, step.tasks) if needs_predictions else None
-        if self._task_loss is not None:
-            losses = self._task_losses(step, predictions, own_loss)
-            terms = {name: loss.detach() for name, loss in losses.items()}
-            parts = list(losses.values())
-        task_loss = sum(parts[1:], parts[0]) if parts else own_loss
-        scale = task_loss if step.new > 0 and parts else None
-        parts = [] if task_loss is None else [task_loss]
-
-        if step.replayed > 0 and self._terms.has_geometry:
-            z = self._network.embeddings(output, step.x)
-            _rows.check_rows("the embeddings", z, step.new + step.replayed)
-            z_own, z_old = z.split([step.new, step.replayed])
-            z_ref, tasks = (
-                to_device(step.beside[name], z.device) for name in ("z_ref", "task_ids")
-            )
-            check_width("the embeddings", z, z_ref)
-            z_new = z_own if z_new is None else z_new
-            loss, found = self._terms.geometry(z_new, z_old, z_ref, tasks, scale)
-            parts.append(loss)
-            terms |= found
-        if self._terms.uses_logits and "logits" in step.beside:
-            rows = step.replayed // self._draws
-            stored = to_device(step.beside["logits"][-rows:], predictions.device)
-            loss, found = self._terms.logits(predictions[-rows:], stored, scale)
-            parts.append(loss)
-            terms |= found
-        self.terms = terms
-        if not parts:
-            return self._network.embeddings(output, step.x)[:0].sum()
-        return sum(parts[1:], parts[0])
-
-    def _task_losses(
-        self, step: _step.Step, predictions: Any, own_loss: Tensor | None
-    ) -> dict[str, Tensor]:
-        if self._has_margin(predictions, step.y):
-            if step.new > 0 and own_loss is None:
-                self._margin.count(step.y[: step.new], predictions.shape[1])
-            predictions = self._margin.lower(predictions, self._strength)
-        arguments = [predictions, step.x if step.y is None else step.y]
-        arguments += [step.tasks] if self._loss_takes_tasks else []
-        sizes = [step.new, *[step.replayed // self._draws] * self._draws]
-        if step.replayed == 0:
-            return {"current": self._scalar(arguments) if own_loss is None else own_loss}
-        new, old, *_ = zip(*(split_rows(part, sizes) for part in arguments), strict=True)
-        losses = {}
-        if step.new > 0:
-            losses["current"] = self._scalar(new) if own_loss is None else own_loss
-        self._is_replaying = True
-        try:
-            return losses | {"replay": self._scalar(old)}
-        finally:
-            self._is_replaying = False
-
-    def _has_margin(self, logits: Any, y: Any) -> bool:
-        is_wanted = self._strength > 0 and torch.is_grad_enabled() and _rows.is_classes(y)
-        return is_wanted and isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1
-
-    def _scalar(self, arguments: Iterable[Any]) -> Tensor:
-        assert self._task_loss is not None
-        loss = self._task_loss(*arguments)
-        if not isinstance(loss, Tensor) or loss.ndim != 0:
-            got = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
-            raise TypeError(f"task_loss must return a scalar tensor, got {got}")
+        loss, self.terms = self._objective(step, output, z_new, own_loss)
         return loss
 
     def with_margin(self, logits: Tensor, y: Tensor, strength: float = _MARGIN) -> Tensor:
@@ -334,11 +267,7 @@ class Rehearsal:
                 "with_margin needs logits of shape (n, classes) and integers of shape (n,), got "
                 f"{tuple(logits.shape)} and {y.dtype} of shape {tuple(y.shape)}"
             )
-        if self._is_replaying and self._strength > 0:
-            raise ValueError("the head's logits have their margin: leave it out of task_loss")
-        if torch.is_grad_enabled() and not self._is_replaying:
-            self._margin.count(y, logits.shape[1])
-        return self._margin.lower(logits, strength).to(logits.dtype)
+        return self._objective.with_margin(logits, y, strength)
 
     def end_task(
         self,
@@ -375,7 +304,7 @@ class Rehearsal:
                 "no samples have been collected in this task: call observe or collect in each "
                 "step, with gradients on, or give end_task the task's data"
             )
-        self._margin.end_task(self._stored_sizes, self.memory)
+        self._objective.margin.end_task(self._stored_sizes, self.memory)
         self._stored_sizes = None
         self.tasks_done += 1
 
@@ -385,11 +314,11 @@ class Rehearsal:
         This is for a stream with no boundaries, where nothing would be replayed otherwise.
         """
         if self._store(None):
-            self._margin.follow(self.memory)
+            self._objective.margin.follow(self.memory)
 
     def _store(self, batches: Iterable[tuple[Any, Any]] | None) -> bool:
         sizes = self._collector.store(
-            batches, self.tasks_done, self._network, self._terms.uses_logits
+            batches, self.tasks_done, self._network, self._objective.terms.uses_logits
         )
         if sizes is not None:
             self._stored_sizes = sizes + (self._stored_sizes or Counter())
@@ -416,7 +345,7 @@ class Rehearsal:
     def resize(self, capacity: int) -> None:
         """Sets the memory's capacity. Samples that no longer fit go, and the rest stay balanced."""
         self._collector.resize(capacity)
-        self._margin.follow(self.memory)
+        self._objective.margin.follow(self.memory)
 
     def to(self, device: torch.device | str) -> Self:
         """Keeps the memory on ``device``. Without this, it stays on the CPU."""
@@ -429,7 +358,7 @@ class Rehearsal:
             "format_version": _FORMAT_VERSION,
             "tasks_done": self.tasks_done,
             "memory": self.memory.state_dict(),
-            "margin": self._margin.state_dict(),
+            "margin": self._objective.margin.state_dict(),
             "collected": self._collector.state_dict(),
             "stored_sizes": None if self._stored_sizes is None else dict(self._stored_sizes),
         }
@@ -440,7 +369,7 @@ class Rehearsal:
             state = {**state, "margin": state, "collected": {}, "stored_sizes": None}
         self.memory.load_state_dict(state["memory"])
         self.tasks_done = state["tasks_done"]
-        self._margin.load_state_dict(state["margin"], self.memory)
+        self._objective.margin.load_state_dict(state["margin"], self.memory)
         self._collector.load_state_dict(state["collected"])
         sizes = state["stored_sizes"]
         self._stored_sizes = None if sizes is None else Counter(sizes)

@@ -82,7 +82,7 @@ class CamelsPlugin(SupervisedPlugin):  # type: ignore[misc]
         labels = self._labels_for(len(_rows.Samples.of(x, None)))
         if labels is None:
             return args, kwargs
-        y, tasks = labels[0], labels[1] if self.rehearsal._takes_tasks else None
+        y, tasks = labels[0], labels[1] if self.rehearsal._objective.takes_tasks else None
         if self._step is not None:
             self.rehearsal.collect(x, y, task=tasks)
             return args, kwargs
@@ -101,8 +101,8 @@ class CamelsPlugin(SupervisedPlugin):  # type: ignore[misc]
     def after_forward(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         self._unhook()
         self._plain_output = logits = strategy.mb_output
-        if self.rehearsal._has_margin(logits, strategy.mb_y):
-            strength = self.rehearsal._strength
+        if self.rehearsal._objective.has_margin(logits, strategy.mb_y):
+            strength = self.rehearsal._objective.strength
             strategy.mb_output = self.rehearsal.with_margin(logits, strategy.mb_y, strength)
 
     def before_backward(self, strategy: Any, *args: Any, **kwargs: Any) -> None:

@@ -66,7 +66,7 @@ class CamelsTrainer(Trainer):  # type: ignore[misc]
         if return_outputs or not model.training:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         network, (unlabelled, labels) = self.rehearsal._network, _batches.unpack(inputs)
-        if self.rehearsal._task_loss is None:
+        if self.rehearsal._objective.task_loss is None:
             return super().compute_loss(model, inputs) + self.rehearsal.loss()
         bare, network.encoder = network.encoder, model  # which DDP or FSDP may have wrapped
         try:

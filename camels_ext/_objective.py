@@ -1,0 +1,120 @@
+"""A step's loss, from what the encoder made of its rows."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from camels_ext._encoding import Network, check_width, required_arguments, split_rows
+from camels_ext._step import Step
+from camels_ext._terms import Terms
+from camels_ext.margin import OldClassMargin
+from camels_ext.memory import _rows
+from camels_ext.transfer import to_device
+
+
+class Objective:
+    """The task loss of the new rows and of the replayed ones, plus the weighted terms.
+
+    Args:
+        strength: Of the margin that the head's logits get.
+        draws: How many batches are replayed. The first has the task loss, and the last the logits.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        task_loss: Callable[..., Tensor] | None,
+        terms: Terms,
+        strength: float,
+        draws: int,
+    ) -> None:
+        self._network, self.task_loss, self.terms = network, task_loss, terms
+        self.strength, self.draws = strength, draws
+        self.margin = OldClassMargin()
+        self._loss_takes_tasks = required_arguments(task_loss) > 2
+        self.takes_tasks = self._loss_takes_tasks or network.head_takes_tasks
+        self._is_replaying = False
+
+    def __call__(
+        self, step: Step, output: Any, z_new: Tensor | None, own_loss: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss, and each term for the log.
+
+        ``z_new`` and ``own_loss`` are the new rows' embeddings and task loss, where the caller has
+        computed those itself.
+        """
+        needs_predictions = self.task_loss is not None or self.terms.uses_logits
+        predictions = self._network.predict(output, step.tasks) if needs_predictions else None
+        total, scale, log = own_loss, None, {}
+        if self.task_loss is not None:
+            losses = self._task_losses(step, predictions, own_loss)
+            log = {name: loss.detach() for name, loss in losses.items()}
+            first, *others = losses.values()
+            total = sum(others, first)
+            scale = total if step.new > 0 else None
+
+        weighted = []
+        if step.replayed > 0 and self.terms.has_geometry:
+            weighted.append(self._geometry(step, output, z_new, scale))
+        if self.terms.uses_logits and "logits" in step.beside:
+            rows = step.replayed // self.draws
+            stored = to_device(step.beside["logits"][-rows:], predictions.device)
+            weighted.append(self.terms.logits(predictions[-rows:], stored, scale))
+        for loss, found in weighted:
+            total = loss if total is None else total + loss
+            log |= found
+        return self._network.embeddings(output, step.x)[:0].sum() if total is None else total, log
+
+    def _geometry(
+        self, step: Step, output: Any, z_new: Tensor | None, scale: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        z = self._network.embeddings(output, step.x)
+        _rows.check_rows("the embeddings", z, step.new + step.replayed)
+        z_own, z_old = z.split([step.new, step.replayed])
+        z_ref, tasks = (to_device(step.beside[name], z.device) for name in ("z_ref", "task_ids"))
+        check_width("the embeddings", z, z_ref)
+        return self.terms.geometry(z_own if z_new is None else z_new, z_old, z_ref, tasks, scale)
+
+    def _task_losses(
+        self, step: Step, predictions: Any, own_loss: Tensor | None
+    ) -> dict[str, Tensor]:
+        if self.has_margin(predictions, step.y):
+            if step.new > 0 and own_loss is None:
+                self.margin.count(step.y[: step.new], predictions.shape[1])
+            predictions = self.margin.lower(predictions, self.strength)
+        arguments = [predictions, step.x if step.y is None else step.y]
+        arguments += [step.tasks] if self._loss_takes_tasks else []
+        if step.replayed == 0:
+            return {"current": self._scalar(arguments) if own_loss is None else own_loss}
+        sizes = [step.new, *[step.replayed // self.draws] * self.draws]
+        new, old, *_ = zip(*(split_rows(part, sizes) for part in arguments), strict=True)
+        losses = {}
+        if step.new > 0:
+            losses["current"] = self._scalar(new) if own_loss is None else own_loss
+        self._is_replaying = True
+        try:
+            return losses | {"replay": self._scalar(old)}
+        finally:
+            self._is_replaying = False
+
+    def _scalar(self, arguments: Iterable[Any]) -> Tensor:
+        assert self.task_loss is not None
+        loss = self.task_loss(*arguments)
+        if not isinstance(loss, Tensor) or loss.ndim != 0:
+            got = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+            raise TypeError(f"task_loss must return a scalar tensor, got {got}")
+        return loss
+
+    def has_margin(self, logits: Any, y: Any) -> bool:
+        is_wanted = self.strength > 0 and torch.is_grad_enabled() and _rows.is_classes(y)
+        return is_wanted and isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1
+
+    def with_margin(self, logits: Tensor, y: Tensor, strength: float) -> Tensor:
+        """For logits that the caller lowers itself."""
+        if self._is_replaying and self.strength > 0:
+            raise ValueError("the head's logits have their margin: leave it out of task_loss")
+        if torch.is_grad_enabled() and not self._is_replaying:
+            self.margin.count(y, logits.shape[1])
+        return self.margin.lower(logits, strength).to(logits.dtype)
