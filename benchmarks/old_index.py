@@ -70,7 +70,7 @@ def read(root: Path, validation: bool) -> Data:
 def _accuracy(index: Tensor, indexed: Labelled, z: Tensor, queries: Labelled) -> float:
     nearest = (z @ index.T).argmax(dim=1).tolist()
     hits = (indexed[row][1] == label for row, (_, label) in zip(nearest, queries, strict=True))
-    return 100 * statistics.mean(hits)
+    return 100 * statistics.fmean(hits)
 
 
 def scores(encoder: Encoder, data: Data, old_index: Tensor) -> list[float]:
@@ -95,7 +95,7 @@ def fine_tune(
     names = sorted({label for _, label in data.banking_index})
     y = torch.tensor([names.index(label) for _, label in data.banking_index])
     centres = nn.Parameter(F.normalize(torch.zeros(len(names), 384).index_add(0, y, start)))
-    groups = [{"params": encoder.parameters()}, {"params": [centres], "lr": 1e-3}]
+    groups: Any = [{"params": encoder.parameters()}, {"params": [centres], "lr": 1e-3}]
     optimizer = torch.optim.AdamW(groups, RATE, fused=True)
     decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, STEPS)
     for rows in torch.cat([torch.randperm(INDEXED) for _ in range(2)]).split(BATCH)[:STEPS]:

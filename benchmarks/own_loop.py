@@ -75,7 +75,7 @@ class ConvNet(nn.Sequential):
         super().__init__(*layers, nn.Flatten(), nn.Dropout(0.2), nn.Linear(512, 128))
 
     def forward(self, images: Tensor) -> Tensor:
-        z: Tensor = super().forward(_scaled(images))
+        z: Tensor = super().forward(_scaled(images))  # type: ignore[no-untyped-call]
         return z
 
 
@@ -84,7 +84,7 @@ class InBfloat16(nn.Module):
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
-        self.inner = inner.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.inner = inner.to(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16):

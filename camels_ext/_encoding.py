@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from camels_ext import _checks
 from camels_ext._native import torch_internals
+from camels_ext._native.torch_internals import pytree
 from camels_ext.memory import _rows
 from camels_ext.memory._padding import Padding
 from camels_ext.memory._rows import Columns, Samples
@@ -55,7 +56,7 @@ def _default_embedding(output: Any, x: Any) -> Any:
         name = next((name for name in names if output.get(name) is not None), None)
         output = output if name is None else output[name]
         output = output[-1] if name == "hidden_states" else output
-    z = next((leaf for leaf in _rows.pytree.tree_leaves(output) if _is_rows(leaf)), output)
+    z = next((leaf for leaf in pytree.tree_leaves(output) if _is_rows(leaf)), output)
     mask = x.get("attention_mask") if isinstance(x, Mapping) else None
     if isinstance(z, Tensor) and z.ndim == 3 and mask is not None and mask.shape == z.shape[:2]:
         is_token = mask[:, :, None] != 0
@@ -77,11 +78,11 @@ def split_rows(output: Any, sizes: list[int]) -> list[Any]:
         return [output[end - size : end] for size, end in zip(sizes, ends, strict=True)]
     if isinstance(output, UserDict):
         return list(map(type(output), split_rows(dict(output), sizes)))
-    leaves, spec = _rows.pytree.tree_flatten(output, lambda part: part is not output)
+    leaves, spec = pytree.tree_flatten(output, lambda part: part is not output)
     if spec.is_leaf():
         return [output] * len(sizes)
     pieces = [split_rows(leaf, sizes) for leaf in leaves]
-    return [_rows.pytree.tree_unflatten([p[i] for p in pieces], spec) for i in range(len(sizes))]
+    return [pytree.tree_unflatten([p[i] for p in pieces], spec) for i in range(len(sizes))]
 
 
 def _is_list_of_rows(output: Any, count: int) -> bool:
@@ -156,7 +157,7 @@ class Network:
     @contextlib.contextmanager
     def _as_stored(self, samples: Samples) -> Iterator[None]:
         """Eval mode, and float32 unless 16-bit weights or inputs may rely on autocast."""
-        tensors = itertools.chain(self._weights(), _rows.pytree.tree_leaves(samples.slice(0, 1).x))
+        tensors = itertools.chain(self._weights(), pytree.tree_leaves(samples.slice(0, 1).x))
         floats = (t for t in tensors if isinstance(t, Tensor) and t.is_floating_point())
         kind = (self.device or samples.device).type
         with contextlib.ExitStack() as stack:

@@ -46,7 +46,7 @@ class Objective:
         computed those itself.
         """
         needs_predictions = self.task_loss is not None or self.terms.uses_logits
-        predictions = self._network.predict(output, step.tasks) if needs_predictions else None
+        predictions: Any = self._network.predict(output, step.tasks) if needs_predictions else None
         total, scale, log = own_loss, None, {}
         if self.task_loss is not None:
             losses = self._task_losses(step, predictions, own_loss)

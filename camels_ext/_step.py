@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from camels_ext import _ranks
+from camels_ext._native.torch_internals import pytree
 from camels_ext.memory import ReplayMemory, _rows
 from camels_ext.memory._padding import check_names
 from camels_ext.memory._rows import Samples
@@ -52,7 +53,7 @@ def joined(new: Samples, tasks: Tensor | None, old: Samples, memory: ReplayMemor
     check_names(new.columns, stored)
     columns = {}
     for name, part in new.columns.items():
-        first = part if isinstance(part, Tensor) else _rows.pytree.tree_leaves(part[:1] or [0])[0]
+        first = part if isinstance(part, Tensor) else pytree.tree_leaves(part[:1] or [0])[0]
         sent = _rows.send(stored[name], first.device) if isinstance(first, Tensor) else stored[name]
         columns[name] = memory._table.padding.join(name, part, sent, stored)
     if tasks is not None:

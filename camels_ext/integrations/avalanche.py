@@ -75,6 +75,7 @@ class CamelsPlugin(SupervisedPlugin):  # type: ignore[misc]
     def _join(self, encoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         self._calls += 1
         named = {name: value for name, value in kwargs.items() if isinstance(value, Tensor)}
+        x: Any
         if named:
             x = dict(zip(inspect.signature(encoder.forward).parameters, args, strict=False)) | named
         else:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from camels_ext._native.torch_internals import pytree
 from camels_ext.memory import _rows, _table
 from camels_ext.memory._padding import Padding
 from camels_ext.transfer import to_device
@@ -35,7 +36,7 @@ def _of_tensor(rows: Tensor) -> Tensor:
 
 def _of_item(item: Any) -> int:
     digest = hashlib.blake2b(digest_size=7)
-    for leaf in _rows.pytree.tree_leaves(item):
+    for leaf in pytree.tree_leaves(item):
         digest.update(
             pickle.dumps(_of_tensor(leaf[None]).item() if torch.is_tensor(leaf) else leaf)
         )

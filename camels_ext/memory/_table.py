@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from camels_ext._native.torch_internals import pytree
 from camels_ext.memory import _rows
 from camels_ext.memory._padding import Padding, both_tensors, check_names
 from camels_ext.memory._rows import Column, Layout, Samples
@@ -18,7 +19,7 @@ def row_bytes(samples: Samples) -> int:
     """The first sample's size. What is no tensor counts as a sentence would."""
     size = 0
     for column in samples.slice(0, 1).columns.values():
-        leaves = _rows.pytree.tree_leaves(column)
+        leaves = pytree.tree_leaves(column)
         size += sum(leaf.nbytes if isinstance(leaf, Tensor) else 128 for leaf in leaves)
     return max(size, 1)
 

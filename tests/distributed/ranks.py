@@ -12,8 +12,6 @@ from torch import nn
 from torch.nn import functional as F
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
-import wrapped
-
 import camels_train
 import distributed as example
 from camels_ext.rehearsal import Rehearsal
@@ -101,7 +99,6 @@ if __name__ == "__main__":
         found = {
             "trainer": train(ranks.rank, out),
             "loop": uneven_loop(ranks.rank),
-            "wrapped": wrapped.findings(ranks.rank),
             "example": example.main(epochs=4),
         }
         gc.collect()  # DistributedDataParallel holds the group

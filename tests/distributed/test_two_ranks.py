@@ -24,6 +24,13 @@ def found(folder):
     return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
 
 
+@pytest.fixture(scope="module")
+def wrapped(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wrapped")
+    finish(start(Path(__file__).with_name("wrapped.py"), folder, ranks=2))
+    return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
+
+
 def test_the_trainers_ranks_keep_one_model_and_memory_and_one_writes(found, folder):
     assert_same(found[0]["trainer"], found[1]["trainer"])
     for name in found[0]["trainer"]:
@@ -55,14 +62,14 @@ def test_the_helper_shares_one_memory_over_uneven_ranks(found):
 
 @pytest.mark.parametrize("call", ["observe", "loss"])
 @pytest.mark.parametrize("wrapper", ["unused heads", "DDP", "FSDP"])
-def test_a_wrapped_model_takes_the_steps_of_gradients_averaged_by_hand(found, wrapper, call):
-    (first, by_hand), (second, _) = (rank["wrapped"][wrapper, call] for rank in found)
+def test_a_wrapped_model_takes_the_steps_of_gradients_averaged_by_hand(wrapped, wrapper, call):
+    (first, by_hand), (second, _) = (rank[wrapper, call] for rank in wrapped)
     assert_same(first, second)
     torch.testing.assert_close(first, by_hand)
 
 
-def test_a_class_is_counted_once_whether_the_ranks_share_or_divide_the_data(found):
-    for margins in found[0]["wrapped"]["margins"]:
+def test_a_class_is_counted_once_whether_the_ranks_share_or_divide_the_data(wrapped):
+    for margins in wrapped[0]["margins"]:
         torch.testing.assert_close(margins, torch.tensor([20 / 4, 20 / 4]).log())
 
 

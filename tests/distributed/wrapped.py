@@ -1,5 +1,8 @@
 """`Rehearsal` under DDP and FSDP, as each rank runs it for test_two_ranks.py."""
 
+import os
+import sys
+
 import torch
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
@@ -105,3 +108,11 @@ def findings(rank):
         for wrapper in ("DDP", "FSDP"):
             found[wrapper, call] = with_wrapped_parts(rank, call, wrapper), by_hand
     return found
+
+
+if __name__ == "__main__":
+    torch.distributed.init_process_group("gloo")
+    rank = torch.distributed.get_rank()
+    torch.save(findings(rank), f"{sys.argv[1]}/rank{rank}.pt")
+    torch.distributed.barrier()
+    os._exit(0)  # FSDP's caches keep the group alive, whose threads could abort a normal exit
