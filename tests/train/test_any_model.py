@@ -161,9 +161,9 @@ class LastStep(nn.GRU):
     [nn.Dropout(0.5), FunctionalDropout(), LastStep(8, 32, 2, batch_first=True, dropout=0.5)],
     ids=["layer", "functional", "recurrent"],
 )
-def test_dropout_is_not_drift(method, noisy):
+def test_in_a_separate_pass_dropout_is_not_drift(method, noisy):
     model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), noisy)
-    trainer = make_trainer(model, method=method, replay_batch=12)
+    trainer = make_trainer(model, method=method, replay_batch=12, geometry_pass="separate")
     samples = trainer.scenario.tasks[0].train()
     trainer.method.end_task(samples, 0)
     batch = Batch(samples.x[:9], samples.y[:9], 1)

@@ -216,9 +216,9 @@ def test_every_method_resumes_exactly(method, protocol, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["camels", "ana", "amal"])
-def test_anchoring_compares_like_with_like(method):
+def test_a_separate_pass_compares_like_with_like(method):
     """With augmentation and BatchNorm, an unchanged model is exactly where it was anchored."""
-    trainer = build(method, model="dla", width=4, augment="crop-flip")
+    trainer = build(method, model="dla", width=4, augment="crop-flip", geometry_pass="separate")
     for module in trainer.model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 0.0
@@ -261,8 +261,46 @@ def test_camels_plus_anchors_embeddings_and_asks_a_margin_of_old_classes():
     torch.testing.assert_close(trainer.method.losses(batch)["loss"], expected)
 
 
-def test_a_class_that_returns_has_no_margin():
+def test_the_margin_of_a_class_that_returns_shrinks_as_its_samples_come():
     trainer, batch = before_the_last_task("camels-plus", scenario="permuted", buffer=40)
-    assert trainer.method.for_training(torch.zeros(1, 10), 2).all()
     trainer.step(batch)
-    assert not trainer.method.for_training(torch.zeros(1, 10), 2)[0, batch.y].any()
+    past = torch.cat([task.train().y for task in trainer.scenario.tasks[:2]]).bincount()
+    stored, new = trainer.method.memory.contents().y.bincount(), batch.y.bincount(minlength=10)
+    margins = -trainer.method.for_training(torch.zeros(1, 10), 2)[0]
+    torch.testing.assert_close(margins, 0.55 * ((past + new) / (stored + new)).log())
+
+
+@pytest.mark.parametrize("method", ["camels", "camels-plus"])
+def test_new_and_replayed_rows_take_one_training_pass(method):
+    trainer, batch = before_the_last_task(method, augment="crop-flip")
+    passes = []
+    trainer.model.encoder.register_forward_hook(lambda m, _, z: passes.append((m.training, len(z))))
+    trainer.step(batch)
+    assert passes == [(True, 40 + 12)]
+
+
+def test_in_a_noisy_pass_camels_plus_matches_the_logits_of_each_tasks_end():
+    trainer, heads = build("camels-plus", augment="crop-flip", buffer=40), []
+    for index, task in enumerate(trainer.scenario.tasks[:2]):
+        trainer.method.end_task(task.train(), index)
+        heads.append(copy.deepcopy(trainer.model))
+        for weight in trainer.model.parameters():
+            weight.data += torch.randn_like(weight) / 10
+    trainer.method.augment = lambda x: x
+    samples, (replay,) = trainer.scenario.tasks[2].train(), next_draws(trainer)
+    losses = trainer.method.losses(Batch(samples.x[:9], samples.y[:9], 2))
+
+    then = torch.where(replay.task_ids[:, None] == 0, *(head(replay.x, 0) for head in heads))
+    error, anchor = F.mse_loss(trainer.model(replay.x, 0), then), losses["anchor"]
+    torch.testing.assert_close(losses["logits"], error)
+    shares = 0.1 * anchor / (anchor + 0.003) + 0.2 * error / (error + 1)
+    expected = (losses["current"] + losses["replay"]) * (1 + shares)
+    torch.testing.assert_close(losses["loss"], expected)
+
+
+@pytest.mark.parametrize("method", ["camels-plus", "derpp"])
+def test_margins_and_stored_logits_resume_exactly(method):
+    settings = {"augment": "crop-flip", "old_class_margin": 0.7, "buffer": 40}
+    whole, resumed = train(build(method, **settings), 6), build(method, **settings)
+    resumed.load_state_dict(train(build(method, **settings), 3).state_dict())
+    assert train(resumed, 6).history.losses == whole.history.losses
