@@ -30,6 +30,12 @@ class Collector:
         self.offers = 0
         self._balance = balance
         self._cover = cover
+        self.end_task()
+
+    def end_task(self) -> None:
+        # A task's pools share their keys, so that storing it in pieces is like storing it at once.
+        self._salt: int | None = None
+        self._entered = torch.empty(0, dtype=torch.int64)  # the keys that the memory has taken in
 
     @property
     def groups_are_classes(self) -> bool:
@@ -39,9 +45,11 @@ class Collector:
         like = self.memory._table.samples if self.pool is None else self.pool.table.samples
         return Samples.of(x, y, like)
 
-    def add(self, samples: Samples, tasks: Tensor | None) -> None:
+    def add(self, samples: Samples, tasks: Tensor) -> None:
         self.pool = self._added(self.pool, samples, tasks, distinct=True)
         self.offers += 1
+        if len(self.memory) > 0 and len(samples) > 0:  # a loaded state has only plain containers
+            self.memory._table.samples = samples.replace(self.memory._table.rows.columns)
 
     def _added(
         self, pool: Pool | None, samples: Samples, tasks: Tensor | None, distinct: bool
@@ -78,14 +86,17 @@ class Collector:
 
     def _new_pool(self, samples: Samples, distinct: bool) -> Pool:
         # The ranks' pools can only be merged if they give a sample the same key.
-        salt = self.memory._draw_seed() if _ranks.position()[1] == 1 else 0
-        return Pool(self._limit_for(samples), self.memory._table.padding, salt, distinct)
+        if self._salt is None:
+            self._salt = self.memory._draw_seed() if _ranks.position()[1] == 1 else 0
+        return Pool(self._limit_for(samples), self.memory._table.padding, self._salt, distinct)
 
     def _groups(self, samples: Samples) -> Tensor:
         if not callable(self._balance):
             y = samples.y
             if self.groups_are_classes and _rows.is_classes(y):
                 return torch.as_tensor(y, dtype=torch.int64)
+            if self.groups_are_classes and _rows.is_list_of_classes(y):
+                return to_device(_rows.classes(y, len(y)), samples.device)
             return torch.zeros(len(samples), dtype=torch.int64, device=samples.device)
         groups = self._balance(samples.x, samples.y)
         if not _rows.is_classes(groups) or len(groups) != len(samples):
@@ -127,18 +138,26 @@ class Collector:
 
         It gives the size of each class, or None if there were no samples.
         """
-        random_state = self.memory._generator.get_state()
+        if batches is not None and self.pool is not None and self.pool.has_other_tasks(task):
+            raise ValueError(
+                "the collected rows were given task=, and those of data have none: call end_task() "
+                "with no data"
+            )
+        random_state, salt = self.memory._generator.get_state(), self._salt
         try:
             pool = self._pooled(batches)
             sizes = None if pool is None else self._admit(pool, task, network, with_logits)
         except BaseException:
             self.memory._generator.set_state(random_state)
+            self._salt = salt
             raise
         self.pool = None
         return sizes
 
     def _admit(self, pool: Pool, task: int, network: Network, with_logits: bool) -> Counter[int]:
-        table, rows, groups, sizes = pool.offer()
+        table, rows, groups, keys, sizes = pool.offer()
+        is_new = ~torch.isin(keys, self._entered)
+        rows, groups, keys = rows[is_new], groups[is_new], keys[is_new]
         columns = table.rows.columns
         tasks = torch.full((len(table.rows),), task)
         if "task_ids" in columns:
@@ -151,14 +170,24 @@ class Collector:
                 lambda: network.snapshot(with_tasks.select, some, with_logits)
             )
 
-        self.memory._admit(source, rows, tasks[rows], groups, references_of, self._cover, table)
+        chances = keys.double() / 2.0**64 + 0.5
+        entered = self.memory._admit(
+            source, rows, tasks[rows], groups, chances, references_of, self._cover, table
+        )
+        self._entered = torch.cat([self._entered, keys[entered]])
         return sizes if self.groups_are_classes else Counter()
 
     def state_dict(self) -> dict[str, Any]:
-        return {} if self.pool is None else self.pool.state_dict()
+        pool = {} if self.pool is None else self.pool.state_dict()
+        return {"pool": pool, "salt": self._salt, "entered": self._entered.clone()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.pool = Pool.from_state(state, self.memory._table.padding) if state else None
+        self.pool = None
+        self.end_task()
+        if state:
+            self._salt, self._entered = state["salt"], state["entered"].cpu()
+        if state.get("pool"):
+            self.pool = Pool.from_state(state["pool"], self.memory._table.padding)
 
 
 def tasks_of(task: int | Tensor, samples: Samples) -> Tensor:

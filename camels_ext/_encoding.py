@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import threading
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
@@ -19,28 +20,49 @@ from camels_ext.memory._rows import Columns, Samples
 from camels_ext.replay import _without_attention_fast_path, evaluating
 
 _SNAPSHOT_BATCH = 128
+_EMBEDDINGS = (
+    "sentence_embedding",
+    "encoder_last_hidden_state",
+    "last_hidden_state",
+    "hidden_states",
+)
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
-def _parameters(function: Callable[..., Any]) -> dict[str, bool]:
-    """Whether each named parameter is a required positional one. Wrappers are looked through."""
+def _signature(function: Callable[..., Any]) -> tuple[Any, list[inspect.Parameter]]:
+    """What takes the arguments, once wrappers are looked through, and its named parameters."""
     parts = function.modules() if isinstance(function, nn.Module) else [function]
     for part in parts:
         with contextlib.suppress(ValueError, TypeError):  # built-ins have no signature
             given = inspect.signature(part.forward if isinstance(part, nn.Module) else part)
             if named := [p for p in given.parameters.values() if p.kind not in _VARIADIC]:
-                return {p.name: p.default is p.empty and p.kind != p.KEYWORD_ONLY for p in named}
-    return {}
+                return part, named
+    return function, []
 
 
-def required_arguments(function: Callable[..., Any] | None) -> int:
-    return 0 if function is None else sum(_parameters(function).values())
+def takes_tasks(function: Callable[..., Any] | None, position: int) -> bool:
+    """Whether the argument there is required, or else named for the task."""
+    found = [] if function is None else _signature(function)[1][position : position + 1]
+    positional = (p for p in found if p.kind != p.KEYWORD_ONLY)
+    return any(p.default is p.empty or p.name.startswith("task") for p in positional)
 
 
-def _config(encoder: nn.Module) -> Any:
-    """A Hugging Face model's, wherever in the encoder that is."""
+def _padding_token(encoder: nn.Module) -> int | None:
     configs = (vars(part).get("config") for part in encoder.modules())
-    return next((config for config in configs if hasattr(config, "output_hidden_states")), None)
+    tables = (p for p in encoder.modules() if isinstance(p, nn.Embedding | nn.EmbeddingBag))
+    tokens = itertools.chain(
+        (getattr(config, "pad_token_id", None) for config in configs),
+        (table.padding_idx for table in itertools.islice(tables, 1)),
+    )
+    return next((token for token in tokens if token is not None), None)
+
+
+def _gives_hidden_states(model: Any) -> bool:
+    """Whether it is a Hugging Face model, and not a user's own module around one."""
+    if not hasattr(getattr(model, "config", None), "output_hidden_states"):
+        return False
+    given = inspect.signature(model.forward).parameters.values()
+    return any(p.name == "output_hidden_states" or p.kind == p.VAR_KEYWORD for p in given)
 
 
 def _bare(encoder: nn.Module) -> nn.Module:
@@ -51,17 +73,25 @@ def _bare(encoder: nn.Module) -> nn.Module:
 
 
 def _default_embedding(output: Any, x: Any) -> Any:
-    if isinstance(output, Mapping):
-        names = "sentence_embedding", "last_hidden_state", "hidden_states"
-        name = next((name for name in names if output.get(name) is not None), None)
-        output = output if name is None else output[name]
-        output = output[-1] if name == "hidden_states" else output
-    z = next((leaf for leaf in pytree.tree_leaves(output) if _is_rows(leaf)), output)
-    mask = x.get("attention_mask") if isinstance(x, Mapping) else None
-    if isinstance(z, Tensor) and z.ndim == 3 and mask is not None and mask.shape == z.shape[:2]:
-        is_token = mask[:, :, None] != 0
+    given = output if isinstance(output, Mapping) else {}
+    name = next((name for name in _EMBEDDINGS if given.get(name) is not None), None)
+    if name is not None:
+        output = output[name][-1] if name == "hidden_states" else output[name]
+    z = next((leaf for leaf in pytree.tree_leaves(output) if _is_rows(leaf)), None)
+    if z is None:
+        return output
+    if z.ndim == 3 and (is_token := _tokens(x, z)) is not None:
         return torch.where(is_token, z, 0).sum(dim=1) / is_token.sum(dim=1).clamp(min=1)
+    if name is not None and z.ndim > 2:  # of tokens, or a convolution's map
+        return z.mean(dim=1) if z.ndim == 3 else z.flatten(2).mean(dim=2)
     return z
+
+
+def _tokens(x: Any, like: Tensor) -> Tensor | None:
+    """Where ``like``, of shape (n, length, width), holds no padding, if the inputs tell."""
+    mask = x.get("attention_mask") if isinstance(x, Mapping) else None
+    is_usable = isinstance(mask, Tensor) and like.ndim == 3 and mask.shape == like.shape[:2]
+    return mask[:, :, None] != 0 if is_usable and mask is not None else None
 
 
 def _is_rows(leaf: Any) -> bool:
@@ -71,8 +101,10 @@ def _is_rows(leaf: Any) -> bool:
 def split_rows(output: Any, sizes: list[int]) -> list[Any]:
     """Cuts each part that has a row for every sample. Every piece keeps the other parts whole."""
     if isinstance(output, Tensor):
-        has_rows = output.ndim > 0 and output.shape[0] == sum(sizes)
-        return list(output.split(sizes)) if has_rows else [output] * len(sizes)
+        if output.ndim > 0 and output.shape[0] == sum(sizes):
+            return list(output.split(sizes))
+        is_recurrent_state = output.ndim == 3 and output.shape[1] == sum(sizes)
+        return list(output.split(sizes, dim=1)) if is_recurrent_state else [output] * len(sizes)
     if _is_list_of_rows(output, sum(sizes)):
         ends = list(itertools.accumulate(sizes))
         return [output[end - size : end] for size, end in zip(sizes, ends, strict=True)]
@@ -91,6 +123,20 @@ def _is_list_of_rows(output: Any, count: int) -> bool:
     return not all(isinstance(item, Tensor) and item.shape[:1] == (count,) for item in output)
 
 
+@contextlib.contextmanager
+def _evaluating_what_is_called() -> Iterator[None]:
+    """Eval mode for the modules that a plain function calls, which only a hook can find."""
+    thread = threading.get_ident()
+    with contextlib.ExitStack() as stack:
+
+        def enter(module: nn.Module, _: Any) -> None:
+            if module.training and threading.get_ident() == thread:
+                stack.enter_context(evaluating(module))
+
+        stack.enter_context(nn.modules.module.register_module_forward_pre_hook(enter))
+        yield
+
+
 class Network:
     """The user's encoder, how to find embeddings in its output, and the head if there is one."""
 
@@ -102,18 +148,26 @@ class Network:
         padding: Padding,
     ) -> None:
         self.head = head
-        self.head_takes_tasks = required_arguments(head) > 1
+        self.head_takes_tasks = takes_tasks(head, 1)
         self._embedding = embedding
-        self._padding = padding
+        self.padding = padding
         self.use(encoder)
 
     def use(self, encoder: nn.Module) -> None:
         self.encoder = encoder
-        self._parameters = _parameters(encoder)
-        config = _config(encoder)
-        self._padding.token = getattr(config, "pad_token_id", None)
-        is_hugging_face = config is not None and "attention_mask" in self._parameters
-        self._options = {"output_hidden_states": True} if is_hugging_face else {}
+        model, named = _signature(encoder)
+        positional = [p for p in named if p.kind != p.KEYWORD_ONLY]
+        self._names = {p.name for p in named}
+        self._required = [p.name for p in positional if p.default is p.empty]
+        # An argument with another default than None is a setting, and no part of a batch.
+        inputs = itertools.takewhile(
+            lambda p: p.default is p.empty or p.default is None, positional
+        )
+        self._inputs = [p.name for p in inputs]
+        self._options = {"output_hidden_states": True} if _gives_hidden_states(model) else {}
+        self.padding.token = _padding_token(encoder)
+        names = self._inputs if len(self._inputs) > 1 else []
+        self.padding.arguments = {f"x.{index}": name for index, name in enumerate(names)}
 
     def __call__(self, x: Any, *, alone: bool = False) -> Any:
         """``alone`` keeps the other ranks out of it."""
@@ -124,14 +178,19 @@ class Network:
     def _call(self, encoder: nn.Module, x: Any) -> Any:
         if isinstance(x, Mapping) and self._takes_keywords(x):
             return encoder(**{**self._options, **x})
-        if isinstance(x, tuple | list) and 1 < sum(self._parameters.values()) <= len(x):
-            return encoder(*x)
-        return encoder(x)
+        if isinstance(x, tuple | list) and self._takes_items(x):
+            return encoder(*x, **self._options)
+        return encoder(x, **self._options)
 
     def _takes_keywords(self, x: Mapping[str, Any]) -> bool:
-        if len(self._parameters) < 2 or self._parameters.keys().isdisjoint(x):
-            return False
-        return all(name in x for name, is_required in self._parameters.items() if is_required)
+        is_known = len(self._names) > 1 and not self._names.isdisjoint(x)
+        return is_known and all(name in x for name in self._required)
+
+    def _takes_items(self, x: tuple[Any, ...] | list[Any]) -> bool:
+        if len(self._required) > 1:
+            return len(self._required) <= len(x)
+        has_tensors = isinstance(x, tuple) and all(isinstance(item, Tensor) for item in x)
+        return has_tensors and 1 < len(x) <= len(self._inputs)
 
     def embeddings(self, output: Any, x: Any) -> Tensor:
         if self._embedding is not None:
@@ -163,7 +222,7 @@ class Network:
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.no_grad())
             stack.callback(self._reshard)
-            for part in (self.encoder, self.head):
+            for part in (self.encoder, getattr(self.head, "__self__", self.head)):
                 if isinstance(part, nn.Module):
                     stack.enter_context(evaluating(part))
             if all(tensor.itemsize >= 4 for tensor in floats):
@@ -204,8 +263,12 @@ class Network:
             raise ValueError("the encoder gave NaN or infinity for some samples")
         if not with_logits:
             return {"z_ref": z}
-        logits = self.predict(output, samples.tensor("task_ids"))
+        is_module = isinstance(self.head, nn.Module)
+        with contextlib.nullcontext() if is_module else _evaluating_what_is_called():
+            logits = self.predict(output, samples.tensor("task_ids"))
         _checks.check_embeddings("what head returns", logits)
+        if (is_token := _tokens(samples.x, logits)) is not None:
+            logits = logits.where(is_token, torch.nan)
         return {"z_ref": z, "logits": logits.float().cpu()}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from camels_ext._encoding import Network, check_width, required_arguments, split_rows
+from camels_ext._encoding import Network, check_width, split_rows, takes_tasks
 from camels_ext._step import Step
 from camels_ext._terms import Terms
 from camels_ext.margin import OldClassMargin
@@ -33,7 +33,7 @@ class Objective:
         self._network, self.task_loss, self.terms = network, task_loss, terms
         self.strength, self.draws = strength, draws
         self.margin = OldClassMargin()
-        self._loss_takes_tasks = required_arguments(task_loss) > 2
+        self._loss_takes_tasks = takes_tasks(task_loss, 2)
         self.takes_tasks = self._loss_takes_tasks or network.head_takes_tasks
         self._is_replaying = False
 
@@ -59,9 +59,7 @@ class Objective:
         if step.replayed > 0 and self.terms.has_geometry:
             weighted.append(self._geometry(step, output, z_new, scale))
         if self.terms.uses_logits and "logits" in step.beside:
-            rows = step.replayed // self.draws
-            stored = to_device(step.beside["logits"][-rows:], predictions.device)
-            weighted.append(self.terms.logits(predictions[-rows:], stored, scale))
+            weighted.append(self._logits(step, predictions, scale))
         for loss, found in weighted:
             total = loss if total is None else total + loss
             log |= found
@@ -76,6 +74,16 @@ class Objective:
         z_ref, tasks = (to_device(step.beside[name], z.device) for name in ("z_ref", "task_ids"))
         check_width("the embeddings", z, z_ref)
         return self.terms.geometry(z_own if z_new is None else z_new, z_old, z_ref, tasks, scale)
+
+    def _logits(
+        self, step: Step, predictions: Tensor, scale: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        rows = step.replayed // self.draws
+        logits, stored = predictions[-rows:], step.beside["logits"][-rows:]
+        if self._network.padding.is_left and logits.ndim > 2:  # sequences line up at their ends
+            length = min(logits.shape[1], stored.shape[1])
+            logits, stored = logits[:, -length:], stored[:, -length:]
+        return self.terms.logits(logits, to_device(stored, logits.device), scale)
 
     def _task_losses(
         self, step: Step, predictions: Any, own_loss: Tensor | None
@@ -95,16 +103,20 @@ class Objective:
             losses["current"] = self._scalar(new) if own_loss is None else own_loss
         self._is_replaying = True
         try:
-            return losses | {"replay": self._scalar(old)}
+            losses["replay"] = self._scalar(old)
         finally:
             self._is_replaying = False
+        # A model's own loss is over all the rows, and comes back for both parts.
+        is_joined = losses["replay"] is losses.get("current")
+        return {"joined": losses["replay"]} if is_joined else losses
 
     def _scalar(self, arguments: Iterable[Any]) -> Tensor:
         assert self.task_loss is not None
         loss = self.task_loss(*arguments)
         if not isinstance(loss, Tensor) or loss.ndim != 0:
             got = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
-            raise TypeError(f"task_loss must return a scalar tensor, got {got}")
+            advice = ". A model's own loss needs the labels in x." if loss is None else ""
+            raise TypeError(f"task_loss must return a scalar tensor, got {got}{advice}")
         return loss
 
     def has_margin(self, logits: Any, y: Any) -> bool:

@@ -40,13 +40,13 @@ class Rehearsal:
         encoder: Maps a batch of inputs to embeddings, one per row, or to an output that holds
             them. A dict or tuple of inputs is unpacked if the encoder takes several arguments.
         task_loss: Maps the head's output (without a head, the encoder's) and the targets to a
-            scalar. Where the data has no targets, it gets the inputs instead. If it requires a
+            scalar. Where the data has no targets, it gets the inputs instead. If it takes a
             third argument, that is each row's task. None only holds the embeddings in place.
         capacity: The most samples to store.
         method: ``"camels"`` has the paper's two terms. ``"camels-plus"`` has the anchor term and
             stores samples that cover their class; with a head, it also matches stored logits and
             gives old classes a margin. ``"er"`` is plain replay, and ``"derpp"`` is DER++.
-        head: Maps the encoder's output to logits. If it requires a second argument, that is each
+        head: Maps the encoder's output to logits. If it takes a second argument, that is each
             row's task.
         augment: Maps a batch of inputs to random views of them. `observe` applies it to new and
             replayed rows, and plain samples are stored.
@@ -56,7 +56,7 @@ class Rehearsal:
         balance: What gets equal room: ``"class"`` (integer targets of shape (n,), and the tasks
             of each), ``"task-class"`` (tasks, and the classes of each), ``"task"`` (where the
             targets are no classes), or a function from x and y to each row's integer group.
-        padding: What fills rows up to one length: a number, or one for each key of a dict.
+        padding: What fills rows up to one length: a number, or one for each key or index.
             Token ids, and batches that have a mask, are padded without it.
         padding_side: Where the padding goes: ``"right"`` or ``"left"``.
         replay_batch: The samples to replay in each step. For the orthogonality term, keep it
@@ -95,7 +95,7 @@ class Rehearsal:
         augment: Callable[[Any], Any] | None = None,
         embedding: Callable[[Any, Any], Tensor] | None = None,
         balance: Literal["class", "task-class", "task"] | Callable[[Any, Any], Tensor] = "class",
-        padding: float | Mapping[str, float] | None = None,
+        padding: float | Mapping[Any, float] | None = None,
         padding_side: Literal["right", "left"] = "right",
         replay_batch: int = _REPLAY_BATCH,
         lambda_man: float | None = None,
@@ -140,7 +140,9 @@ class Rehearsal:
                 "lambda_logits": 0.0 if head is None else lambda_logits,
             },
         )
-        strength = _checks.check_weight("margin", defaults.margin if margin is None else margin)
+        if margin is None:  # with a head for each task, new classes do not compete with old ones
+            margin = 0.0 if self._network.head_takes_tasks else defaults.margin
+        strength = _checks.check_weight("margin", margin)
         self._objective = Objective(
             self._network,
             task_loss,
@@ -189,7 +191,7 @@ class Rehearsal:
         """What to add to a loop's own loss, given its embeddings. It is 0 until a task has ended.
 
         That is the task loss of a replayed batch, plus the method's terms at fixed weights. The
-        batch gets a pass of its own, in eval mode and without augmentation. Only the
+        batch gets a pass of its own, with the encoder in eval mode and no augmentation. Only the
         orthogonality term needs the values of ``z``.
         """
         if z is None and self._objective.terms.uses_new_rows:
@@ -214,9 +216,7 @@ class Rehearsal:
         self, x: Any, y: Any, task: int | Tensor | None, keep: bool = True
     ) -> tuple[_rows.Samples, Tensor | None]:
         samples = self._collector.read(x, y)
-        tasks = None
-        if task is not None or self._objective.takes_tasks:
-            tasks = _collecting.tasks_of(self.tasks_done if task is None else task, samples)
+        tasks = _collecting.tasks_of(self.tasks_done if task is None else task, samples)
         if keep:
             self._collector.add(samples, tasks)
         return samples, tasks if self._objective.takes_tasks else None
@@ -305,6 +305,7 @@ class Rehearsal:
                 "step, with gradients on, or give end_task the task's data"
             )
         self._objective.margin.end_task(self._stored_sizes, self.memory)
+        self._collector.end_task()
         self._stored_sizes = None
         self.tasks_done += 1
 

@@ -29,6 +29,13 @@ class CamelsCallback(Callback):  # type: ignore[misc]
         self.rehearsal = rehearsal
         self._offers = 0
         self._step_collects = False
+        self._is_evaluating = False
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._is_evaluating = stage != "fit"
+
+    def teardown(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        self._is_evaluating = False
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._step_collects = False
@@ -69,7 +76,8 @@ class CamelsCallback(Callback):  # type: ignore[misc]
         return self.rehearsal.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.rehearsal.load_state_dict(state_dict)
+        if not self._is_evaluating:  # testing an earlier checkpoint must not undo the task's end
+            self.rehearsal.load_state_dict(state_dict)
 
 
 def _batch_of_each(loaders: Any, batch: Any) -> Iterator[Any]:

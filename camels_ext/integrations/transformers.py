@@ -54,7 +54,13 @@ class CamelsTrainer(Trainer):  # type: ignore[misc]
         self.model_accepts_loss_kwargs = False
         tokenizer = getattr(self.data_collator, "tokenizer", self.processing_class)
         if getattr(tokenizer, "padding_side", None) == "left":
-            rehearsal.memory._table.padding.is_left = True
+            table = rehearsal.memory._table
+            if table.ragged and not table.padding.is_left:
+                raise ValueError(
+                    "the tokenizer pads on the left, and the stored samples were padded on the "
+                    'right: make the rehearsal with padding_side="left"'
+                )
+            table.padding.is_left = True
 
     def compute_loss(
         self,
@@ -83,6 +89,9 @@ class CamelsTrainer(Trainer):  # type: ignore[misc]
                 raise FileNotFoundError(f"{folder} has no {_FILE}: CamelsTrainer did not write it")
             state = torch.load(Path(folder, _FILE), map_location="cpu", weights_only=True)
             self.rehearsal.load_state_dict(state)
+        memory = self.rehearsal.memory
+        if self.rehearsal._objective.task_loss is None and len(memory) == 0 < memory.capacity:
+            raise ValueError("there is nothing to anchor: call rehearsal.end_task(data) first")
         result = super().train(resume_from_checkpoint, *args, **kwargs)
         if self.rehearsal._is_within_a_task:
             self.rehearsal.end_task()

@@ -49,7 +49,7 @@ class ReplayMemory:
             task) or ``"none"`` (a plain reservoir).
         draw: How a batch is drawn: ``"even"`` over tasks and classes, from one task's ``"bank"``,
             or ``"uniform"`` over samples.
-        padding: What fills rows up to one length: a number, or one for each key of a dict.
+        padding: What fills rows up to one length: a number, or one for each key or index.
             Token ids, and batches that have a mask, are padded without it.
         padding_side: Where the padding goes: ``"right"`` or ``"left"``.
         seed: Seeds the memory's own random numbers. By default it is drawn from torch's.
@@ -69,7 +69,7 @@ class ReplayMemory:
         *,
         balance: Literal["task-class", "class-task", "class", "none"] = "task-class",
         draw: Literal["even", "bank", "uniform"] = "even",
-        padding: float | Mapping[str, float] | None = None,
+        padding: float | Mapping[Any, float] | None = None,
         padding_side: Literal["right", "left"] = "right",
         seed: int | None = None,
     ) -> None:
@@ -153,7 +153,8 @@ class ReplayMemory:
         # Reading labels from a device waits for it, and a plain reservoir has no use for them.
         uses_classes = cover or self._balance != "none" or self._draw != "uniform"
         groups = _rows.classes(y if uses_classes else None, count)
-        self._admit(samples, torch.arange(count), tasks, groups, references_of, cover)
+        keys = torch.rand(count, dtype=torch.float64, generator=self._generator)
+        self._admit(samples, torch.arange(count), tasks, groups, keys, references_of, cover)
 
     def _admit(
         self,
@@ -161,17 +162,18 @@ class ReplayMemory:
         rows: Tensor,
         tasks: Tensor,
         groups: Tensor,
+        keys: Tensor,
         references_of: Callable[[Tensor], Columns],
         cover: bool,
         donor: _table.Table | None = None,
-    ) -> None:
-        """Offers some rows of ``source``. If it raises, the samples held are as they were.
+    ) -> Tensor:
+        """Offers some rows of ``source``, and gives the places in ``rows`` of those that entered.
 
+        If it raises, the samples held are as they were. The lowest ``keys`` of a group stay.
         ``references_of`` gives the columns to store beside some rows. ``donor`` is the table of
         ``source``, if its storage may be taken over.
         """
         held = len(self)
-        keys = torch.rand(len(rows), dtype=torch.float64, generator=self._generator)
         if cover and len(rows) > 0 and self._capacity > 0:
             keys = _coverage.covering_keys(
                 keys, groups, self._capacity, lambda some: references_of(rows[some])["z_ref"]
@@ -182,7 +184,7 @@ class ReplayMemory:
         kept = self._keeping_order(tasks, groups, keys)[: self._capacity]
         entering = kept[kept >= held]
         if len(entering) == 0:
-            return
+            return entering
 
         is_free = torch.ones(len(kept), dtype=torch.bool)
         is_free[kept[kept < held]] = False
@@ -203,6 +205,7 @@ class ReplayMemory:
         sources = torch.arange(len(kept))
         sources[slots] = entering
         self._set_books(tasks[sources], groups[sources], keys[sources])
+        return entering - held
 
     def _can_take_over(self, source: Samples, size: int) -> bool:
         """A first task's samples are then never held twice."""

@@ -22,6 +22,7 @@ class Offer(NamedTuple):
     table: _table.Table
     rows: Tensor  # of the table
     groups: Tensor  # of those rows
+    keys: Tensor  # likewise
     sizes: Counter[int]  # the distinct samples that each group has had
 
 
@@ -118,9 +119,12 @@ class Pool:
         self._ledger[:, targets] = self._ledger[:, sources]
         self._ledger, self._filled = self._ledger[:, :limit], limit
 
+    def has_other_tasks(self, task: int) -> bool:
+        return bool((self.table.rows.tensor("task_ids")[: self._filled] != task).any())
+
     def offer(self) -> Offer:
         self._thin()
-        _, sightings, shares = self._ledger.cpu()
+        keys, sightings, shares = self._ledger.cpu()
         rows = sightings.nonzero()[:, 0]
         groups = self.table.rows.tensor("groups")[: self._filled].cpu()[rows]
         labels, which, kept = groups.unique(return_inverse=True, return_counts=True)
@@ -133,6 +137,7 @@ class Pool:
             self.table,
             rows,
             groups,
+            keys[rows],
             Counter(dict(zip(labels.tolist(), sizes.tolist(), strict=True))),
         )
 

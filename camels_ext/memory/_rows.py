@@ -1,5 +1,6 @@
 """Batches of samples. A batch is any pytree, and is held as named columns with a row per sample."""
 
+import numbers
 from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias
@@ -206,8 +207,14 @@ def is_classes(y: Any) -> bool:
     return isinstance(y, Tensor) and y.ndim == 1 and not y.is_floating_point()
 
 
+def is_list_of_classes(y: Any) -> bool:
+    return type(y) is list and all(isinstance(label, numbers.Integral) for label in y)
+
+
 def classes(y: Any, count: int) -> Tensor:
     """Integer labels are classes. Any other kind of target counts as a single class."""
+    if is_list_of_classes(y):
+        return torch.tensor(y, dtype=torch.int64)
     return y.cpu().long() if is_classes(y) else torch.zeros(count, dtype=torch.int64)
 
 

@@ -29,6 +29,13 @@ def chunk_rows(samples: Samples) -> int:
     return max(_CHUNK_BYTES // row_bytes(samples), 1)
 
 
+def _own_copy(leaf: Any) -> Any:
+    """NumPy's strings become plain ones, which ``torch.load(weights_only=True)`` takes."""
+    if isinstance(leaf, Tensor):
+        return leaf.detach().clone()
+    return str.__str__(leaf) if isinstance(leaf, str) else leaf
+
+
 class Table:
     """Columns with room to spare. Its owner knows which rows are in use.
 
@@ -114,7 +121,7 @@ class Table:
             if isinstance(column, list):
                 slots = range(len(column))[where] if isinstance(where, slice) else where.tolist()
                 for slot, item in zip(slots, rows, strict=True):
-                    column[slot] = _rows.apply(lambda part: part.detach().clone(), item)
+                    column[slot] = pytree.tree_map(_own_copy, item)
                 continue
             assert isinstance(rows, Tensor)
             rows = self.padding.fit(name, rows.detach(), column.shape[1:])
@@ -130,6 +137,9 @@ class Table:
     def lengths(self, used: int) -> dict[str, Tensor]:
         """How much of each ragged column each row needs. Columns of one width stay aligned."""
         widths = {name: self.rows.tensor(name).shape[1] for name in self.ragged if used > 0}
+        known = (n for n in widths if self.padding.can_be_told_from_data(n, self.rows.tensor(n)))
+        can_be_cut = {widths[name] for name in known}
+        widths = {name: width for name, width in widths.items() if width in can_be_cut}
         by_width: dict[int, Tensor] = {}
         for name, width in widths.items():
             chunks = self.rows.tensor(name)[:used].split(chunk_rows(self.rows))
@@ -146,10 +156,13 @@ class Table:
             "stored": dict(samples.columns),
             "layout": (samples.x_layout.plain(), samples.y_layout.plain()),
             "ragged": dict.fromkeys(sorted(self.ragged), True),
+            "is_left": self.padding.is_left,
         }
 
     def load_state_dict(self, state: Mapping[str, Any], device: torch.device | None) -> None:
         self.samples, self.ragged = None, set(state.get("ragged", ()))
+        if self.ragged:
+            self.padding.is_left = state["is_left"]
         if state["stored"]:
             self.samples = Samples(state["stored"], *map(Layout.from_plain, state["layout"]))
             self.samples = self.copy(len(self.samples), device)

@@ -2,6 +2,7 @@
 
 from collections import UserDict, namedtuple
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -175,3 +176,120 @@ def test_a_tuple_is_unpacked_and_the_embedding_can_be_chosen(embedding):
     assert torch.equal(z_ref, left + right if embedding is None else left - right)
     rehearsal.observe((left, right), left + right)
     assert rehearsal.terms["current"] == rehearsal.terms["replay"] == 0
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(30, 8)
+
+    def mean(self, ids, is_token):
+        return (self.words(ids) * is_token[:, :, None]).sum(1) / is_token.sum(1, keepdim=True)
+
+
+class OptionalMask(Masked):
+    def forward(self, ids, mask=None):
+        return self.mean(ids, mask)
+
+
+class TorchMask(Masked):
+    def forward(self, ids, key_padding_mask):
+        return self.mean(ids, ~key_padding_mask)
+
+
+class Lengths(Masked):
+    def forward(self, ids, lengths):
+        return self.words(ids)[torch.arange(len(ids)), lengths - 1]
+
+
+@pytest.mark.parametrize(
+    ("encoder", "batch", "options"),
+    [
+        (OptionalMask, lambda ids: (ids, torch.ones_like(ids)), {"padding": 1}),
+        (TorchMask, lambda ids: (ids, ids < 0), {}),
+        (Lengths, lambda ids: (ids, torch.full((2,), ids.shape[1])), {}),
+        (lambda: nn.EmbeddingBag(30, 8, padding_idx=29), lambda ids: ids, {}),
+    ],
+)
+def test_padding_is_no_drift(encoder, batch, options):
+    rehearsal = Rehearsal(encoder(), None, 8, replay_batch=1, **options)
+    for length in (2, 5, 3):
+        ids = F.pad(torch.randint(1, 29, (2, length)), (0, 1))  # 0 is a token like any other
+        rehearsal.end_task([(batch(ids), None)])
+    assert max(rehearsal.loss() for _ in range(12)) < 1e-10
+    assert rehearsal.drift().embeddings < 1e-10
+
+
+def test_a_tuples_item_that_may_be_a_mask_needs_its_own_value():
+    def stored(**options):
+        rehearsal = Rehearsal(Calling(lambda x: x[0].float().sum(1, True)), None, 4, **options)
+        ids = [torch.full((1, length), length) for length in (1, 2)]
+        rehearsal.end_task([((each, each < 0), None) for each in ids])
+        return sorted(zip(*(part.tolist() for part in rehearsal.memory.contents().x), strict=True))
+
+    assert stored(padding={0: 7, 1: True})[0] == ([1, 7], [False, True])
+    with pytest.raises(ValueError, match=r"x\.1 needs padding, and it may be a mask"):
+        stored()
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_targets_are_padded_only_beside_tokens(dtype):
+    def stored(make_x):
+        rehearsal = Rehearsal(Calling(lambda x: x[:, :1].float()), None, 4)
+        rehearsal.end_task([(make_x(n), torch.ones(1, n, dtype=dtype)) for n in (1, 2)])
+        return sorted(rehearsal.memory.contents().y.tolist())
+
+    assert stored(lambda length: torch.ones(1, length).long()) == [[1, -100], [1, 1]]
+    with pytest.raises(ValueError, match="y has"):  # such as a growing set of labels
+        stored(lambda _: torch.ones(1, 3))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_each_token_is_matched_with_its_own_stored_logits(side):
+    def make(**options):
+        return Rehearsal(encoder, lambda z, y: z.mean(), 8, method="derpp", head=head, **options)
+
+    def batch(lengths):
+        x, y = sentences(lengths, side)
+        return x | {"input_ids": torch.randint_like(y, 29).where(y > 0, 29)}, y
+
+    def head(output):
+        return output["last_hidden_state"]
+
+    encoder = Tagger()
+    first = make(padding={"input_ids": 29}, padding_side=side)
+    first.end_task([batch([2, 6]), batch([3])])
+    loaded = make(padding={"input_ids": 29}, replay_batch=1)  # the state has the side
+    loaded.load_state_dict(through_a_file(first.state_dict()))
+    for length in (1, 4, 9, 1, 4, 9):
+        loaded.observe(*batch([length]))
+        assert loaded.terms["logits"] == 0
+
+
+def test_a_recurrent_state_is_cut_to_its_rows():
+    def task_loss(output, y):
+        return F.cross_entropy(output[1][0][-1], y)
+
+    rehearsal = Rehearsal(nn.LSTM(3, 8, 2, batch_first=True), task_loss, 4, method="er")
+    x, y = torch.randn(6, 5, 3), torch.arange(6) % 2
+    alone = rehearsal.observe(x, y)
+    rehearsal.end_task()
+    rehearsal.observe(x, y)
+    torch.testing.assert_close(rehearsal.terms["current"], alone.detach())
+
+
+def test_labels_in_a_list_are_classes_and_numpys_strings_can_be_loaded():
+    rehearsal = Rehearsal(Calling(lambda x: torch.ones(len(x), 2)), None, 4)
+    rehearsal.collect(list(np.arange(40).astype(str)), [0] * 38 + [1] * 2)
+    rehearsal.end_task()
+    rehearsal.load_state_dict(through_a_file(rehearsal.state_dict()))
+    assert sorted(rehearsal.memory.contents().y) == [0, 0, 1, 1]
+
+
+def test_a_loaded_memory_takes_the_containers_of_the_next_batch():
+    first, loaded = (Rehearsal(Calling(lambda x: x.right), None, 4) for _ in range(2))
+    first.collect(x := Pair(torch.ones(3), torch.randn(3, 2)))
+    first.end_task()
+    loaded.load_state_dict(through_a_file(first.state_dict()))
+    loaded.collect(x)
+    assert loaded.loss() < 1e-10

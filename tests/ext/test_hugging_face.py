@@ -171,3 +171,44 @@ def test_accelerate_trains_in_bfloat16_and_references_stay_in_float32():
     assert sorted(stored.x.tolist()) == sorted(x.tolist())
     torch.testing.assert_close(stored.z_ref, exact)
     assert (encoder(stored.x) - exact).abs().max() > 1e-4
+
+
+def test_the_trainer_refuses_a_memory_that_it_cannot_anchor(tmp_path):
+    rehearsal = Rehearsal(classifier("Llama"), None, 16)
+    with pytest.raises(ValueError, match="nothing to anchor"):
+        trainer(rehearsal, sentences(2), tmp_path).train()
+    parts = sentences(0)[:4], sentences(0)[4:]
+    rehearsal.end_task([tokenizer("left").pad(part, return_tensors="pt") for part in parts])
+    with pytest.raises(ValueError, match='padding_side="left"'):
+        trainer(rehearsal, sentences(2), tmp_path, side="left")
+
+
+@pytest.mark.parametrize("form", ["own module", "tuple", "ids", "T5", "images"])
+def test_the_embeddings_are_pooled_hidden_states_and_never_logits(form):
+    import transformers
+
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = classifier().roberta
+
+        def forward(self, input_ids, attention_mask):
+            return self.inner(input_ids, attention_mask)
+
+    x = dict(tokenizer().pad(sentences(0), return_tensors="pt"))
+    y, ids = x.pop("labels"), x["input_ids"]
+    t5 = transformers.T5Config(vocab_size=30, d_model=40, d_ff=8, num_layers=1, num_heads=1)
+    resnet = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[40], depths=[1])
+    model, x = {
+        "own module": lambda: (Own(), x),
+        "tuple": lambda: (classifier(), tuple(x.values())),
+        "ids": lambda: (classifier(), ids),
+        "T5": lambda: (transformers.T5ForConditionalGeneration(t5), x | {"decoder_input_ids": ids}),
+        "images": lambda: (
+            transformers.ResNetForImageClassification(resnet),
+            torch.rand(16, 3, 8, 8),
+        ),
+    }[form]()
+    rehearsal = Rehearsal(model, None, 4)
+    rehearsal.end_task([(x, y)])
+    assert rehearsal.memory.contents().z_ref.shape == (4, 40)

@@ -94,3 +94,14 @@ def test_the_memory_comes_back_from_forked_and_spawned_workers(models, tmp_path)
     assert y.bincount().tolist() == [3] * 4
     assert torch.equal(x[:, 0].long(), y)
     torch.testing.assert_close(z_ref[tasks == 1], z[tasks == 1])
+
+
+def test_evaluating_an_earlier_checkpoint_leaves_the_memory(models, tmp_path):
+    model, trainer = models.Model(), models.trainer(max_epochs=1)
+    model.test_step = lambda batch: None
+    trainer.fit(model, models.loader(0))
+    trainer.save_checkpoint(tmp_path / "earlier.ckpt")
+    models.trainer(max_epochs=1).fit(model, models.loader(2))
+    trainer.test(model, models.loader(0), ckpt_path=tmp_path / "earlier.ckpt")
+    assert model.rehearsal.tasks_done == 2
+    assert_stored_from(model, classes=4)

@@ -305,3 +305,62 @@ def test_a_bad_option_is_named(options, error, message):
     options = {"task_loss": F.cross_entropy, "capacity": 4} | options
     with pytest.raises(error, match=message):
         Rehearsal(nn.Identity(), **options).observe(*task(0))
+
+
+@pytest.mark.parametrize("method", ["er", "camels-plus"])
+def test_storing_in_pieces_keeps_each_sample_once_and_gives_each_the_same_chance(method):
+    rehearsal = Rehearsal(nn.Identity(), F.cross_entropy, 100, method=method, seed=0)
+    x = torch.randn(2100, 3, generator=torch.Generator().manual_seed(0))
+    x[2000:, 0] = 9
+    for piece in 3 * x.split(2000):
+        rehearsal.collect(piece)
+        rehearsal.store()
+        rehearsal.load_state_dict(through_a_file(rehearsal.state_dict()))
+    stored = rehearsal.memory.contents().x
+    assert len(stored.unique(dim=0)) == 100
+    assert (stored[:, 0] == 9).sum() < 20
+
+
+def test_a_task_may_be_named_in_some_steps_and_data_cannot_drop_it():
+    rehearsal = Rehearsal(nn.Identity(), None, 8)
+    rehearsal.collect(*task(0, 2))
+    rehearsal.collect(*task(2, 2), task=3)
+    with pytest.raises(ValueError, match="given task="):
+        rehearsal.end_task([task(2)])
+    rehearsal.end_task()
+    assert sorted(rehearsal.memory.contents().task_ids.tolist()) == [0, 0, 3, 3]
+
+
+def test_a_head_for_each_task_gets_it_though_it_is_optional_and_has_no_margin():
+    def head(z, task=None):
+        seen.update(task.tolist())
+        return z
+
+    seen, (x, y) = set(), task(0)
+    rehearsal = Rehearsal(nn.Identity(), F.cross_entropy, 4, method="camels-plus", head=head)
+    rehearsal.end_task([(x, y)])
+    rehearsal.observe(x, y)
+    assert seen == {0, 1}
+    assert rehearsal.terms["current"] == F.cross_entropy(x, y)
+
+
+def test_the_modules_that_a_head_function_calls_store_logits_in_eval_mode():
+    layers = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(5))
+    options = {"method": "derpp", "head": lambda z: layers(z)}
+    rehearsal = Rehearsal(nn.Identity(), F.cross_entropy, 4, **options)
+    rehearsal.end_task([task(0)])
+    assert layers.training
+    assert layers[1].num_batches_tracked == 0
+    layers.eval()
+    rehearsal.observe(*task(2))
+    assert rehearsal.terms["logits"] == 0
+
+
+def test_a_models_own_loss_counts_once():
+    class Model(nn.Module):
+        def forward(self, x):
+            return {"z": x, "loss": x.mean()}
+
+    rehearsal = Rehearsal(Model(), lambda output, _: output["loss"], 2, method="er")
+    rehearsal.end_task([torch.ones(2, 3)])
+    assert rehearsal.observe(torch.zeros(6, 3)) == rehearsal.terms["joined"] == 0.25

@@ -77,6 +77,7 @@ def test_test_data_that_validation_replaces_is_named():
         train(test=three_tasks(), validation=0.2, epochs=1)
 
 
+HOW = "backend", "geometry_pass"  # with an MLP, neither changes the result
 CHANGED = {
     **{"buffer": 5, "replay_batch": 3, "memory": "reservoir", "memory_fill": "step"},
     **{"memory_select": "coverage", "memory_draw": "bank", "old_class_margin": 2.0},
@@ -87,7 +88,7 @@ CHANGED = {
 @pytest.mark.parametrize("method", methods.NAMES)
 def test_each_flag_of_the_methods_changes_the_run_or_is_named(method):
     """The converse too: one that is named changes nothing."""
-    assert {name for group in METHOD_GROUPS for name in group.declared()} == {*CHANGED, "backend"}
+    assert {name for group in METHOD_GROUPS for name in group.declared()} == {*CHANGED, *HOW}
     common = {"method": method, "epochs": 1, "batch_size": 16, "buffer": 14, "replay_batch": 4}
     common |= {"ewc": {"samples": 2}, "mas": {"samples": 2}, "ogd": {"directions": 2}}.get(
         method, {}
