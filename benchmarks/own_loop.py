@@ -30,8 +30,6 @@ MARGIN = {"margin": 0.55}
 ROWS: dict[str, dict[str, Any]] = {
     "replay, as published": {"by_hand": True},
     "DER++, as published": {"by_hand": True},
-    "er": {"method": "er"},
-    "derpp": {"method": "derpp"},
     "camels": {"method": "camels"},
     "camels-plus": {"method": "camels-plus"},
     "er with the margin": {"method": "er", **MARGIN},
@@ -45,20 +43,21 @@ class Work(NamedTuple):
     images: int  # of each class, to train on
     held_out: int  # likewise to validate on, and at most twice as many to test on
     epochs: int
-    rates: tuple[float, ...]
+    rates: tuple[float, ...]  # DER++ takes the first two
+    logit_weights: tuple[float, float]
 
 
 WORK = {
-    "convnet": Work("cifar10", 10, 1000, 500, 4, (1e-3, 2e-3, 4e-3, 5e-4)),
-    "resnet18": Work("cifar100", 50, 100, 50, 2, (1e-3, 3e-3, 2e-3, 5e-3)),
+    "convnet": Work("cifar10", 10, 1000, 500, 4, (1e-3, 2e-3, 4e-3, 5e-4), (0.03, 0.1)),
+    "resnet18": Work("cifar100", 50, 100, 50, 2, (3e-3, 5e-3, 2e-3, 1e-3), (0.1, 0.3)),
 }
 
 
 def candidates(work: str, row: str) -> list[dict[str, float]]:
     """Four rates, or for DER++ two rates with two weights. Our methods keep their defaults."""
-    rates = WORK[work].rates
+    *_, rates, weights = WORK[work]
     if "der" in row.lower():
-        return [{"lr": lr, "lambda_logits": weight} for lr in rates[:2] for weight in (0.03, 0.1)]
+        return [{"lr": lr, "lambda_logits": weight} for lr in rates[:2] for weight in weights]
     return [{"lr": lr} for lr in rates]
 
 
