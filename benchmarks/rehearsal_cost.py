@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models import resnet18
 
 from by_hand import ReplayByHand
 from camels_ext.rehearsal import Rehearsal
@@ -33,7 +32,6 @@ def _mlp() -> nn.Module:
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[], Tensor], int]] = {
     "MLP, 784-400-400-128": (_mlp, lambda: torch.rand(32, 784), 300),
     "four convolutions": (ConvNet, lambda: torch.randint(256, (32, 3, 32, 32)).byte(), 40),
-    "ResNet-18, 64 px": (lambda: resnet18(num_classes=128), lambda: torch.rand(32, 3, 64, 64), 3),
 }
 
 
