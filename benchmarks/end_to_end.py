@@ -91,7 +91,7 @@ def compare(settings: dict[str, Any]) -> None:
 def _whole_run(settings: dict[str, Any], copies: int) -> str:
     torch.set_flush_denormal(True)
     trainer = _trainer(settings, copies)
-    score, scoring = evaluation.accuracies, []
+    score, scoring = evaluation.scores, []
 
     def timed_score(*arguments: Any) -> list[float]:
         started = time.perf_counter()
@@ -99,7 +99,7 @@ def _whole_run(settings: dict[str, Any], copies: int) -> str:
         scoring.append(time.perf_counter() - started)
         return row
 
-    with mock.patch.object(evaluation, "accuracies", timed_score):
+    with mock.patch.object(evaluation, "scores", timed_score):
         training = _seconds(lambda: trainer.run(lambda *_: None, lambda: None)) - sum(scoring)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     work = f"{trainer.history.steps_done} | {len(scoring) ** 2}"

@@ -92,7 +92,7 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
         "doctor",
         30,
         [sys.executable, "-m", "camels_train", "doctor"],
-        needs=_missing("click", "rich", "sklearn", "matplotlib", "PIL", "charset_normalizer"),
+        needs=_missing("click", "rich", "sklearn", "matplotlib", "PIL"),
     )
 
 

@@ -50,7 +50,8 @@ def train(
 
     Args:
         data: A list of tasks, each a pair ``(x, y)`` of tensors or a Dataset of such pairs. Or one
-            of those alone, which is split by class. Or a name or a path, as for ``--data``.
+            of those alone, which is split by class. Or a data frame, which is read as a table is.
+            Or a name or a path, as for ``--data``.
         test: Test data in the same form. Without it, a fifth of each class is held out.
         model: The encoder, from inputs to embeddings: the trainer adds the head. A module is
             copied. A function that makes one is called once the seed is set. Or one of our names.
@@ -161,16 +162,16 @@ def _request(
 
     if settings.get("device") is not None:
         settings["device"] = str(settings["device"])
-    for name in ("task_shares", "ignore_columns"):
+    for name in ("task_shares", "ignore_columns", "category_columns", "number_columns"):
         if isinstance(settings.get(name), list | tuple):
             settings[name] = ",".join(map(str, settings[name]))
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
+    if isinstance(parts["test"], str | os.PathLike):
+        settings["test_data"], parts["test"] = parts["test"], None
     named = {key: part for key, part in parts.items() if isinstance(part, str | os.PathLike)}
-    if "test" in named or (
-        ("data" in named or parts["data"] is None) and parts["test"] is not None
-    ):
-        raise UserError("test= takes tensors or Datasets, and is for data= that is given as such.")
+    if ("data" in named or parts["data"] is None) and parts["test"] is not None:
+        raise UserError("test= must be a path, unless data= is tensors, Datasets or a data frame.")
     return Request(
         {name: value for name, value in (named | settings).items() if value is not None},
         None if out is None else RunFolder(Path(out).expanduser()),

@@ -10,6 +10,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 
+from camels_train.engine.metrics import measure_of
+from camels_train.progress import listener
+
 
 def print_table(table: Table) -> None:
     """Prints every digit: a table that is wider than the terminal wraps, and is never cut."""
@@ -34,11 +37,20 @@ def progress() -> Iterator[dict[str, Any]]:
         def update(progress: tuple[int, int, float, float]) -> None:
             task, tasks, done, loss = progress
             description = f"task {task + 1}/{tasks}  loss {loss:.3f}"
+            if bar.tasks[row].finished:  # by reading, whose speed says nothing about training
+                bar.reset(row)
             bar.update(row, completed=task + done, total=tasks, description=description)
             if done == 1 and not console.is_terminal:
                 console.print(description)
 
-        yield {"on_progress": update, "on_note": console.print}
+        def update_step(step: str, done: int, total: int) -> None:
+            bar.update(row, completed=done, total=total, description=f"{step} {done:,}/{total:,}")
+
+        token = listener.set(update_step)
+        try:
+            yield {"on_progress": update, "on_note": console.print}
+        finally:
+            listener.reset(token)
 
 
 def show_boundaries(runs: list[dict[str, list[int]]]) -> None:
@@ -48,29 +60,34 @@ def show_boundaries(runs: list[dict[str, list[int]]]) -> None:
 
 
 def show_results(results: Mapping[str, Any]) -> None:
-    config, matrix = results["config"], results["accuracy_matrix"]
+    measure = measure_of(results)
+    config, matrix = results["config"], results[measure.matrix]
     protocol = f", {config['protocol']} protocol" if config["scenario"] == "split" else ""
     scored_on = "validation" if config["validation"] else "test"
     scenario = "" if config["scenario"] == "given" else f"{config['scenario']} "
     title = f"{config['method']} on {scenario}{config['data']}{protocol}"
     first = results["earlier_tasks"] + 1
-    print(f"{title}: {scored_on} accuracy, %")
+    print(f"{title}: {scored_on} {measure.title}")
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False)
     for heading in ("after", *(str(first + task) for task in range(len(matrix[0]))), "mean"):
         table.add_column(heading, justify="right")
     for task, row in enumerate(matrix):
         seen = row[: task + 1]
-        cells = [f"{100 * accuracy:.1f}" for accuracy in seen] + [""] * (len(row) - len(seen))
-        table.add_row(f"task {first + task}", *cells, f"{100 * sum(seen) / len(seen):.1f}")
+        cells = [measure.number(score, 1) for score in seen] + [""] * (len(row) - len(seen))
+        table.add_row(f"task {first + task}", *cells, measure.number(sum(seen) / len(seen), 1))
     print_table(table)
     if config["scenario"] in ("split", "given"):
         for task, name in enumerate(results["task_names"], start=first):
             print(f"task {task}: {textwrap.shorten(name, 90, placeholder=' ...')}")
-    summary = f"Average accuracy {results['average_accuracy']:.2%}"
+    summary = f"Average {measure.name} {measure.amount(results[measure.average])}"
     if len(matrix) > 1:
-        summary += f", forgetting {results['forgetting']:.2%}"
-        summary += f", backward transfer {results['backward_transfer']:+.2%}"
+        transfer = results["backward_transfer"]
+        summary += f", forgetting {measure.amount(results['forgetting'])}"
+        summary += f", backward transfer {'+' if transfer >= 0 else ''}{measure.amount(transfer)}"
     print(summary + (" (this stage's tasks only)" if first > 1 else ""))
+    if measure.ahead in results and len(matrix) > 1:
+        ahead = measure.amount(results[measure.ahead])
+        print(f"Each stage, tested before any later row was learned: {measure.name} {ahead}")
     if "boundaries" in results:
         show_boundaries([results["boundaries"]])
     print(f"Back end: {results['backend']} ({results['backend_detail']})")

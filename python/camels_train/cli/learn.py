@@ -19,8 +19,9 @@ def learn(run: Path, **flags: Any) -> None:
     """Teach a finished run a further task, new classes included, without its old data.
 
     The result is a new stage, in RUN/stage-N, and earlier stages stay as they are. Settings come
-    from the run, except that --epochs suits the new data, and --device and --decimal start anew.
-    --resume and --overwrite apply to a stage that is unfinished.
+    from the run, except that --epochs suits the new data, and --device and the flags that
+    describe one file (such as --decimal and --encoding) start anew. --resume and --overwrite apply
+    to a stage that is unfinished.
     """
     from camels_train.engine.distributed import joined
     from camels_train.runs.folder import RunFolder
@@ -39,5 +40,6 @@ def learn(run: Path, **flags: Any) -> None:
         display.show_results(results)
         click.echo(f"Results: {results.folder}/results.json")
         known = read_chain(RunFolder(run)).finished[-2].read_results()["output_names"]
-        click.echo(f"New classes: {', '.join(results['output_names'][len(known) :]) or 'none'}")
+        if results["config"]["target"] == "classes":
+            click.echo(f"New classes: {', '.join(results['output_names'][len(known) :]) or 'none'}")
         click.echo("To score earlier tasks, give `camels predict` a labelled file of theirs.")

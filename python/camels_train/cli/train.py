@@ -78,7 +78,7 @@ def _default_folder(given: dict[str, Any], reuse: bool) -> Path:
 )
 @_flags.run_flags
 def train(options: tuple[str, ...], out: Path | None, **flags: Any) -> None:
-    """Learn a sequence of tasks, and write the accuracies to results.json.
+    """Learn a sequence of tasks, and write the scores to results.json.
 
     A default may depend on the data and on the method, as each flag says. Your own data gets those
     of the named sets if you permute or rotate it, but for --lr and --epochs. results.json records

@@ -44,7 +44,7 @@ class Declaration:
 
 class DataSize(NamedTuple):
     samples: int
-    classes: int
+    classes: int  # 1 for a numeric target
     tasks: int  # that the data names itself
 
 
@@ -123,7 +123,7 @@ def epochs_for(samples: int, settings: Settings) -> int:
 
 
 def _suited_to(data: DataSize, given: Settings) -> Settings:
-    scenario = given.get("scenario", "given" if data.tasks else "split")
+    scenario = given.get("scenario", "given" if data.tasks or data.classes == 1 else "split")
     tasks = {
         "split": {"tasks": min(max(data.classes // 2, 1), FLAGS["tasks"].default)},
         "given": {"tasks": max(data.tasks, 1)},

@@ -19,8 +19,9 @@ _LARGEST_LAYER = 2**31
 
 class DataSettings(Options):
     data: str = option(
-        "digits", f"{', '.join(NAMED_DATA)}; or your own image folder, .npz or .csv."
+        "digits", f"{', '.join(NAMED_DATA)}; or your own table, .npz or image folder."
     )
+    test_data: str = option("", "A file or folder of test data, in the form of --data.")
     data_dir: str = option("data", "Where data sets are kept, and downloaded to if missing.")
     validation: float = option(
         0.0,
@@ -28,10 +29,30 @@ class DataSettings(Options):
         at_least=0,
         below=1,
     )
-    label_column: str = option("", "A CSV's label column, if not label, class, target or y.")
-    task_column: str = option("", "A CSV's task column, if not task.")
-    ignore_columns: str = option("", "A CSV's columns to leave out, separated by commas.")
-    decimal: Literal["auto", "point", "comma"] = option("auto", "A CSV's decimal mark.")
+    target: Literal["classes", "regression"] = option(
+        "classes", "regression learns a number, and gives the error in that number's own units."
+    )
+    label_column: str = option("", "A table's label column, if not label, class, target or y.")
+    task_column: str = option("", "A table's task column, if not task.")
+    time_column: str = option(
+        "",
+        "Sort by this column, cut --tasks stages, and test on each one's latest rows.",
+    )
+    time_order: bool = option(False, "Like --time-column, for rows that are in time order already.")
+    ignore_columns: str = option("", "A table's columns to leave out, separated by commas.")
+    category_columns: str = option("", "Columns to read as categories, whatever they look like.")
+    number_columns: str = option(
+        "", "Columns to read as numbers. Other text in them counts as empty."
+    )
+    no_header: bool = option(
+        False, "The table has no header. Its columns are named 1, 2 and so on."
+    )
+    sheet: str = option("", "A workbook's sheet, if not the first that holds the table.")
+    encoding: str = option("", "A text file's encoding, if not UTF-8, UTF-16 or Windows-1252.")
+    decimal: Literal["auto", "point", "comma"] = option("auto", "A table's decimal mark.")
+    dates: Literal["auto", "day-first", "month-first", "year-first"] = option(
+        "auto", "The order in a date such as 01/02/03."
+    )
     image_size: int = option(32, "The side that images are resized to.", at_least=8, below=4097)
     image_cache: int = option(4096, "MiB of images to hold. More are read lazily.", at_least=0)
 
@@ -139,8 +160,11 @@ class GeometrySettings(Options):
 METHOD_GROUPS = MemorySettings, MarginSettings, GeometrySettings
 _GROUPS = DataSettings, ScenarioSettings, ModelSettings, TrainingSettings, *METHOD_GROUPS
 FLAGS = {name: declared for group in _GROUPS for name, declared in group.declared().items()}
+# These describe one file, so the next file does not inherit them.
+FOR_ONE_FILE = ("no_header", "sheet", "encoding", "decimal", "dates")
 FOR_A_LATER_STAGE = (
-    *("data", "data_dir", "label_column", "task_column", "ignore_columns", "decimal"),
+    *("data", "test_data", "data_dir", "label_column", "task_column", "time_column", "time_order"),
+    *("ignore_columns", "number_columns", *FOR_ONE_FILE),
     *("image_cache", "validation", "epochs", "batch_size", "lr", "device", "precision"),
     *("lambda_man", "lambda_orth", "lambda_anchor", "backend"),
 )

@@ -21,6 +21,8 @@ def _by_the_method(settings: Settings, method: Declaration) -> _Reasons:
     possible = {name for group in METHOD_GROUPS for name in group.declared()}
     used = method.options.declared().keys() - set(method.ignores)
     yield possible - used, f"by the method {shown(method.name)}"
+    if settings["target"] == "regression":
+        yield ["old_class_margin"], "with --target regression"
     if settings["buffer"] == 0:
         yield possible - {"buffer"}, "with --buffer 0"
         if "buffer" in used and not method.name.startswith(FROM_PYTHON):

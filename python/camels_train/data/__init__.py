@@ -1,21 +1,50 @@
-"""Reading data: the named sets, users' own files, and their tensors."""
+"""Reading data: the named sets, users' own files, and their tensors and data frames.
+
+The readers of tables and of images are imported on use, so that other data needs neither library.
+"""
 
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from camels_train.config.settings import NAMED_DATA, DataSettings
-from camels_train.data import arrays, image_folder, labels, named, table
+from camels_train.data import arrays, formats, labels, named, tensors
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import InputFormat
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Query, Source, to_dataset
+from camels_train.data.source import Part, Query, Source, rows_of
+from camels_train.data.splitting import to_dataset
 from camels_train.errors import UserError
 
-__all__ = ["Dataset", "InputFormat", "Query", "Samples", "load_dataset", "load_query"]
+__all__ = [
+    "Dataset",
+    "InMemory",
+    "InputFormat",
+    "Prior",
+    "Query",
+    "Samples",
+    "load_dataset",
+    "load_query",
+]
 
-_TABLES, _ARRAYS = {".csv", ".tsv", ".txt"}, {".npz", ".npy"}
+
+@dataclass(frozen=True)
+class Prior:
+    """What is settled before the data is read, by an earlier stage or by a run that resumes."""
+
+    inputs: InputFormat | None = None
+    classes: Sequence[str] = ()
+    uses_val: bool = True  # as the test data, where there is no other. The first release did not.
+
+
+@dataclass(frozen=True)
+class InMemory:
+    data: Any
+    test: Any
+    for_own_model: bool
 
 
 @contextlib.contextmanager
@@ -26,55 +55,97 @@ def _naming_the_file(path: Path) -> Iterator[None]:
         raise UserError(f"Could not read {error.filename or path} ({error.strerror}).") from error
 
 
-def _read(settings: DataSettings, inputs: InputFormat | None) -> Source:
+def _read(settings: DataSettings, prior: Prior) -> Source:
     path = Path(settings.data).expanduser()
+    test = Path(settings.test_data).expanduser() if settings.test_data else None
     with _naming_the_file(path):
+        if test is not None:
+            test.stat()
         if path.is_dir():
-            return image_folder.read(path, settings, inputs)
-        if path.is_file() and path.suffix.lower() in _TABLES:
-            return table.read(path, settings, inputs)
-        if path.is_file() and path.suffix.lower() in _ARRAYS:
-            return arrays.read(path, inputs)
+            from camels_train.data import images
+
+            return images.read(path, test, settings, prior.inputs, prior.uses_val)
+        if path.is_file() and formats.table_format(path):
+            from camels_train.data import table
+
+            return table.read(path, test, settings, prior.inputs)
+        if path.is_file() and path.suffix.lower() in formats.ARRAYS:
+            return arrays.read(path, test, settings, prior.inputs, prior.uses_val)
         fault = "is none of those" if path.exists() else "does not exist"
     raise UserError(
-        f"--data must be one of {', '.join(NAMED_DATA)}, a folder of images, an .npz or a .csv, "
-        f"and {path} {fault}."
+        f"--data must be one of {', '.join(NAMED_DATA)}, {formats.ALL}, and {path} {fault}."
     )
+
+
+def _read_from_memory(
+    given: InMemory, settings: DataSettings, inputs: InputFormat | None
+) -> Source:
+    if not formats.holds_frames(given.data):
+        return tensors.read(given.data, given.test, settings, inputs, given.for_own_model)
+    from camels_train.data import table
+
+    if given.test is not None and not formats.holds_frames(given.test):
+        raise UserError("test must have the form of data: a data frame too.")
+    test = Path(settings.test_data).expanduser() if settings.test_data else given.test
+    with _naming_the_file(Path(settings.test_data)):
+        return table.read(given.data, test, settings, inputs)
 
 
 def _as_source(name: str, dataset: Dataset, inputs: InputFormat) -> Source:
     def part(samples: Samples) -> Part:
-        names = [dataset.class_names[label] for label in samples.y.tolist()]
-        return Part(inputs.convert(samples.x.numpy(), name), labels.Labels(names, lambda _: name))
+        x = inputs.convert(samples.x.numpy(), name)
+        y = labels.Labels(dataset.class_names, samples.y.numpy(), lambda _: name)
+        return Part(name, lambda _: functools.partial(rows_of, x), y)
 
-    return Source(name, inputs, part(dataset.train), part(dataset.test), [], dataset.settings_read)
+    parts = part(dataset.train), part(dataset.test)
+    return Source(lambda _: inputs, *parts, settings_read=dataset.settings_read)
 
 
 _load_named = functools.lru_cache(maxsize=1)(named.load)  # the runs of one table share their data
 
 
 def load_dataset(
-    settings: DataSettings, inputs: InputFormat | None = None, known_classes: Sequence[str] = ()
+    settings: DataSettings,
+    prior: Prior | None = None,
+    stages: int = 1,
+    given: InMemory | None = None,
 ) -> Dataset:
-    """``inputs`` and ``known_classes`` are those of the model that will go on to learn the data."""
-    if settings.data in NAMED_DATA:
+    """``stages`` is how many to cut from data in time order."""
+    prior = prior or Prior()
+    has_only_classes = settings.data in NAMED_DATA or (
+        not given and Path(settings.data).expanduser().is_dir()
+    )
+    if settings.target == "regression" and has_only_classes:
+        raise UserError(
+            f"--target regression needs a table or arrays, and {settings.data} has classes."
+        )
+    if given is not None:
+        source = _read_from_memory(given, settings, prior.inputs)
+    elif settings.data in NAMED_DATA:
         dataset = _load_named(settings.data, Path(settings.data_dir).expanduser().resolve())
-        if inputs is not None:
-            dataset = to_dataset(_as_source(settings.data, dataset, inputs), known_classes)
+        if prior.inputs is None or not prior.classes:
+            return dataset.with_validation(settings.validation)
+        source = _as_source(settings.data, dataset, prior.inputs)
     else:
-        dataset = to_dataset(_read(settings, inputs), known_classes)
-    return dataset.with_validation(settings.validation)
+        source = _read(settings, prior)
+    return to_dataset(source, settings, prior.classes, stages)
 
 
 def load_query(
-    path: Path, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
+    data: Any, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
 ) -> Query:
-    with _naming_the_file(path):
-        path.stat()
-        if path.is_dir() or path.suffix.lower() in image_folder.SUFFIXES:
-            return image_folder.read_query(path, inputs, classes)
-        if path.suffix.lower() in _TABLES:
-            return table.read_query(path, settings, inputs, classes)
-        if path.suffix.lower() in _ARRAYS:
-            return arrays.read_query(path, inputs)
-    raise UserError(f"{path} must be an image, a folder of images, an .npz, an .npy or a .csv.")
+    """``data`` is a path or a data frame."""
+    with _naming_the_file(data):
+        if isinstance(data, Path):
+            data.stat()
+            if data.is_dir() or data.suffix.lower() in formats.IMAGES:
+                from camels_train.data import images
+
+                return images.read_query(data, inputs, classes)
+            if data.suffix.lower() in formats.ARRAYS:
+                return arrays.read_query(data, inputs)
+            if not formats.table_format(data):
+                raise UserError(f"{data} must be an image, an .npy, {formats.ALL}.")
+        from camels_train.data import table
+
+        return table.read_query(data, settings, inputs, classes)

@@ -1,52 +1,40 @@
 """NumPy's .npz and .npy files. Nothing in them is unpickled."""
 
+import contextlib
+import re
 import zipfile
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from camels_train.config.settings import DataSettings
 from camels_train.data import labels, limits
 from camels_train.data.inputs import Array, InputFormat, check_numbers
+from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Query, Source
+from camels_train.data.source import Part, Query, Source, rows_of
 from camels_train.errors import UserError
 
+# An array's name is one of these, with a split before or after it, or with none. The first wins.
+_STEMS = {
+    "x": ("x", "features", "images", "inputs", "embeddings", "data", "arr0"),
+    "y": ("y", "labels", "label", "targets", "target", "arr1"),
+    "task": ("task", "tasks", "t"),
+}
+_SPLITS = {"train": ("train",), "test": ("test",), "val": ("val", "valid", "validation"), "": ("",)}
 
-def _task_keys(split: str) -> list[str]:
-    return [f"{stem}_{split}" for stem in ("task", "tasks", "t")]
 
-
-_KEYS = {f"{stem}_{split}" for stem in "xy" for split in ("train", "test")}
-_KEYS |= {*_task_keys("train"), *_task_keys("test")}
-
-
-def _load(path: Path, keys: set[str]) -> tuple[dict[str, Array], list[str]]:
-    """The arrays that ``keys`` name, or a file's only one as x; and the names of the others."""
-    name = "the file"
+@contextlib.contextmanager
+def _refusing_damage(path: Path, name: str) -> Iterator[None]:
     try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                size = sum(member.file_size for member in archive.infolist())
-        else:
-            size = path.stat().st_size
-        limits.check(path, size, limits.ARRAY_BYTES, "bytes of arrays")
-        with path.open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            if isinstance(loaded, np.ndarray):
-                return {"x": loaded}, []
-            arrays, others = {}, []
-            for name in loaded.files:
-                key = "x" if len(loaded.files) == 1 and "x" in keys else name.lower()
-                if key in arrays:
-                    raise UserError(f"{path} has two arrays named {key}, in different cases.")
-                if key in keys:
-                    arrays[key] = np.asarray(loaded[name])
-                else:
-                    others.append(name)
-            return arrays, others
-    except (UserError, PermissionError):
-        raise
+        yield
+    except (UserError, OSError) as error:
+        if getattr(error, "errno", None) or isinstance(error, UserError):
+            raise
+        raise UserError(f"{path}: {name} is damaged, or was not saved by NumPy.") from error
     except Exception as error:  # zipfile, zlib and NumPy each have their own types for damage
         if "Object arrays" in str(error):
             raise UserError(
@@ -56,41 +44,95 @@ def _load(path: Path, keys: set[str]) -> tuple[dict[str, Array], list[str]]:
         raise UserError(f"{path}: {name} is damaged, or was not saved by NumPy.") from error
 
 
-def read(path: Path, inputs: InputFormat | None) -> Source:
-    arrays, others = _load(path, _KEYS)
-    splits = ["train", "test"] if any(key.endswith("_test") for key in arrays) else ["train"]
-    has_tasks = any(key.startswith("t") for key in arrays)
+class _File:
+    def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
+        self.path = path
+        file = stack.enter_context(path.open("rb"))
+        with _refusing_damage(path, "the file"):
+            size = limits.unpacked_size(path) if zipfile.is_zipfile(path) else path.stat().st_size
+            limits.check(path, size, limits.ARRAY_BYTES, "bytes of arrays")
+            loaded = np.load(file, allow_pickle=False)
+        self._arrays: Mapping[str, Array] = (
+            {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
+        )
+        self.unused = list(self._arrays)
 
-    def find(*keys: str) -> tuple[Array, str]:
-        present = [key for key in keys if key in arrays]
-        if len(present) != 1:
-            held = ", ".join([*arrays, *others]) or "nothing"
-            raise UserError(f"{path} needs one array named {keys[0]}. It holds: {held}.")
-        return arrays[present[0]], f"{path}: {present[0]}"
+    def name_of(self, role: str, split: str) -> str | None:
+        for stem in _STEMS[role]:
+            if (role, split, stem) == ("task", "", "t"):  # alone, more often a time
+                continue
+            wanted = {form for part in _SPLITS[split] for form in (stem + part, part + stem)}
+            found = [n for n in self._arrays if re.sub(r"[\W_]", "", n.lower()) in wanted]
+            if len(found) > 1:
+                raise UserError(f"{self.path} has both {' and '.join(found)}. Keep one.")
+            if found:
+                return found[0]
+        return (
+            next(iter(self._arrays)) if (role, split, len(self._arrays)) == ("x", "", 1) else None
+        )
 
-    if inputs is None:
-        check_numbers(*find("x_train"))
-        inputs = InputFormat.fit(arrays["x_train"])
-    parts = []
-    for split in splits:
-        x = inputs.convert(*find(f"x_{split}"))
-        tasks = labels.from_array(*find(*_task_keys(split)), len(x)) if has_tasks else None
-        parts.append(Part(x, labels.from_array(*find(f"y_{split}"), len(x)), tasks))
-    notes = [f"{path}: not used: {', '.join(others)}."] if others else []
-    return Source(str(path), inputs, parts[0], parts[1] if parts[1:] else None, notes)
+    def first_split(self, *splits: str) -> str | None:
+        return next(
+            (
+                s
+                for s in splits
+                if self.name_of("x", s) or self.name_of("y", s)
+                if s or self.name_of("x", s)
+            ),
+            None,
+        )
+
+    def take(self, role: str, split: str) -> tuple[Array, str]:
+        """The array, and what a message calls it."""
+        if (name := self.name_of(role, split)) is None:
+            wanted, held = "_".join(filter(None, [role, split])), listed(self._arrays) or "nothing"
+            raise UserError(f"{self.path} needs an array named {wanted}. It holds: {held}.")
+        self.unused.remove(name)
+        with _refusing_damage(self.path, name):
+            return np.asarray(self._arrays[name]), f"{self.path}: {name}"
+
+    def part(self, split: str, is_numeric: bool) -> tuple[Part, Array]:
+        x, name = self.take("x", split)
+        check_numbers(x.reshape(len(x), -1) if x.ndim > 4 and x.size else x, name)
+        y = (labels.amounts if is_numeric else labels.from_array)(*self.take("y", split), len(x))
+        has_tasks = self.name_of("task", split) is not None
+        tasks = labels.from_array(*self.take("task", split), len(x)) if has_tasks else None
+        return Part(
+            str(self.path), lambda form: partial(rows_of, form.convert(x, name)), y, tasks
+        ), x
+
+
+def read(
+    path: Path,
+    test: Path | None,
+    settings: DataSettings,
+    inputs: InputFormat | None,
+    uses_val: bool,
+) -> Source:
+    is_numeric = settings.target == "regression"
+    with contextlib.ExitStack() as stack:
+        file = _File(path, stack)
+        train, x = file.part(file.first_split("train") or "", is_numeric)
+        other = file if test is None else _File(test, stack)
+        split = other.first_split("test", *(["val"] if uses_val else []))
+        tested = other.part(split or "", is_numeric)[0] if split or test else None
+    notes = [f"Inputs: {' x '.join(map(str, x.shape[1:]))} values of the type {x.dtype}"]
+    notes += [f"Not used: {listed(file.unused)}"] if file.unused else []
+    read = ("test_data", "target", "time_order")
+    return Source(
+        lambda rows: inputs or InputFormat.fit(rows_of(x, rows)), train, tested, notes, read
+    )
 
 
 def read_query(path: Path, inputs: InputFormat) -> Query:
-    arrays, others = _load(path, {"x", "y", *_KEYS})
-    key = next((key for key in ("x", "x_test", "x_train") if key in arrays), None)
-    if key is None:
-        held = ", ".join([*arrays, *others]) or "nothing"
-        raise UserError(f"{path} needs an array named x, x_test or x_train. It holds: {held}.")
-    x, truth = inputs.convert(arrays[key], f"{path}: {key}"), f"y{key[1:]}"
-    names = (
-        labels.from_array(arrays[truth], f"{path}: {truth}", len(x)).names
-        if truth in arrays
-        else None
+    with contextlib.ExitStack() as stack:
+        file = _File(path, stack)
+        split = next((s for s in ("", "test", "val", "train") if file.name_of("x", s)), "")
+        key, x = file.name_of("x", split), inputs.convert(*file.take("x", split))
+        truth: list[str] | Array | None = None
+        if file.name_of("y", split) not in (None, key):
+            y = *file.take("y", split), len(x)
+            truth = labels.amounts(*y) if inputs.target else labels.from_array(*y).of_each_sample()
+    return Query(
+        Samples(x, torch.arange(len(x))), [f"{key}[{row}]" for row in range(len(x))], truth
     )
-    rows = torch.arange(len(x))
-    return Query(Samples(x, rows), [f"{key}[{row}]" for row in range(len(x))], names)

@@ -16,6 +16,7 @@ class Dataset:
     task_names: list[str] = field(default_factory=list)  # where the data names its own tasks
     notes: list[str] = field(default_factory=list)  # what the user should know of how it was read
     settings_read: tuple[str, ...] = ()  # those that its reader had a use for
+    in_time_order: bool = False
 
     def with_validation(self, share: float) -> "Dataset":
         if share == 0:

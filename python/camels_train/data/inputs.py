@@ -1,7 +1,8 @@
 """The form that a run's inputs take. It is stored, so that later data is read the same way."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from camels_train.data.messages import listed
 from camels_train.errors import UserError
 
 Array = NDArray[Any]
 
 # A feature that is nearly always the same would otherwise give its rare values a huge size.
-_MOST_DEVIATIONS = 8
+MOST_DEVIATIONS = 8
 _MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -29,16 +31,18 @@ class InputFormat:
     centre: list[float] | None = None
     spread: list[float] | None = None
     dtype: str | None = None  # of tensors from Python, which are held as they were given
+    # For each column of a table, how its cells are read. See `table.features`.
+    kinds: dict[str, dict[str, Any]] | None = None
+    layout: dict[str, list[str]] | None = None  # the first table's header, and its label
+    # Black and white in images of over 8 bits, or None until such an image has been learned.
+    levels: list[float] | None = field(default_factory=lambda: [0.0, 65536.0])
+    target: list[float] | None = None  # the centre and the spread of a numeric target
 
     @classmethod
-    def fit(cls, x: Array, columns: list[str] | None = None) -> "InputFormat":
+    def fit(cls, x: Array) -> "InputFormat":
         if x.ndim == 2:
-            centre = x.mean(axis=0, dtype=np.float64)
-            low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
-            reach = np.maximum(high - centre, centre - low)
-            spread = np.maximum(x.std(axis=0, dtype=np.float64), reach / _MOST_DEVIATIONS)
-            spread[low == high] = 1
-            return cls(x.shape[1:], 1.0, False, columns, centre.tolist(), spread.tolist())
+            centre, spread = centre_and_spread(x)
+            return cls(x.shape[1:], centre=centre.tolist(), spread=spread.tolist())
         largest = max(abs(float(x.min())), abs(float(x.max())))
         return cls(_as_images(x).shape[1:], largest or 1.0, as_bytes=x.dtype == np.uint8)
 
@@ -51,14 +55,49 @@ class InputFormat:
             return cls(x.shape[1:], scale=255, dtype="uint8")
         return cls(x.shape[1:], dtype="float32")
 
+    @cached_property
+    def _rooms(self) -> dict[int, int]:
+        """For each place that holds a category's number, the inputs that it becomes."""
+        kinds = enumerate((self.kinds or {}).values())
+        return {place: kind["room"] for place, kind in kinds if kind["kind"] == "category"}
+
+    @property
+    def has_categories(self) -> bool:
+        return bool(self._rooms)
+
+    @property
+    def needs_a_table(self) -> bool:
+        """Whether an array of numbers cannot stand for its columns."""
+        has_dates = any(kind["kind"] == "date" for kind in (self.kinds or {}).values())
+        return bool(self.columns) and (
+            self.has_categories or has_dates or self.shape != (len(self.columns or ()),)
+        )
+
+    @property
+    def scaled_shape(self) -> tuple[int, ...]:
+        extra = sum(room - 1 for room in self._rooms.values())
+        return (self.shape[0] + extra, *self.shape[1:])
+
     def scaled(self, x: Tensor) -> Tensor:
         """What the encoder gets for inputs that are held in this format. It may change them."""
+        if self._rooms:
+            parts, start = [], 0
+            for place, room in self._rooms.items():
+                one_hot = x[:, place, None] == torch.arange(room, device=x.device)
+                parts += [x[:, start:place], one_hot.to(x.dtype)]
+                start = place + 1
+            return torch.cat([*parts, x[:, start:]], dim=1)
         return x.clone() if self.dtype and self.scale == 1 else x / self.scale
 
     def convert(self, x: Array, source: str) -> Tensor:
         """Values as a user has them, in the form that the model and its memory take."""
         if self.dtype is not None:
             return self._unchanged(x, source)
+        if self.needs_a_table:
+            raise UserError(
+                f"{source} is an array, and the model takes a table with the columns "
+                f"{listed(self.columns or ())}."
+            )
         check_numbers(x, source)
         shaped = _as_images(x) if x.ndim > 2 and x.shape[1:] != self.shape else x
         is_flat = x.ndim == 2 and x.shape[1] == math.prod(self.shape)
@@ -91,6 +130,15 @@ class InputFormat:
         if self.dtype != "float32":
             _refuse_first(held != x, x, source, f"does not fit {self.dtype}, which the model takes")
         return torch.from_numpy(held)
+
+
+def centre_and_spread(x: Array) -> tuple[Array, Array]:
+    """Over the first axis."""
+    centre = x.mean(axis=0, dtype=np.float64)
+    low, high = x.min(axis=0).astype(np.float64), x.max(axis=0).astype(np.float64)
+    reach = np.maximum(high - centre, centre - low)
+    spread = np.maximum(x.std(axis=0, dtype=np.float64), reach / MOST_DEVIATIONS)
+    return centre, np.where(low == high, 1.0, spread)
 
 
 def as_array(values: Any) -> Array:

@@ -1,14 +1,20 @@
 """Sizes beyond which users' data or flags are refused, before any work where that is possible."""
 
+import os
+import zipfile
+from pathlib import Path
+
 from camels_train.errors import UserError
 
 CSV_BYTES = 2**31
+CELLS = 2**30
 ARRAY_BYTES = 2**35
 IMAGES = 10_000_000
 PIXELS = 80_000_000
 CLASSES = 10_000
 TASKS = 1_000
 SEEDS = 1_000
+THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def check(source: object, amount: int, limit: int, unit: str, advice: str = "") -> None:
@@ -21,3 +27,8 @@ def check(source: object, amount: int, limit: int, unit: str, advice: str = "") 
 def check_flag(flag: str, value: int, limit: int) -> None:
     if value > limit:
         raise UserError(f"{flag} is {value:,}, and the limit is {limit:,}.")
+
+
+def unpacked_size(path: Path) -> int:
+    with zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())

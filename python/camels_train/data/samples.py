@@ -30,6 +30,11 @@ class Samples:
     def x(self) -> Tensor:
         return self.held if self.read is None else self.read(self.held.cpu()).to(self.y.device)
 
+    @property
+    def classes(self) -> Tensor:
+        """Samples with a numeric target count as one class."""
+        return torch.zeros_like(self.y, dtype=torch.int64) if self.y.is_floating_point() else self.y
+
     def subset(self, rows: Tensor) -> "Samples":
         """Reads nothing."""
         tasks = None if self.tasks is None else self.tasks[rows]
@@ -72,16 +77,28 @@ class Samples:
         tasks = None if self.tasks is None else to_device(self.tasks, device)
         return Samples(to_device(self.held, device), to_device(self.y, device), tasks, self.read)
 
-    def hold_out(self, share: float) -> tuple["Samples", "Samples"]:
-        """The rest, and ``share`` of each task's classes. The same for every seed."""
-        order = torch.randperm(len(self), generator=seeding.generator(0, "hold out"))
-        groups = self.y if self.tasks is None else self.tasks * (self.y.max() + 1) + self.y
+    def hold_out(self, share: float, latest: bool = False) -> tuple["Samples", "Samples"]:
+        """The rest, and ``share`` of each task's classes, or the last of each task's rows.
+
+        They are the same for every seed.
+        """
+        if latest:
+            order, groups = (
+                torch.arange(len(self)).flip(0),
+                torch.zeros(len(self), dtype=torch.int64),
+            )
+        else:
+            order = torch.randperm(len(self), generator=seeding.generator(0, "hold out"))
+            groups = self.classes
+        groups = groups if self.tasks is None else self.tasks * (groups.max() + 1) + groups
         order = order[groups[order].argsort(stable=True)]
         held = torch.zeros(len(self), dtype=torch.bool)
-        for rows in order.split(groups.unique(return_counts=True)[1].tolist()):
+        for rows in order.split([size for size in groups.bincount().tolist() if size]):
             held[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = True
         if not held.any():
-            raise UserError("No class has two samples, so none can be held out for scoring.")
+            raise UserError(
+                "No class or stage has two samples, so none can be held out for scoring."
+            )
         return self.where(~held), self.where(held)
 
 

@@ -1,36 +1,42 @@
-"""What every reader of users' files gives, and how that becomes a data set."""
+"""What every reader of users' data gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from camels_train.data import labels, limits
-from camels_train.data.dataset import Dataset
-from camels_train.data.inputs import InputFormat
+from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.labels import Labels
 from camels_train.data.samples import Samples
-from camels_train.errors import UserError
 
-_TEST_SHARE = 0.2
+
+class Times(NamedTuple):
+    values: Array
+    written: Callable[[float], str]
 
 
 @dataclass(frozen=True)
 class Part:
-    x: Tensor
-    labels: Labels
+    """The training or the test data. Its inputs wait for a format, which needs the split."""
+
+    name: str
+    reader: Callable[[InputFormat], Callable[[Tensor], Tensor]]  # gives the inputs of some rows
+    y: Labels | Array  # classes, or amounts
     tasks: Labels | None = None
-    read: Callable[[Tensor], Tensor] | None = None
+    times: Times | None = None
+    is_lazy: bool = False  # whether inputs are read each time that they are needed
 
 
 @dataclass(frozen=True)
 class Source:
-    name: str
-    inputs: InputFormat
+    fit: Callable[[Tensor], InputFormat]  # on the rows that are trained on. It may add notes.
     train: Part
     test: Part | None = None
     notes: list[str] = field(default_factory=list)
     settings_read: tuple[str, ...] = ()
+    label: str = "y"
 
 
 @dataclass(frozen=True)
@@ -39,41 +45,10 @@ class Query:
 
     samples: Samples
     names: list[str]
-    labels: list[str] | None = None
+    labels: list[str] | Array | None = None
     settings_read: tuple[str, ...] = ()
 
 
-def to_dataset(source: Source, known_classes: Sequence[str] = ()) -> Dataset:
-    """``known_classes`` keep their numbers, and new ones follow them."""
-    known = set(known_classes)
-    found = labels.in_order(source.train.labels.names)
-    classes = [*known_classes, *(name for name in found if name not in known)]
-    tasks = labels.in_natural_order(source.train.tasks.names) if source.train.tasks else []
-    limits.check(source.name, len(classes), limits.CLASSES, "classes", "Are the labels ids?")
-    limits.check(source.name, len(tasks), limits.TASKS, "tasks")
-    if len(classes) < 2:
-        raise UserError(f"{source.name} has the one class {classes[0]!r}, and two are needed.")
-
-    def encode(part: Part) -> Samples:
-        numbers = labels.encode(part.tasks, tasks, "task") if part.tasks else None
-        return Samples(part.x, labels.encode(part.labels, classes, "class"), numbers, part.read)
-
-    notes = list(source.notes)
-    if source.test is None:
-        try:
-            train, test = encode(source.train).hold_out(_TEST_SHARE)
-        except UserError as error:
-            raise UserError(f"{source.name}: {error}") from None
-        notes.append(
-            f"{source.name} has no test split, so {len(test):,} samples ({_TEST_SHARE:.0%} of "
-            "each class) are held out for testing."
-        )
-    else:
-        train, test = encode(source.train), encode(source.test)
-    if tasks != [str(number + 1) for number in range(len(tasks))]:
-        notes.append(f"Tasks, in order: {', '.join(tasks[:12])}{', ...' if tasks[12:] else ''}")
-    spellings: dict[str, str] = {}
-    for name in classes:
-        if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:
-            notes.append(f"{other!r} and {name!r} differ only in case, and are two classes.")
-    return Dataset(train, test, classes, source.inputs, tasks, notes, source.settings_read)
+def rows_of(x: Any, rows: Tensor) -> Any:
+    """Of an array or a tensor, with no copy where they are all of it."""
+    return x if torch.equal(rows, torch.arange(len(x))) else x[rows.numpy()]

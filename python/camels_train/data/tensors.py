@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
+from camels_train.config.settings import DataSettings
 from camels_train.data import labels
 from camels_train.data.inputs import Array, InputFormat, as_array
-from camels_train.data.source import Part, Source
+from camels_train.data.source import Part, Source, rows_of
 from camels_train.errors import UserError
 
 
@@ -24,7 +26,7 @@ def _is_pair(data: Any) -> bool:
 class _Task:
     """A pair's inputs are held. A Dataset's are read on each use, so its transforms stay random."""
 
-    def __init__(self, data: Any, name: str) -> None:
+    def __init__(self, data: Any, name: str, is_numeric: bool) -> None:
         self.name = name
         self.held: Array | None = None
         self._dataset = data
@@ -47,7 +49,10 @@ class _Task:
             y = np.array([as_array(self._sample(row)[1]).tolist() for row in range(count)], object)
         if count == 0:
             raise UserError(f"{name} holds no samples.")
-        self.labels = labels.from_array(np.array(y.tolist()), f"{name}: y", count)
+        self.count = count
+        self.y = (labels.amounts if is_numeric else labels.from_array)(
+            np.array(y.tolist()), f"{name}: y", count
+        )
 
     def _sample(self, row: int) -> Sequence[Any]:
         sample = self._dataset[row]
@@ -67,17 +72,17 @@ class _Task:
         return as_array(self._sample(row)[0])[None]
 
 
-def _tasks(data: Any, name: str) -> tuple[list[_Task], bool]:
+def _tasks(data: Any, name: str, is_numeric: bool) -> tuple[list[_Task], bool]:
     """Also whether the data was a list of tasks, and not one set of samples."""
     if not isinstance(data, tuple | list) or _is_pair(data):
-        return [_Task(data, name)], False
+        return [_Task(data, name, is_numeric)], False
     if not data:
         raise UserError(f"{name} holds no tasks.")
-    return [_Task(task, f"{name}[{index}]") for index, task in enumerate(data)], True
+    return [_Task(task, f"{name}[{index}]", is_numeric) for index, task in enumerate(data)], True
 
 
-def _part(tasks: list[_Task], inputs: InputFormat, is_divided: bool) -> Part:
-    starts = [0, *itertools.accumulate(len(task.labels.names) for task in tasks)]
+def _part(name: str, tasks: list[_Task], inputs: InputFormat, is_divided: bool) -> Part:
+    starts = [0, *itertools.accumulate(task.count for task in tasks)]
 
     def locate(key: int) -> tuple[_Task, int]:
         index = bisect.bisect_right(starts, key) - 1
@@ -85,29 +90,39 @@ def _part(tasks: list[_Task], inputs: InputFormat, is_divided: bool) -> Part:
 
     def place(key: int) -> str:
         task, row = locate(key)
-        return task.labels.place(row)
+        return f"{task.name}: y[{row}]"
 
     def read(keys: Tensor) -> Tensor:
         found = map(locate, keys.tolist())
         return torch.cat([inputs.convert(t.row(row), f"{t.name}[{row}]: x") for t, row in found])
 
-    classes = labels.Labels([name for task in tasks for name in task.labels.names], place)
-    numbers = [str(index + 1) for index, task in enumerate(tasks) for _ in task.labels.names]
-    task_labels = labels.Labels(numbers, place) if is_divided else None
+    y: labels.Labels | Array
+    if classes := [task.y for task in tasks if isinstance(task.y, labels.Labels)]:
+        y = labels.of_names([name for own in classes for name in own.of_each_sample()], place)
+    else:
+        y = np.concatenate([np.asarray(task.y) for task in tasks])
+    numbers = np.repeat(np.arange(len(tasks)), [task.count for task in tasks])
+    names = [str(index + 1) for index in range(len(tasks))]
+    task_labels = labels.Labels(names, numbers, place) if is_divided else None
     held = [inputs.convert(t.held, f"{t.name}: x") for t in tasks if t.held is not None]
     if len(held) == len(tasks):
-        return Part(torch.cat(held), classes, task_labels)
-    return Part(torch.arange(starts[-1]), classes, task_labels, read)
+        x = torch.cat(held)
+        return Part(name, lambda _: partial(rows_of, x), y, task_labels)
+    return Part(name, lambda _: read, y, task_labels, is_lazy=True)
 
 
-def read(data: Any, test: Any, inputs: InputFormat | None, for_own_model: bool) -> Source:
-    tasks, is_divided = _tasks(data, "data")
-    inputs = inputs or InputFormat.as_given(tasks[0].row(0), for_own_model)
+def read(
+    data: Any, test: Any, settings: DataSettings, inputs: InputFormat | None, for_own_model: bool
+) -> Source:
+    is_numeric = settings.target == "regression"
+    tasks, is_divided = _tasks(data, "data", is_numeric)
+    form = inputs or InputFormat.as_given(tasks[0].row(0), for_own_model)
     test_part = None
     if test is not None:
-        tests, is_test_divided = _tasks(test, "test")
+        tests, is_test_divided = _tasks(test, "test", is_numeric)
         if (len(tests), is_test_divided) != (len(tasks), is_divided):
             wanted = f"a list of {len(tasks)}, one for each task" if is_divided else "one set too"
             raise UserError(f"test must have the form of data: {wanted}.")
-        test_part = _part(tests, inputs, is_divided)
-    return Source("data", inputs, _part(tasks, inputs, is_divided), test_part)
+        test_part = _part("test", tests, form, is_divided)
+    train = _part("data", tasks, form, is_divided)
+    return Source(lambda _: form, train, test_part, settings_read=("target", "time_order"))

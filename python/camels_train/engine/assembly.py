@@ -12,6 +12,7 @@ from camels_train.engine.distributed import ALONE, Ranks
 from camels_train.engine.trainer import Trainer
 from camels_train.errors import UserError
 from camels_train.methods.base import Method, set_up
+from camels_train.methods.er_ace import AsymmetricReplay
 from camels_train.methods.memory_method import MemoryMethod
 from camels_train.models.backbones import Backbone, make_encoder, probe
 from camels_train.models.classifier import Classifier
@@ -30,6 +31,20 @@ def _check_fit(config: Config, dataset: Dataset, method: type[Method]) -> None:
                 f"{option} needs images as (channels, height, width), and "
                 f"{shown(config.data.data)} has samples of shape {dataset.inputs.shape}."
             )
+    scenario = config.scenario.scenario
+    needs_classes = {
+        "--scenario split": scenario == "split",
+        "--protocol task": config.scenario.protocol == "task",
+        "--classifier prototype": config.model.classifier == "prototype",
+        f"--method {shown(training.method)}": issubclass(method, AsymmetricReplay),
+    }
+    for option in (option for option, is_used in needs_classes.items() if is_used):
+        if dataset.inputs.target:
+            raise UserError(f"{option} needs classes, so it cannot have --target regression.")
+    if dataset.in_time_order and scenario != "given":
+        raise UserError(f"Data in time order is cut into stages, not by --scenario {scenario}.")
+    if dataset.inputs.has_categories and scenario == "permuted":
+        raise UserError("--scenario permuted needs numbers alone, and the table has categories.")
     if training.stream and method.restarts:
         raise UserError(
             f"--method {shown(training.method)} needs the tasks, so it has no --stream."
@@ -52,7 +67,7 @@ def assemble(
     seed = config.training.seed
     scenario = build_scenario(config.scenario, dataset, shown(config.data.data), seed)
     seeding.seed_globally(seed, "weights", device)
-    encoder = make_encoder(config.model, dataset.inputs.shape, backbone).to(device)
+    encoder = make_encoder(config.model, dataset.inputs.scaled_shape, backbone).to(device)
     examples = dataset.train.take(torch.tensor([0, len(dataset.train) - 1])).x.to(device)
     width, same_in_eval = probe(encoder, dataset.inputs.scaled(examples))
     model = Classifier(

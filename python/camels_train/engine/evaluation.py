@@ -37,13 +37,17 @@ def _by_prototypes(prototypes: Tensor, scale: float, z: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def accuracies(
+def scores(
     model: Classifier, scenario: Scenario, prototypes_from: ReplayMemory | None
 ) -> list[float]:
+    """Each task's accuracy, or its mean absolute error in the target's own units."""
     score, row = scorer(model, prototypes_from), []
     for index, task in enumerate(scenario.tasks):
-        predicted = model.restrict(score(model.snapshot_of(task.test)), index).argmax(dim=1)
-        row.append(int((predicted.cpu() == task.test.y).sum()) / len(task.test))
+        outputs = model.restrict(score(model.snapshot_of(task.test)), index)
+        if target := model.embed.inputs.target:
+            row.append(float((outputs.cpu()[:, 0] - task.test.y).abs().double().mean()) * target[1])
+        else:
+            row.append(int((outputs.argmax(dim=1).cpu() == task.test.y).sum()) / len(task.test))
     return row
 
 

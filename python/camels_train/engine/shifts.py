@@ -6,6 +6,7 @@ about 1 while nothing changes. Neither involves the model, so training cannot ca
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,9 +22,9 @@ _ODD_BATCHES_FOR_A_SHIFT = 3
 TOLERANCE_STEPS = 20
 
 
-def _summary(samples: Samples, classes: int) -> dict[str, Tensor]:
-    x = samples.x.flatten(1).float()
-    members = torch.nn.functional.one_hot(samples.y, classes).T.float()
+def _summary(x: Tensor, y: Tensor, classes: int) -> dict[str, Tensor]:
+    x = x.flatten(1).float()
+    members = torch.nn.functional.one_hot(y, classes).T.float()
     return {
         "counts": members.sum(dim=1).double(),
         "sums": (members @ x).double(),
@@ -53,7 +54,11 @@ class ShiftDetector:
     It takes batches on the CPU, since each step needs its verdict before it can start.
     """
 
-    def __init__(self, classes: int, staging: int) -> None:
+    def __init__(
+        self, classes: int, staging: int, features: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
+        """``features`` gives what to compare, where the stored inputs are not amounts."""
+        self._features = features
         self.classes = classes
         self.staging = staging
         self._staged: list[Samples] = []
@@ -64,7 +69,8 @@ class ShiftDetector:
 
     def observe(self, batch: Samples) -> Samples | None:
         """At a shift, returns the staged samples of the task that has ended."""
-        summary = _summary(batch, self.classes)
+        x = batch.x if self._features is None else self._features(batch.x)
+        summary = _summary(x, batch.classes, self.classes)
         excess = (_statistics(summary, self._seen) - 1).tolist() if self._seen else [0.0, 0.0]
         if not self._is_odd(excess):
             self._odd.clear()

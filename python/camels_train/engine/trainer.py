@@ -17,7 +17,7 @@ from camels_train import seeding
 from camels_train.config.settings import TrainingSettings
 from camels_train.data.samples import Samples, mix_tasks
 from camels_train.data.scenarios import Scenario
-from camels_train.engine import evaluation
+from camels_train.engine import evaluation, metrics
 from camels_train.engine.distributed import ALONE, Ranks
 from camels_train.engine.shifts import ShiftDetector
 from camels_train.errors import Diverged, UserError
@@ -43,9 +43,14 @@ class History:
     task_ends: list[int] = field(default_factory=list)  # in steps
     detected_shifts: list[int] = field(default_factory=list)
     accuracy_matrix: list[list[float]] = field(default_factory=list)
+    error_matrix: list[list[float]] = field(default_factory=list)  # in its place, for a number
     diagnostics: list[dict[str, float | None]] = field(default_factory=list)
     losses: list[dict[str, float]] = field(default_factory=list)
     expert_embeddings: list[torch.Tensor] = field(default_factory=list)  # of each task's probe
+
+    @property
+    def scores(self) -> list[list[float]]:
+        return self.error_matrix or self.accuracy_matrix
 
 
 def _optimizer(settings: TrainingSettings, model: Classifier) -> torch.optim.Optimizer:
@@ -107,9 +112,11 @@ class Trainer:
             self.device.type, enabled=settings.precision == "float16"
         )
         self.history = History()
-        self.detector = (
-            ShiftDetector(scenario.outputs, settings.staging) if settings.stream else None
-        )
+        self.measure = metrics.ERROR if self.model.is_numeric else metrics.ACCURACY
+        inputs, self.detector = self.model.embed.inputs, None
+        if settings.stream:
+            features = inputs.scaled if inputs.has_categories else None
+            self.detector = ShiftDetector(scenario.outputs, settings.staging, features)
         self._by_prototypes = by_prototypes
         self._initial = copy.deepcopy(self.model.state_dict()) if method.restarts else None
 
@@ -248,9 +255,10 @@ class Trainer:
         elif task == len(self.scenario.tasks) - 1:  # the stream's end is the one boundary known
             staged = self.detector.staged().to(self.device)
             self.method.end_task(staged, len(self.history.detected_shifts))
-        self.history.accuracy_matrix.append(
-            evaluation.accuracies(self.model, self.scenario, self.prototypes_from)
-        )
+        scores = evaluation.scores(self.model, self.scenario, self.prototypes_from)
+        if not all(map(math.isfinite, scores)):
+            raise UserError("A test sample is too far from the training data's range to be scored.")
+        getattr(self.history, self.measure.matrix).append(scores)
         self.history.task_ends.append(self.history.steps_done)
         test = self.scenario.tasks[task].test
         self.history.expert_embeddings.append(evaluation.embed_probe(self.model, test))

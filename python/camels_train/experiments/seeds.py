@@ -8,6 +8,7 @@ from camels_train.config.settings import FLAGS, FROM_PYTHON, Settings
 from camels_train.config.stored import from_stored
 from camels_train.data import limits
 from camels_train.engine.distributed import current_ranks
+from camels_train.engine.metrics import measure_of
 from camels_train.errors import Diverged, UserError
 from camels_train.runs import replacing, session
 from camels_train.runs.folder import RunFolder
@@ -105,7 +106,9 @@ def train_seeds(request: Request, count: int) -> list[Results]:
                 raise
             runs[-1].folder = out.seed(seed).path if out else None
             if ranks.is_leader:
-                request.on_note(f"Seed {seed}: average accuracy {runs[-1]['average_accuracy']:.2%}")
+                measure = measure_of(runs[-1])
+                average = measure.amount(runs[-1][measure.average])
+                request.on_note(f"Seed {seed}: average {measure.name} {average}")
         if replaced:
             ranks.on_leader(lambda: replacing.commit(replaced))
     return runs

@@ -17,21 +17,22 @@ class MarginMethod(MemoryMethod):
 
     def setup(self) -> None:
         self.margin = OldClassMargin()
+        self._strength = 0 if self.model.is_numeric else self.options.old_class_margin
 
     def for_training(self, logits: Tensor, task: Tensor | int) -> Tensor:
-        if self.options.old_class_margin:
-            logits = self.margin.lower(logits, self.options.old_class_margin)
+        if self._strength:
+            logits = self.margin.lower(logits, self._strength)
         return self.model.restrict(logits, task)
 
     def end_step(self, batch: Batch) -> None:
-        if self.options.old_class_margin:
+        if self._strength:
             self.margin.count(batch.y, self.model.head.out_features)
         super().end_step(batch)
 
     def end_task(self, samples: Samples, task: int) -> None:
         super().end_task(samples, task)
         if len(self.memory) > 0:
-            self.margin.end_task(dict(enumerate(samples.y.bincount().tolist())), self.memory)
+            self.margin.end_task(dict(enumerate(samples.classes.bincount().tolist())), self.memory)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"margin": self.margin.state_dict()}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
-from torch.nn import functional as F
 
 from camels_train.config import options
 from camels_train.config.resolution import Declaration
@@ -74,8 +73,8 @@ class Method:
         return x if self._augmentation is None else self._augmentation(x)
 
     def task_loss(self, x: Tensor, y: Tensor, task: Tensor | int) -> Tensor:
-        """The cross-entropy of augmented inputs."""
-        return F.cross_entropy(self.model(self.augment(x), task), y)
+        """The cross-entropy of augmented inputs, or with a numeric target their error."""
+        return self.model.loss(self.model(self.augment(x), task), y)
 
     def losses(self, batch: Batch) -> Losses:
         """Scalars by name. ``"loss"`` is trained on, and all are logged."""

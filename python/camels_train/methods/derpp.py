@@ -34,12 +34,12 @@ class DarkExperienceReplay(MarginMethod):
         z = self.model.embed(self.augment(torch.cat(inputs)))
         logits, *replayed_logits = self.model.logits(z).split([len(x) for x in inputs])
         self.latest_logits = logits.detach()
-        current = F.cross_entropy(self.for_training(logits, batch.task), batch.y)
+        current = self.model.loss(self.for_training(logits, batch.task), batch.y)
         if not replays:
             return {"loss": current, "current": current}
         dark, labelled = replays
         matching = F.mse_loss(replayed_logits[0], dark.z_ref)
-        replayed = F.cross_entropy(
+        replayed = self.model.loss(
             self.for_training(replayed_logits[1], labelled.task_ids), labelled.y
         )
         loss = current + self.options.alpha * matching + self.options.beta * replayed

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from camels_ext.memory import ReplayBatch
 from camels_train.methods._margin import MarginMethod
@@ -17,8 +16,8 @@ class ExperienceReplay(MarginMethod):
         joined = self.model.embed(self.augment(torch.cat([batch.x, replay.x])))
         z, z_replay = joined.split([len(batch.x), len(replay.x)])
         logits = self.for_training(self.model.logits(z_replay), replay.task_ids)
-        replayed = F.cross_entropy(logits, replay.y)
-        current = F.cross_entropy(self.current_logits(batch, z), batch.y)
+        replayed = self.model.loss(logits, replay.y)
+        current = self.model.loss(self.current_logits(batch, z), batch.y)
         losses = {"loss": current + replayed, "current": current, "replay": replayed}
         return losses | self.with_terms(losses["loss"], z, z_replay, replay)
 

@@ -19,7 +19,7 @@ _ROUNDING = 1e-4  # of a gradient's length
 
 
 def _true_logit(logits: Tensor, label: Tensor) -> Tensor:
-    return logits.gather(1, label[:, None]).sum()
+    return (logits if label.is_floating_point() else logits.gather(1, label[:, None])).sum()
 
 
 def _factors(gradient: Tensor) -> list[Tensor]:

@@ -13,6 +13,7 @@ from camels_train.data import InputFormat, Samples
 from camels_train.errors import UserError
 
 _EVALUATION_BATCH = 256
+_HUBER_WIDTH = 0.1  # in deviations of the target
 
 
 class Embedder(nn.Module):
@@ -47,12 +48,13 @@ class Embedder(nn.Module):
 
 
 class Classifier(nn.Module):
-    """Maps inputs to logits.
+    """Maps inputs to logits, or to one standardised number.
 
     Attributes:
         encoder: The backbone.
         head: The linear layer on its embeddings.
         same_in_eval: Whether the encoder is known to compute the same in both modes.
+        is_numeric: Whether the target is a number, and not a class.
     """
 
     allowed_outputs: Tensor | None
@@ -70,6 +72,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.logit_scale = settings.logit_scale
         self.same_in_eval = same_in_eval
+        self.is_numeric = inputs.target is not None
         self.on_sphere = settings.model != "plain-mlp"
         self.encoder = encoder
         self.head = nn.Linear(width, outputs, bias=not self.on_sphere)
@@ -85,6 +88,12 @@ class Classifier(nn.Module):
     def logits(self, z: Tensor) -> Tensor:
         logits: Tensor = self.head(F.normalize(z, dim=1) if self.on_sphere else z)
         return logits if self.logit_scale == 1 else logits * self.logit_scale
+
+    def loss(self, logits: Tensor, y: Tensor) -> Tensor:
+        """The cross-entropy, or for a number the smoothed absolute error."""
+        if self.is_numeric:
+            return F.smooth_l1_loss(logits[:, 0].float(), y, beta=_HUBER_WIDTH)
+        return F.cross_entropy(logits, y)
 
     def restrict(self, scores: Tensor, task: Tensor | int | None) -> Tensor:
         """Under the task protocol, rules out other tasks' classes. Nothing else reads ``task``."""

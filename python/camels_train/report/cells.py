@@ -24,11 +24,10 @@ def for_latex(cell: str) -> str:
     return re.sub(r"^-(?=\d)", "$-$", escaped)
 
 
-def percentages(fractions: Sequence[float], digits: int = 2) -> list[str]:
+def mean_and_any_deviation(values: Sequence[float]) -> list[float]:
     """The mean, and for several the sample standard deviation."""
-    deviation = [statistics.stdev(fractions)] if fractions[1:] else []
-    return [f"{100 * value:z.{digits}f}" for value in (statistics.fmean(fractions), *deviation)]
+    return [statistics.fmean(values), *([statistics.stdev(values)] if values[1:] else [])]
 
 
 def mean_and_deviation(fractions: Sequence[float], digits: int = 2) -> str:
-    return " ± ".join(percentages(fractions, digits))
+    return " ± ".join(f"{100 * v:z.{digits}f}" for v in mean_and_any_deviation(fractions))

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 from torch import Tensor
 
+from camels_train.engine.metrics import ACCURACY
 from camels_train.report import measures
 from camels_train.report.measures import Run
 
@@ -53,7 +54,7 @@ def _whole_ticks(*axis: Any) -> None:
         each.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
 
 
-def _task_matrix(axes: Axes, values: Tensor, top: float, digits: int) -> None:
+def _task_matrix(axes: Axes, values: Tensor, top: float, form: str) -> None:
     edge = len(values) + 0.5
     image = axes.imshow(values.numpy(), vmin=0, vmax=top, extent=(0.5, edge, edge, 0.5))
     axes.figure.colorbar(image, ax=axes, shrink=0.8)
@@ -62,21 +63,23 @@ def _task_matrix(axes: Axes, values: Tensor, top: float, digits: int) -> None:
         for j, value in enumerate(row):
             colour = "black" if value > 0.6 * top else "white"
             axes.text(
-                j + 1, i + 1, f"{value:.{digits}f}", ha="center", va="center", color=colour, size=7
+                j + 1, i + 1, format(value, form), ha="center", va="center", color=colour, size=7
             )
 
 
 def accuracy(run: Run) -> Figure:
     figure, ((matrix, curves),) = _grid(1, 2, width=5.2, height=3.9)
-    _task_matrix(matrix, run.accuracy, top=100, digits=0)
-    matrix.set(title="Accuracy, %", xlabel="on task", ylabel="after task")
+    title = run.measure.title
+    top, form = (100, ".0f") if run.measure is ACCURACY else (float(run.scores.max()), ".3g")
+    _task_matrix(matrix, run.scores, top, form)
+    matrix.set(title=title.capitalize(), xlabel="on task", ylabel="after task")
     lines = [
         curves.plot(
-            range(task + 1, run.tasks + 1), run.accuracy[task:, task].tolist(), ".-", color=colour
+            range(task + 1, run.tasks + 1), run.scores[task:, task].tolist(), ".-", color=colour
         )[0]
         for task, colour in enumerate(_colours(run.tasks))
     ]
-    curves.set(title="Each task, once learned", xlabel="after task", ylabel="accuracy, %")
+    curves.set(title="Each task, once learned", xlabel="after task", ylabel=title)
     _whole_ticks(curves.xaxis)
     _legend(curves, lines, _task_numbers(run), "task")
     return figure
@@ -152,7 +155,7 @@ def embedding_map(run: Run) -> Figure:
 
 def overlaps(run: Run) -> Figure:
     figure, ((axes,),) = _grid(1, 1, width=5.0, height=4.0)
-    _task_matrix(axes, measures.subspace_overlaps(run.final), top=1, digits=2)
+    _task_matrix(axes, measures.subspace_overlaps(run.final), top=1, form=".2f")
     axes.set(title="Overlap of task subspaces", xlabel="task", ylabel="task")
     return figure
 
@@ -182,10 +185,10 @@ def theorem(runs: Sequence[Run]) -> Figure:
 def comparison(runs: Sequence[Run]) -> Figure:
     series = [
         {
-            "mean accuracy on the tasks so far, %": [
-                run.accuracy[k, : k + 1].mean().item() for k in range(run.tasks)
+            f"on the tasks so far: {run.measure.title}": [
+                run.scores[k, : k + 1].mean().item() for k in range(run.tasks)
             ],
-            "final accuracy, %": run.accuracy[-1].tolist(),
+            f"final {run.measure.title}": run.scores[-1].tolist(),
         }
         for run in runs
     ]

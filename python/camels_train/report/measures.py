@@ -13,6 +13,7 @@ from torch import Tensor
 
 from camels_ext.losses import subspace_basis
 from camels_train.engine.evaluation import class_prototypes
+from camels_train.engine.metrics import ACCURACY, Measure, measure_of
 from camels_train.errors import UserError
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.stages import warn_if_stray
@@ -33,8 +34,13 @@ class Run:
         return len(self.final)
 
     @property
-    def accuracy(self) -> Tensor:
-        return 100 * torch.tensor(self.results["accuracy_matrix"], dtype=torch.float64)
+    def measure(self) -> Measure:
+        return measure_of(self.results)
+
+    @property
+    def scores(self) -> Tensor:
+        matrix = torch.tensor(self.results[self.measure.matrix], dtype=torch.float64)
+        return self.measure.scale * matrix
 
 
 def load_run(path: Path, name: str) -> Run:
@@ -81,9 +87,10 @@ def subspace_overlaps(embeddings: list[Tensor]) -> Tensor:
 def theorem_quantities(run: Run) -> dict[str, list[float]]:
     """One value for each task."""
     others = subspace_overlaps(run.final).fill_diagonal_(0).sum(dim=1) / max(run.tasks - 1, 1)
+    change = "change in error, points" if run.measure is ACCURACY else "change in error"
     return {
         "distortion": list(map(distortion, run.expert, run.final)),
         "overlap with other tasks": others.tolist(),
         "prototype drift": list(map(prototype_drift, run.expert, run.final, run.labels)),
-        "change in error, points": (run.accuracy.diagonal() - run.accuracy[-1]).tolist(),
+        change: (run.measure.sign * (run.scores.diagonal() - run.scores[-1])).tolist(),
     }

@@ -12,6 +12,8 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from camels_train.config.stored import from_stored
+from camels_train.engine.metrics import shared_measure
 from camels_train.errors import UserError
 from camels_train.report import figures, measures
 from camels_train.runs.files import reading, write_atomically
@@ -34,8 +36,8 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 
 def _settings(runs: Sequence[measures.Run]) -> dict[str, list[Any]]:
-    each = [run.results["config"] | run.results["config"]["options"] for run in runs]
-    names = dict.fromkeys(name for settings in each for name in settings if name != "options")
+    each = [from_stored(run.results["config"]) for run in runs]
+    names = dict.fromkeys(name for settings in each for name in settings)
     return {name: [settings.get(name, "") for settings in each] for name in names}
 
 
@@ -59,6 +61,7 @@ def _refuse_others_files(page: Path, images: list[Path]) -> None:
 def write_report(folders: Sequence[Path], out: Path) -> Path:
     paths = list(dict.fromkeys(folder.resolve() for folder in folders))
     runs = list(map(measures.load_run, paths, _names(paths)))
+    measure = shared_measure(run.results for run in runs)
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -86,6 +89,7 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     html = environment.from_string(template).render(
         runs=runs,
+        measure=measure,
         shared=shared,
         own=own,
         settings=_settings(runs),

@@ -10,6 +10,7 @@ from typing import Any
 
 from camels_train.config.settings import Settings, shown
 from camels_train.config.stored import CIRCUMSTANCES, from_stored
+from camels_train.engine.metrics import Measure, shared_measure
 from camels_train.errors import UserError
 from camels_train.report import cells
 from camels_train.runs.folder import OVERWRITE, RunFolder
@@ -18,12 +19,11 @@ from camels_train.runs.stages import warn_if_stray
 Record = Mapping[str, Any]
 Run = Record | str | os.PathLike[str]
 
-_MEASURES = ("average_accuracy", "forgetting", "backward_transfer")
 # These say what was measured. The others differ between methods anyway, by their defaults.
 _EXPERIMENT = (
     *("data", "scenario", "protocol", "tasks", "task_shares", "rotation_step", "validation"),
     *("earlier_tasks", "stream", "model", "width", "hidden_dim", "latent_dim"),
-    *("epochs", "batch_size", "augment"),
+    *("epochs", "batch_size", "augment", "test_data", "label_column", "time_column", "time_order"),
 )
 
 
@@ -32,8 +32,17 @@ class _Row:
     settings: Settings
     by_seed: dict[int, Record] = field(default_factory=dict)
 
-    def measured(self, name: str) -> list[float]:
-        return [record[name] for record in self.by_seed.values()]
+    def figures(self, measure: Measure) -> list[list[str]]:
+        """Of each summary, the mean, and for several seeds the deviation."""
+        values = ([record[key] for record in self.by_seed.values()] for key in _summaries(measure))
+        return [
+            [measure.number(figure) for figure in cells.mean_and_any_deviation(own)]
+            for own in values
+        ]
+
+
+def _summaries(measure: Measure) -> tuple[str, ...]:
+    return measure.average, "forgetting", "backward_transfer"
 
 
 def _folders(path: Path, in_a_run: bool = False) -> Iterator[RunFolder]:
@@ -117,12 +126,14 @@ def _differing(rows: list[_Row]) -> list[str]:
     ]
 
 
-def _as_csv(labels: list[list[str]], rows: list[_Row]) -> str:
+def _as_csv(labels: list[list[str]], rows: list[_Row], measure: Measure) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*labels[0], *(f"{m}{end}" for m in _MEASURES for end in ("", "_deviation"))])
+    writer.writerow(
+        [*labels[0], *(f"{m}{end}" for m in _summaries(measure) for end in ("", "_deviation"))]
+    )
     for label, row in zip(labels[1:], rows, strict=True):
-        figures = (f for m in _MEASURES for f in [*cells.percentages(row.measured(m)), ""][:2])
+        figures = (f for own in row.figures(measure) for f in [*own, ""][:2])
         writer.writerow([*map(cells.for_spreadsheets, label), *figures])
     return text.getvalue()
 
@@ -146,15 +157,16 @@ def format_table(runs: Iterable[Run], form: str) -> str:
     if form not in ("text", "csv", "latex"):
         raise UserError(f"format must be text, csv or latex, got {form}.")
     rows = _rows(list(_records(runs, seen=set())))
+    measure = shared_measure(record for row in rows for record in row.by_seed.values())
     columns = ["method", *_differing(rows)]
     labels = [[*columns, "seeds"]] + [
         [*(shown(row.settings.get(name, "")) for name in columns), str(len(row.by_seed))]
         for row in rows
     ]
     if form == "csv":
-        return _as_csv(labels, rows)
-    figures = [["accuracy, %", "forgetting", "backward transfer"]] + [
-        [cells.mean_and_deviation(row.measured(name)) for name in _MEASURES] for row in rows
+        return _as_csv(labels, rows, measure)
+    figures = [[measure.title, "forgetting", "backward transfer"]] + [
+        [" ± ".join(own) for own in row.figures(measure)] for row in rows
     ]
     lines = [label + own for label, own in zip(labels, figures, strict=True)]
     return (_as_text if form == "text" else _as_latex)(lines, len(columns))

@@ -12,7 +12,7 @@ from camels_train.runs import files
 
 Checkpoint = dict[str, Any]
 
-_VERSION = 2
+_VERSION = 3
 _PARTS = ("output_names", "fingerprint", "model", "optimizer", "scaler", "method", "detector")
 _INPUTS = ("shape", "scale", "as_bytes", "columns", "centre", "spread")
 
@@ -36,6 +36,8 @@ def read(path: Path) -> Checkpoint:
     with files.reading(path):
         if state["format_version"] == 1:
             state = _from_version_1(state)
+        if state["format_version"] <= 2:  # the rest of what version 3 added has defaults
+            state["uses_val"] = False
         present = set(_entries(state))
         for entry in (entry for entry in state["entries"] if entry not in present):
             raise KeyError(entry)
@@ -46,7 +48,8 @@ def read(path: Path) -> Checkpoint:
 
 def _from_version_1(state: Checkpoint) -> Checkpoint:
     """It had no list of its entries and no parent, and held margins times their strength."""
-    history = [f"history/{field.name}" for field in dataclasses.fields(History)]
+    names = (field.name for field in dataclasses.fields(History) if field.name != "error_matrix")
+    history = [f"history/{name}" for name in names]
     entries = [*_PARTS, "random", *(f"inputs/{name}" for name in _INPUTS), *history]
     method = dict(state["method"])
     if "memory" in method:

@@ -10,14 +10,15 @@ from typing import Any
 import filelock
 
 from camels_train.config.stored import from_stored
+from camels_train.engine.metrics import measure_of
 from camels_train.errors import UserError
 from camels_train.runs import checkpoints, files
 
 RESULTS_VERSION = 1
 _EMBEDDINGS_VERSION = 1
 _RESULTS = (
-    *("backend", "earlier_tasks", "task_names", "output_names", "accuracy_matrix", "losses"),
-    *("average_accuracy", "forgetting", "backward_transfer"),
+    *("backend", "earlier_tasks", "task_names", "output_names", "losses"),
+    *("forgetting", "backward_transfer"),
 )
 OVERWRITE = "camels-overwrite"  # the stem of the folders that --overwrite works in
 # What each of our files has near its start, even if it is damaged further on.
@@ -161,7 +162,10 @@ class RunFolder:
             results: dict[str, Any] = json.loads(self.results_file.read_bytes())
             files.check_version(results, RESULTS_VERSION, self.results_file)
             from_stored(results["config"])
-            for key in (key for key in _RESULTS if key not in results):
+            measure = measure_of(results)
+            for key in (
+                k for k in (*_RESULTS, measure.matrix, measure.average) if k not in results
+            ):
                 raise KeyError(key)
             return results
 

@@ -62,9 +62,9 @@ class LiveLog:
                 for name, value in values.items():
                     self._board.add_scalar(f"{kind}/{name}", value, step)
 
-    def write_accuracies(self, step: int, seen: list[float]) -> None:
+    def write_scores(self, step: int, measure: str, seen: list[float]) -> None:
         scores = {f"task {task + 1}": score for task, score in enumerate(seen)}
-        self.write(step, len(seen) - 1, "accuracy", scores | {"mean": fmean(seen)})
+        self.write(step, len(seen) - 1, measure, scores | {"mean": fmean(seen)})
 
     def close(self) -> None:
         if self._board is not None:

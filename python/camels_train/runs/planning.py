@@ -15,14 +15,14 @@ from camels_train.config.resolution import (
 from camels_train.config.settings import (
     FLAGS,
     FOR_A_LATER_STAGE,
+    FOR_ONE_FILE,
     FROM_PYTHON,
     NAMED_DATA,
     Settings,
     flag,
     shown,
 )
-from camels_train.data import Dataset, InputFormat, limits, load_dataset, tensors
-from camels_train.data.source import to_dataset
+from camels_train.data import Dataset, InMemory, InputFormat, Prior, limits, load_dataset
 from camels_train.errors import UserError
 from camels_train.methods.base import Method, declaration
 from camels_train.runs.checkpoints import Checkpoint
@@ -30,7 +30,8 @@ from camels_train.runs.request import Objects
 
 _ANEW_IN_EACH_STAGE = {
     **{"scenario": "given", "protocol": "class", "stream": False, "task_shares": "1"},
-    **{"validation": 0.0, "device": "cpu", "decimal": "auto"},
+    **{"tasks": 1, "validation": 0.0, "device": "cpu"},
+    **{name: FLAGS[name].default for name in ("test_data", *FOR_ONE_FILE)},
 }
 
 
@@ -65,7 +66,7 @@ def make_plan(
     seeding.seed_globally(0, "data")
     if resumed is not None:
         config = _for_resuming(asked, inherited, declared, resumed[0])
-        dataset = _load(config, objects, earlier)
+        dataset = _load(config, objects, earlier, resumed[1])
     elif earlier is not None:
         config, dataset = _for_later_stage(asked, inherited, declared, objects, earlier)
     else:
@@ -82,13 +83,19 @@ def _check_unchanged(asked: Settings, inherited: Settings, place: object) -> Non
     stored.check_same(parts, inherited, place)
 
 
-def _load(config: Config, objects: Objects, earlier: Checkpoint | None) -> Dataset:
-    inputs = InputFormat(**earlier["inputs"]) if earlier else None
-    classes = earlier["output_names"] if earlier else []
-    if objects.data is None:
-        return load_dataset(config.data, inputs, classes)
-    source = tensors.read(objects.data, objects.test, inputs, objects.model is not None)
-    return to_dataset(source, classes).with_validation(config.data.validation)
+def _load(
+    config: Config, objects: Objects, earlier: Checkpoint | None, resumed: Checkpoint | None = None
+) -> Dataset:
+    """A run that resumes keeps its preprocessing, as a later stage does."""
+    fitted = resumed or earlier
+    prior = Prior(
+        InputFormat(**fitted["inputs"]) if fitted else None,
+        earlier["output_names"] if earlier else [],
+        resumed["uses_val"] if resumed else True,
+    )
+    is_own_model = objects.model is not None
+    given = None if objects.data is None else InMemory(objects.data, objects.test, is_own_model)
+    return load_dataset(config.data, prior, config.scenario.tasks, given)
 
 
 def _for_new_run(asked: Settings, method: Declaration, objects: Objects) -> tuple[Config, Dataset]:
@@ -99,7 +106,7 @@ def _for_new_run(asked: Settings, method: Declaration, objects: Objects) -> tupl
         size = DataSize(len(dataset.train), len(dataset.class_names), len(dataset.task_names))
         config = resolve(asked, method, size)
     if dataset.task_names and (scenario := config.scenario.scenario) != "given":
-        dataset.notes.append(f"--scenario {scenario} does not use the data's own tasks.")
+        dataset.notes.append(f"  --scenario {scenario} does not use the data's own tasks.")
     return config, dataset
 
 
@@ -135,6 +142,6 @@ def _for_resuming(asked: Settings, before: Settings, method: Declaration, place:
     """Settings that are left out keep their stored values. The data may have moved."""
     checked = check_each(asked, method)
     may_move = before["data"] not in NAMED_DATA and checked.get("data") not in NAMED_DATA
-    free = stored.CIRCUMSTANCES | ({"data"} if may_move else set())
+    free = stored.CIRCUMSTANCES | ({"data", "test_data"} if may_move else set())
     stored.check_same(checked, before, place, free)
     return resolve(before | checked, method)

@@ -15,6 +15,7 @@ from camels_train import seeding
 from camels_train.config.settings import FROM_PYTHON, DataSettings, ModelSettings, Settings
 from camels_train.config.stored import from_stored
 from camels_train.data import InputFormat, Query, Samples, load_query
+from camels_train.data.formats import is_frame
 from camels_train.data.inputs import as_array
 from camels_train.engine import evaluation
 from camels_train.engine.devices import resolve_device
@@ -32,11 +33,19 @@ class Prediction(NamedTuple):
     embeddings: Tensor  # unit rows
 
 
+class Estimate(NamedTuple):
+    """What a model with a numeric target predicts."""
+
+    values: Tensor  # in the target's own units
+    embeddings: Tensor
+
+
 class Predictor:
     """A trained model. It needs no task id.
 
     Attributes:
-        classes: The class names, in the order of the network's outputs.
+        classes: The class names, in the order of the network's outputs. With a numeric target,
+            that target's name.
         network: The torch.nn.Module, in eval mode. It has the parts ``encoder`` and ``head``.
     """
 
@@ -52,35 +61,40 @@ class Predictor:
         self._reading = reading
         self._score = evaluation.scorer(network, prototypes_from)
 
-    def predict(self, inputs: Any) -> Prediction:
-        """``inputs`` is a path, or an array or tensor with a row for each sample."""
+    def predict(self, inputs: Any) -> Prediction | Estimate:
+        """``inputs`` is a path, a data frame, or an array or tensor with a row for each sample."""
+        form = self.network.embed.inputs
         if isinstance(inputs, str | os.PathLike):
-            return predict_file(self, Path(inputs))[1]
+            inputs = Path(inputs).expanduser()
+        if isinstance(inputs, Path) or (form.columns and is_frame(inputs)):
+            # The run's own first file may have needed these, and this one need not.
+            reading = DataSettings.pick(vars(self._reading) | {"no_header": False, "sheet": ""})
+            return self._predict(load_query(inputs, reading, form, self.classes).samples)
         is_paths = isinstance(inputs, list) and inputs and isinstance(inputs[0], str | os.PathLike)
         is_image = type(inputs).__module__.startswith("PIL.")
         if is_paths or is_image or isinstance(inputs, Dataset | DataLoader):
             raise UserError(
                 "Give one path (a file or a folder), or an array with a row for each sample."
             )
-        form = self.network.embed.inputs
-        if form.columns and hasattr(inputs, "columns"):  # a data frame
-            inputs = inputs[form.columns]
         x = form.convert(as_array(inputs), "inputs")
         return self._predict(Samples(x, torch.arange(len(x))))
 
     @torch.no_grad()
-    def _predict(self, samples: Samples) -> Prediction:
+    def _predict(self, samples: Samples) -> Prediction | Estimate:
         z = self.network.snapshot_of(samples)
         if (faulty := (~z.isfinite().all(dim=1)).nonzero()).numel():
             raise UserError(
                 f"Sample {int(faulty[0]) + 1} is too far from the training data's range."
             )
+        if target := self.network.embed.inputs.target:
+            values = self._score(z).cpu()[:, 0].double() * target[1] + target[0]
+            return Estimate(values, F.normalize(z).cpu())
         confidence, chosen = self._score(z).softmax(dim=1).max(dim=1)
         labels = [self.classes[index] for index in chosen.tolist()]
         return Prediction(labels, confidence.cpu(), F.normalize(z).cpu())
 
 
-def predict_file(model: Predictor, path: Path) -> tuple[Query, Prediction]:
+def predict_file(model: Predictor, path: Path) -> tuple[Query, Prediction | Estimate]:
     """Also gives what was read: each input's name, and its label if the file has one."""
     query = load_query(path.expanduser(), model._reading, model.network.embed.inputs, model.classes)
     return query, model._predict(query.samples)
@@ -119,7 +133,7 @@ def load_predictor(run: Path, changes: Settings, backbone: Backbone | None = Non
     device, inputs = resolve_device(settings["device"]), InputFormat(**state["inputs"])
     model_settings, memory = ModelSettings.pick(settings), None
     with seeding.restoring_afterwards(torch.device("cpu")):
-        encoder = make_encoder(model_settings, inputs.shape, backbone)
+        encoder = make_encoder(model_settings, inputs.scaled_shape, backbone)
         with files.fitting(stage.checkpoint_file):
             width = state["model"]["head.weight"].shape[1]
             network = Classifier(encoder, width, len(classes), inputs, model_settings).float()

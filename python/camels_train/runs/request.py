@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from camels_train import methods
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
+from camels_train.data.formats import holds_frames
 from camels_train.errors import UserError
 from camels_train.methods.base import Method
 from camels_train.models.backbones import Backbone
@@ -43,7 +44,8 @@ class Objects:
             )
 
     def names(self) -> Settings:
-        names = {} if self.data is None else {"data": f"{FROM_PYTHON}tensors"}
+        kind = "frame" if holds_frames(self.data) else "tensors"
+        names = {} if self.data is None else {"data": FROM_PYTHON + kind}
         for key, handed_in in [("model", self.model), ("method", self.method)]:
             if handed_in is not None:
                 names[key] = FROM_PYTHON + getattr(handed_in, "__name__", type(handed_in).__name__)

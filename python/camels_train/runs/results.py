@@ -3,6 +3,7 @@
 import importlib.metadata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -37,14 +38,15 @@ class Results(Mapping[str, Any]):
         return len(self._record)
 
     def __repr__(self) -> str:
+        average = metrics.measure_of(self).average
         return (
-            f"<Results of {shown(self['config']['method'])}: average_accuracy "
-            f"{self['average_accuracy']:.4f}, forgetting {self['forgetting']:.4f}>"
+            f"<Results of {shown(self['config']['method'])}: {average} {self[average]:.4f}, "
+            f"forgetting {self['forgetting']:.4f}>"
         )
 
 
 def collect(
-    trainer: Trainer, description: dict[str, Any], backend: dict[str, str]
+    trainer: Trainer, description: dict[str, Any], backend: dict[str, str], in_time_order: bool
 ) -> dict[str, Any]:
     history, scenario = trainer.history, trainer.scenario
     record = {
@@ -60,11 +62,13 @@ def collect(
         "earlier_tasks": history.earlier_tasks,
         "task_names": [task.name for task in scenario.tasks],
         "output_names": scenario.output_names,
-        "accuracy_matrix": history.accuracy_matrix,
-        **metrics.summarise(history.accuracy_matrix),
+        trainer.measure.matrix: history.scores,
+        **metrics.summarise(history.scores, trainer.measure),
         "diagnostics": history.diagnostics,
         "losses": history.losses,
     }
+    if in_time_order:
+        record[trainer.measure.ahead] = fmean(row[task] for task, row in enumerate(history.scores))
     if trainer.settings.stream:
         record["boundaries"] = shifts.score_boundaries(
             history.task_ends[:-1], history.detected_shifts
@@ -78,5 +82,5 @@ def probe_embeddings(trainer: Trainer) -> dict[str, Any]:
     return {
         "expert": trainer.history.expert_embeddings,
         "final": [evaluation.embed_probe(trainer.model, test) for test in tests],
-        "labels": [evaluation.probe(test).y for test in tests],
+        "labels": [evaluation.probe(test).classes for test in tests],
     }

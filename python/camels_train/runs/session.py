@@ -112,6 +112,7 @@ class _Session:
             "config": to_stored(plan.config.settings),
             "parent": stages.identity(earlier[1]["history"]) if earlier else None,
             "inputs": dataclasses.asdict(plan.dataset.inputs),
+            "uses_val": resumed[1]["uses_val"] if resumed else True,
             "output_names": trainer.scenario.output_names,
             "fingerprint": plan.fingerprint,
             "digests": {
@@ -121,7 +122,9 @@ class _Session:
         }
         ranks.on_leader(lambda: self._announce(plan))
         self._train(trainer, description)
-        record = ranks.on_leader(lambda: self._finish(trainer, description, backend))
+        record = ranks.on_leader(
+            lambda: self._finish(trainer, description, backend, plan.dataset.in_time_order)
+        )
         model = Predictor(
             trainer.model.eval(),
             trainer.scenario.output_names,
@@ -177,8 +180,8 @@ class _Session:
 
         def save(workspace: Workspace) -> None:
             if self._log is not None and history.task_ends[-1:] == [history.steps_done]:
-                seen = history.accuracy_matrix[-1][: len(history.task_ends)]
-                self._log.write_accuracies(history.steps_done, seen)
+                seen = history.scores[-1][: len(history.task_ends)]
+                self._log.write_scores(history.steps_done, trainer.measure.name, seen)
             workspace.target.write_checkpoint(description | trainer.state_dict())
 
         self._in_the_folder(begin)
@@ -195,9 +198,13 @@ class _Session:
             self._log.close()
 
     def _finish(
-        self, trainer: Trainer, description: dict[str, Any], backend: dict[str, str]
+        self,
+        trainer: Trainer,
+        description: dict[str, Any],
+        backend: dict[str, str],
+        in_time_order: bool,
     ) -> dict[str, Any]:
-        record = collect(trainer, description, backend)
+        record = collect(trainer, description, backend, in_time_order)
         if self._workspace is None:
             return record
         target = self._workspace.target

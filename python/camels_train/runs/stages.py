@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from camels_train.config.settings import FLAGS
 from camels_train.config.stored import from_stored
+from camels_train.engine.metrics import measure_of
 from camels_train.errors import UserError
 from camels_train.runs.checkpoints import Checkpoint
 from camels_train.runs.folder import RunFolder
@@ -24,7 +25,7 @@ class Chain(NamedTuple):
 
 def identity(record: Mapping[str, Any]) -> str:
     """A digest of the course that training took. Results and a last checkpoint's history agree."""
-    course = json.dumps([record["losses"], record["accuracy_matrix"]], sort_keys=True)
+    course = json.dumps([record["losses"], record[measure_of(record).matrix]], sort_keys=True)
     return hashlib.sha256(course.encode()).hexdigest()
 
 

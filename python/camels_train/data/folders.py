@@ -1,0 +1,82 @@
+"""Finding the image files in a folder, with their classes and their splits."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from camels_train.data import formats, labels, limits
+from camels_train.errors import UserError
+
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_SPLIT = re.compile(
+    r"(?:.*[ _-])?(train|test|val)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?"
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    folder: Path
+    paths: list[Path]
+    labels: labels.Labels
+    skipped: list[Path]
+    problems: list[str]
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _CLUTTER
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in sorted(folder.glob("*/")) if _is_visible(entry.name)]
+
+
+def image_files(folder: Path, skipped: list[Path]) -> list[Path]:
+    found: list[Path] = []
+    for root, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        here = Path(root)
+        above = {parent.resolve() for parent in (here, *here.parents)}
+        folders[:] = sorted(
+            name for name in filter(_is_visible, folders) if (here / name).resolve() not in above
+        )
+        for path in (here / name for name in sorted(filter(_is_visible, names))):
+            (found if path.suffix.lower() in formats.IMAGES else skipped).append(path)
+        limits.check(folder, len(found), limits.IMAGES, "images")
+    return found
+
+
+def list_classes(folder: Path, for_training: bool) -> Listing:
+    skipped: list[Path] = []
+    found, depth = image_files(folder, skipped), len(folder.parts)
+    paths = [path for path in found if len(path.parts) > depth + 1]
+    names = labels.of_names([path.parts[depth] for path in paths], lambda row: str(paths[row]))
+    if not paths or (for_training and all(_SPLIT.fullmatch(name.lower()) for name in names.names)):
+        raise UserError(f"{folder} must hold a folder of images for each class, and has none.")
+    problems = [
+        f"{path} has no class: move it into a folder named after its class."
+        for path in found
+        if len(path.parts) == depth + 1
+    ]
+    problems += [
+        f"{entry} holds no images. Add some, or remove the folder."
+        for entry in _subfolders(folder)
+        if for_training and labels.tidy(entry.name) not in names.names
+    ]
+    return Listing(folder, paths, names, skipped, problems)
+
+
+def splits(folder: Path) -> dict[str, Path]:
+    """Those of train, test and val that hold classes. A train/ of images alone is a class."""
+    found: dict[str, Path] = {}
+    for entry in sorted(_subfolders(folder), key=lambda entry: len(entry.name)):
+        if (name := _SPLIT.fullmatch(entry.name.lower())) and _subfolders(entry):
+            found.setdefault(name[1], entry)
+    return found
+
+
+def unused(folder: Path, used: list[Path]) -> list[Path]:
+    return [] if folder in used else [entry for entry in _subfolders(folder) if entry not in used]

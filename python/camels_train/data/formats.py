@@ -1,0 +1,43 @@
+"""Which reader takes what. No reader is imported here, since pandas and Pillow are slow to load."""
+
+from pathlib import Path
+from typing import Any
+
+ARRAYS = {".npz", ".npy"}
+IMAGES = {
+    ".bmp",
+    ".gif",
+    ".jfif",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+}
+_TEXT = dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".data"], "csv")
+_TEXT |= dict.fromkeys([".jsonl", ".ndjson"], "jsonl")
+_TABLES = _TEXT | dict.fromkeys([".parquet", ".pq"], "parquet")
+_TABLES |= dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "excel")
+_COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
+ALL = "a table (CSV, Excel, Parquet or JSON Lines), an .npz or a folder of images"
+
+
+def table_format(path: Path) -> str | None:
+    if path.suffix.lower() in _COMPRESSED:
+        inner = Path(path.stem).suffix.lower()
+        return _TEXT.get(inner or ".csv")
+    return _TABLES.get(path.suffix.lower())
+
+
+def is_frame(data: Any) -> bool:
+    return type(data).__name__ == "DataFrame" or hasattr(type(data), "columns")
+
+
+def holds_frames(data: Any) -> bool:
+    """Whether it is a data frame, a pair of one and its labels, or a list of tasks like those."""
+    return is_frame(data) or (
+        isinstance(data, tuple | list) and bool(data) and holds_frames(data[0])
+    )

@@ -1,0 +1,204 @@
+"""Folders of images: CLASS/..., or train/CLASS/... beside test/ or val/."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from camels_train import progress
+from camels_train.config.settings import DataSettings
+from camels_train.data import folders, labels, limits, pixels
+from camels_train.data.inputs import InputFormat
+from camels_train.data.messages import counted, refuse
+from camels_train.data.samples import Samples
+from camels_train.data.source import Part, Query, Source, rows_of
+from camels_train.errors import UserError
+
+_FILES_PER_JOB = 16
+_DARK = 1 / 32  # of the way from black to white
+
+
+@dataclass
+class _Decoded:
+    images: Tensor | None
+    ranges: dict[int, pixels.Range] = field(default_factory=dict)  # of those with over 8 bits
+    problems: dict[int, str] = field(default_factory=dict)
+
+
+def _check_takes_images(inputs: InputFormat, path: Path) -> None:
+    if inputs.dtype is not None:
+        raise UserError(
+            f"{path} is an image file, and the model was trained on tensors. Give it tensors that "
+            "are prepared as those were."
+        )
+    if len(inputs.shape) != 3 or inputs.shape[0] not in (1, 3):
+        raise UserError(f"{path} is an image, and the model takes inputs of {inputs.shape}.")
+
+
+def _decode(
+    paths: Sequence[Path], inputs: InputFormat, keep: bool = True, show: bool = True
+) -> _Decoded:
+    """On all cores: Pillow lets other threads run while it decodes and resizes."""
+    images = torch.empty(len(paths), *inputs.shape, dtype=torch.uint8) if keep else None
+    found, target = _Decoded(images), None if images is None else images.numpy()
+
+    def decode_some(start: int) -> int:
+        for row, path in enumerate(paths[start : start + _FILES_PER_JOB], start):
+            try:
+                image, own = pixels.decode(path, inputs.shape, inputs.levels)
+            except UserError as error:
+                found.problems[row] = str(error)
+                continue
+            if target is not None:
+                target[row] = image
+            if own:
+                found.ranges[row] = own
+        return row + 1
+
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(limits.THREADS) as pool:
+        for done in pool.map(decode_some, range(0, len(paths), _FILES_PER_JOB)):
+            if show:
+                progress.report("reading images", done, len(paths))
+    return found
+
+
+def _in_the_models_units(images: Tensor, inputs: InputFormat) -> Tensor:
+    if inputs.as_bytes:
+        return images
+    # The model was trained on floats, whose brightest pixel need not have been white.
+    white = 1 if inputs.scale <= 1 else 255 if 64 < inputs.scale <= 255 else inputs.scale
+    return images * (white / 255)
+
+
+def _misfits(
+    paths: Sequence[Path], found: _Decoded, levels: Sequence[float] | None
+) -> Iterator[str]:
+    """Sentences on the deep images that these levels do not suit."""
+    if levels is None:
+        return
+    black, white = levels
+    peaks = {row: (own.high - black) / (white - black) for row, own in sorted(found.ranges.items())}
+    dark = [row for row, peak in peaks.items() if 0 < peak < _DARK]
+    clipped = [row for row, peak in peaks.items() if peak > 1 or found.ranges[row].low < black]
+    for rows, fate in [(dark, "nearly black"), (clipped, "clipped")]:
+        if rows:
+            yield (
+                f"The run reads deep images from {black:g} (black) to {white:g} (white), which "
+                f"leaves {counted(len(rows), 'image')} {fate}, such as {paths[rows[0]]}."
+            )
+
+
+def _read(
+    paths: Sequence[Path], inputs: InputFormat, rows: Tensor, is_query: bool = False
+) -> Tensor:
+    chosen = [paths[row] for row in rows.tolist()]
+    found = _decode(chosen, inputs, show=is_query and len(rows) > 1)
+    refuse("The images", [found.problems[row] for row in sorted(found.problems)])
+    if is_query and (len(rows) > 1 or len(paths) == 1):  # a single row is only probed for its size
+        for sentence in _misfits(chosen, found, inputs.levels):
+            warnings.warn(sentence, stacklevel=1)
+    assert found.images is not None
+    return _in_the_models_units(found.images, inputs)
+
+
+def _reader(
+    paths: Sequence[Path], found: _Decoded, first: InputFormat, inputs: InputFormat
+) -> Callable[[Tensor], Tensor]:
+    """``found`` was decoded in the ``first`` format, whose levels may not have been fitted yet."""
+    if found.images is None:
+        return partial(_read, paths, inputs)
+    if found.ranges and inputs.levels != first.levels:
+        deep = sorted(found.ranges)
+        found.images[deep] = _decode([paths[row] for row in deep], inputs).images  # type: ignore[assignment]
+    return partial(rows_of, _in_the_models_units(found.images, inputs))
+
+
+def _list(
+    folder: Path, test: Path | None, uses_val: bool
+) -> tuple[list[folders.Listing], list[str]]:
+    own = folders.splits(folder)
+    if own and "train" not in own:
+        raise UserError(f"{folder} has {next(iter(own.values())).name}/, and no train/CLASS/.")
+    if test is not None:
+        if not test.is_dir():
+            raise UserError(f"--test-data must be a folder of images too, and {test} is none.")
+        inner = folders.splits(test)
+        test = inner.get("test") or inner.get("val") or test
+    test = test or own.get("test") or (own.get("val") if uses_val else None)
+    used = [own.get("train", folder), *([test] if test else [])]
+    listings = [folders.list_classes(each, each is used[0]) for each in used]
+    notes = [f"Not used: {entry}" for entry in folders.unused(folder, used)]
+    if skipped := [path for listing in listings for path in listing.skipped]:
+        notes.append(
+            f"Skipped {counted(len(skipped), 'file')} of no known image type, such as {skipped[0]}."
+        )
+    return listings, notes
+
+
+def read(
+    folder: Path,
+    test: Path | None,
+    settings: DataSettings,
+    inputs: InputFormat | None,
+    uses_val: bool,
+) -> Source:
+    side = settings.image_size
+    first = inputs or InputFormat((3, side, side), scale=255, as_bytes=True, levels=None)
+    listings, notes = _list(folder, test, uses_val)
+    _check_takes_images(first, listings[0].paths[0])
+    notes.insert(
+        0, f"Images: resized to {' x '.join(map(str, first.shape))}, with their folders as labels"
+    )
+    size = sum(len(listing.paths) for listing in listings) * math.prod(first.shape)
+    is_lazy = size * (1 if first.as_bytes else 4) > settings.image_cache * 2**20
+    if is_lazy:
+        notes.append("The images exceed --image-cache, so they are read as they are needed.")
+    decoded = [_decode(listing.paths, first, keep=not is_lazy) for listing in listings]
+    problems = [problem for listing in listings for problem in listing.problems]
+    refuse(
+        folder, problems + [text for each in decoded for _, text in sorted(each.problems.items())]
+    )
+
+    def fit(rows: Tensor) -> InputFormat:
+        ranges = [decoded[0].ranges[row] for row in rows.tolist() if row in decoded[0].ranges]
+        levels = first.levels or (pixels.levels_for(ranges) if ranges else None)
+        if ranges and levels:
+            notes.append(
+                f"{counted(len(ranges), 'training image')} of over 8 bits: "
+                f"{levels[0]:g} is black and {levels[1]:.10g} white"
+            )
+        for listing, found in zip(listings, decoded, strict=True):
+            notes.extend(_misfits(listing.paths, found, levels))
+        return replace(first, levels=levels)
+
+    train, *tested = (
+        Part(
+            str(each.folder),
+            partial(_reader, each.paths, found, first),
+            each.labels,
+            is_lazy=is_lazy,
+        )
+        for each, found in zip(listings, decoded, strict=True)
+    )
+    read = ("image_size", "image_cache", "test_data")
+    return Source(fit, train, tested[0] if tested else None, notes, read)
+
+
+def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:
+    paths = folders.image_files(path, []) if path.is_dir() else [path]
+    if not paths:
+        raise UserError(f"{path} holds no images.")
+    _check_takes_images(inputs, paths[0])
+    rows = torch.arange(len(paths))
+    names = [labels.tidy(file.parent.name) for file in paths]
+    return Query(
+        Samples(rows, rows, read=partial(_read, paths, inputs, is_query=True)),
+        [str(file) for file in paths],
+        names if path.is_dir() and set(names) <= set(classes) else None,
+    )

@@ -1,0 +1,97 @@
+"""Decoding one image file to bytes of a given shape."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from camels_train.data import limits
+from camels_train.data.inputs import Array
+from camels_train.errors import UserError
+
+# Some of Pillow's other decoders start programs.
+_FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+
+
+class Range(NamedTuple):
+    """Of the values in an image of more than 8 bits, without its few most extreme pixels."""
+
+    low: float
+    high: float
+    is_whole: bool
+
+
+def levels_for(ranges: Sequence[Range]) -> list[float]:
+    """The value that is black, and the first beyond white. They differ by a power of two."""
+    black = min(0, *(each.low for each in ranges))
+    span = max(each.high for each in ranges) - black
+    if all(each.is_whole for each in ranges):
+        return [black, black + 2.0 ** max(int(span).bit_length(), 8)]
+    return [black, black + 2.0 ** math.ceil(math.log2(span or 1))]
+
+
+def _deep_colour(path: Path, file: Image.Image) -> Array | None:
+    """Pillow keeps the top byte of 16-bit colour. Told the other order, it gives the low one."""
+    tiles = getattr(file, "tile", [])
+    modes = [
+        tile.args if isinstance(tile.args, str) else str((tile.args or [""])[0]) for tile in tiles
+    ]
+    if not modes or modes[0][:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
+        return None
+    swapped = modes[0][:-1] + _OTHER_BYTE[modes[0][-1]]
+    with Image.open(path, formats=_FORMATS) as again:
+        again.tile = [
+            tile._replace(args=swapped if isinstance(tile.args, str) else (swapped, *tile.args[1:]))
+            for tile in tiles
+        ]
+        high, low = (np.asarray(ImageOps.exif_transpose(image)) for image in (file, again))
+    values: Array = high[..., :3].astype(np.uint16) << 8 | low[..., :3]
+    return values
+
+
+def _deep_grey(file: Image.Image) -> Array | None:
+    if not file.mode.startswith(("I", "F")):
+        return None
+    values = np.asarray(ImageOps.exif_transpose(file))
+    if not np.isfinite(values).all():
+        raise ValueError("some of its pixels are not finite")
+    # Pillow hands over a TIFF's unsigned 32 bits as signed ones.
+    is_unsigned = getattr(file, "tag_v2", {}).get(339, (1,))[0] == 1 and file.format == "TIFF"
+    return values.view(np.uint32) if file.mode == "I" and is_unsigned else values
+
+
+def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Image, Range]:
+    low, high = np.quantile(values, [0.001, 0.999], method="lower").tolist()
+    own = Range(low, high, values.dtype.kind != "f")
+    black, white = levels or levels_for([own])
+    scaled = (values - np.float64(black)) * (256 / (white - black))
+    return Image.fromarray(scaled.clip(0, 255).astype(np.uint8)), own
+
+
+def decode(
+    path: Path, shape: Sequence[int], levels: Sequence[float] | None
+) -> tuple[Array, Range | None]:
+    """Channels come first. Without ``levels``, a deep image is scaled by its own range."""
+    try:
+        with Image.open(path, formats=_FORMATS) as file:
+            limits.check(path, file.width * file.height, limits.PIXELS, "pixels")
+            values = _deep_colour(path, file) if file.mode.startswith("RGB") else _deep_grey(file)
+            ImageOps.exif_transpose(file, in_place=True)
+            image, own = (file, None) if values is None else _as_bytes(values, levels)
+            if own and file.mode == "RGBA":
+                image.putalpha(file.getchannel("A"))
+            if image.has_transparency_data:
+                white = Image.new("RGBA", image.size, "white")
+                image = Image.alpha_composite(white, image.convert("RGBA"))
+            mode = "RGB" if shape[0] == 3 else "L"
+            image = image if image.mode == mode else image.convert(mode)
+            pixels = np.asarray(image.resize((shape[2], shape[1])))
+    except UserError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise UserError(f"Could not read the image {path} ({error}).") from error
+    return np.atleast_3d(pixels).transpose(2, 0, 1), own

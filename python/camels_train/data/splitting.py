@@ -1,0 +1,146 @@
+"""From a reader's source to a data set: classes, stages, held-out rows and the fitted format."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from camels_train import seeding
+from camels_train.config.settings import DataSettings
+from camels_train.data import labels, limits
+from camels_train.data.dataset import Dataset
+from camels_train.data.inputs import Array, InputFormat, centre_and_spread
+from camels_train.data.labels import Labels
+from camels_train.data.messages import counted, listed, with_counts
+from camels_train.data.samples import Samples
+from camels_train.data.source import Part, Source, Times
+from camels_train.errors import UserError
+
+_TEST_SHARE = 0.2
+_MANY_CLASSES = 20
+
+
+def _classes(part: Part, known: Sequence[str]) -> list[str]:
+    """``known`` classes keep their numbers, and new ones follow them."""
+    assert isinstance(part.y, Labels)
+    classes = list(dict.fromkeys([*known, *labels.in_order(part.y.names)]))
+    limits.check(part.name, len(classes), limits.CLASSES, "classes", labels.FOR_AMOUNTS)
+    if len(classes) < 2:
+        raise UserError(f"{part.name} has the one class {classes[0]!r}, and two are needed.")
+    return classes
+
+
+def _keyed(part: Part, classes: list[str], tasks: list[str]) -> Samples:
+    """With each sample's row in the place of its inputs."""
+    is_class = isinstance(part.y, Labels)
+    y = labels.encode(part.y, classes, "class", part.name) if is_class else torch.tensor(part.y)  # type: ignore[arg-type]
+    numbers = labels.encode(part.tasks, tasks, "task", part.name) if part.tasks else None
+    return Samples(torch.arange(len(y)), y, numbers)
+
+
+def _stages(times: Array, count: int) -> Array:
+    """For sorted times. Rows of one time stay together, so there may be fewer than asked."""
+    _, starts, sizes = np.unique(times, return_index=True, return_counts=True)
+    stages = np.arange(len(starts))
+    # Until the count is one that gives itself, since a run that resumes asks for that.
+    while len(starts) > count:
+        stages = np.unique(starts * count // len(times), return_inverse=True)[1]
+        if stages[-1] + 1 == count:
+            break
+        count = stages[-1] + 1
+    return np.repeat(stages, sizes)
+
+
+def _in_time_order(samples: Samples, times: Times, count: int) -> tuple[Samples, list[str]]:
+    """Also cuts stages and names them, unless the samples have tasks."""
+    # Rows of one time are shuffled, as a file may have them sorted by label.
+    order = torch.randperm(len(samples), generator=seeding.generator(0, "ties")).numpy()
+    order = order[times.values[order].argsort(kind="stable")]
+    samples, values = samples.subset(torch.from_numpy(order)), times.values[order]
+    if samples.tasks is not None:
+        return samples, []
+    stages = _stages(values, count)
+    spans = np.split(values, np.flatnonzero(np.diff(stages)) + 1)
+    names = [" to ".join(dict.fromkeys(map(times.written, span[[0, -1]]))) for span in spans]
+    return replace(samples, tasks=torch.from_numpy(stages)), names
+
+
+def _for_each_task(samples: Samples, count: int) -> Samples:
+    rows = torch.arange(len(samples)).repeat(count)
+    return replace(samples.subset(rows), tasks=torch.arange(count).repeat_interleave(len(samples)))
+
+
+def _with_inputs(
+    samples: Samples, part: Part, read: Callable[[Tensor], Tensor], inputs: InputFormat
+) -> Samples:
+    if inputs.target:
+        centre, spread = inputs.target
+        samples = replace(samples, y=((samples.y - centre) / spread).float())
+    return (
+        replace(samples, read=read) if part.is_lazy else replace(samples, held=read(samples.held))
+    )
+
+
+def _describe_labels(y: Tensor, classes: list[str]) -> Iterator[str]:
+    if y.is_floating_point():
+        low, middle, high = (float(value) for value in (y.min(), y.median(), y.max()))
+        yield (
+            f"Target: from {low:g} to {high:g}. Always answering its median, {middle:g}, would be "
+            f"off by {float((y - middle).abs().mean()):.4g} on average."
+        )
+        return
+    sizes = {name: size for name, size in zip(classes, y.bincount().tolist(), strict=False) if size}
+    yield f"Classes ({len(sizes):,}): {with_counts(sizes)}"
+    if len(sizes) > _MANY_CLASSES and all(map(labels.is_number, sizes)):
+        yield f"Each number is a class of its own. {labels.FOR_AMOUNTS}"
+    yield from (f"Of the classes, {pair}" for pair in labels.near_twins(classes))
+
+
+def to_dataset(
+    source: Source, settings: DataSettings, known_classes: Sequence[str] = (), stages: int = 1
+) -> Dataset:
+    """``stages`` is how many to cut from data in time order that names no tasks."""
+    part, is_numeric = source.train, not isinstance(source.train.y, Labels)
+    classes = list(known_classes or [source.label]) if is_numeric else _classes(part, known_classes)
+    tasks = labels.in_natural_order(part.tasks.names) if part.tasks else []
+    limits.check(part.name, len(tasks), limits.TASKS, "tasks")
+    everything = train = _keyed(part, classes, tasks)
+    times = part.times
+    if times is None and settings.time_order and "time_order" in source.settings_read:
+        times = Times(np.arange(len(train)) + 1, "row {:,}".format)
+    if source.test is not None and bool(source.test.tasks) != bool(part.tasks):
+        raise UserError(f"{part.name} and {source.test.name} must both name tasks, or neither.")
+    test = None if source.test is None else _keyed(source.test, classes, tasks)
+    if times is not None:
+        train, cut = _in_time_order(train, times, stages)
+        tasks = tasks or cut
+        test = _for_each_task(test, len(cut)) if test is not None and cut else test
+
+    tested, shares = source.test or part, [] if source.test else [_TEST_SHARE]
+    how = f"from {tested.name}"
+    for share in [*shares, *filter(None, [settings.validation])]:
+        try:
+            train, test = train.hold_out(share, latest=times is not None)
+        except UserError as error:
+            raise UserError(
+                f"{part.name} has {counted(len(train), 'labelled sample')}. {error}"
+            ) from None
+        group = "each stage" if times else "the rows" if is_numeric else "each class"
+        tested, how = part, f"{'the latest' if times else 'a random'} {share:.0%} of {group}"
+    assert test is not None
+
+    inputs = source.fit(train.held)
+    if is_numeric and inputs.target is None:
+        inputs = replace(inputs, target=[float(v) for v in centre_and_spread(train.y.numpy())])
+    use = "validate" if settings.validation else "test"
+    lines = [*source.notes, *_describe_labels(everything.y, classes)]
+    lines.append(f"Split: {len(train):,} to train on, {len(test):,} to {use} on ({how})")
+    if tasks != [str(number + 1) for number in range(len(tasks))]:
+        lines.append(f"{'Stages' if times else 'Tasks'}, in order: {listed(tasks)}")
+    notes = [f"{part.name}: {counted(len(everything), 'sample')}", *(f"  {line}" for line in lines)]
+    read = part.reader(inputs)
+    train = _with_inputs(train, part, read, inputs)
+    test = _with_inputs(test, tested, read if tested is part else tested.reader(inputs), inputs)
+    return Dataset(train, test, classes, inputs, tasks, notes, source.settings_read, bool(times))

@@ -1,0 +1,159 @@
+"""CSV files, as people and spreadsheets save them."""
+
+import csv
+import itertools
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from camels_train.data.labels import NO_VALUE
+from camels_train.data.table import header as headers
+from camels_train.data.table import numbers
+from camels_train.data.table.layout import Expected, choose_header, drop_clutter, mark_of
+from camels_train.data.table.sheet import Sheet
+from camels_train.data.table.text_file import TextFile
+from camels_train.errors import UserError
+
+# In a tie the earlier one wins, as commas may be decimal marks.
+_DELIMITERS = "\t;|,"
+_EMPTY = list({spell(word) for word in NO_VALUE for spell in (str, str.upper, str.title)} | {"NaN"})
+_HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 2**15, 120
+
+
+def _head(file: TextFile) -> list[str]:
+    lines, size = [], 0
+    for line in itertools.islice(file.lines(), headers.ROWS_SEARCHED):
+        lines.append(line)
+        if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) > _FEWEST_HEAD_LINES:
+            break
+    if "\0" in lines[0]:
+        raise UserError(f"{file.path} is not a text file. If it is text, give its --encoding.")
+    return lines
+
+
+def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
+    try:
+        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # under the wrong delimiter, a wide row is one huge cell
+        return []
+
+
+def _is_regular(
+    file: TextFile, delimiter: str, above: list[str], frame: pd.DataFrame, width: int
+) -> bool:
+    """Whether counts alone show one full line for each row. pandas pads a short one in silence."""
+    if frame.iloc[:, width:].notna().any(axis=None):
+        return False
+    ends, marks, last = 0, 0, b""
+    for last in file.blocks():
+        ends += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n")))
+        marks += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord(delimiter)))
+    if ends + (not last.endswith(b"\n")) != len(above) + len(frame):
+        return False
+    blank = frame[frame[0].isna()].isna().all(axis=1).sum()
+    spare = marks - "".join(above).count(delimiter) - (len(frame) - blank) * (frame.shape[1] - 1)
+    quoted = (
+        cells.str.count(f"[{delimiter}]").sum()
+        for _, cells in frame.items()
+        if cells.dtype == "str"
+    )
+    return bool(spare == 0 or spare == sum(quoted))
+
+
+def _walk(
+    file: TextFile, delimiter: str, skip: int, width: int
+) -> tuple[Sequence[int], dict[int, int]]:
+    """Each row's first line, and the number of cells on each line that does not fit the header."""
+    reader = csv.reader(file.lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    starts, misfits = [1], {}
+    try:
+        for index, cells in enumerate(reader):
+            if index >= skip and not headers.fits(cells, width) and any(map(str.strip, cells)):
+                misfits[starts[-1]] = (
+                    len(cells) if len(cells) < width else headers.filled_width(cells)
+                )
+            starts.append(reader.line_num + 1)
+    except csv.Error as error:
+        raise UserError(f"{file.path}: line {starts[-1]}: check its quotes ({error}).") from error
+    return starts[skip:-1], misfits
+
+
+def _parse(file: TextFile, **options: Any) -> pd.DataFrame:
+    # Only a path is parsed on all cores. The warnings are of mixed columns, which a Sheet takes.
+    with file.binary() as stream, warnings.catch_warnings(action="ignore"):
+        return pd.read_csv(
+            stream if file.unpack else file.path,
+            encoding=file.encoding,
+            compression=None,
+            header=None,
+            index_col=False,
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            **options,
+        )
+
+
+def _texts_and_mark(
+    names: list[str], rows: list[list[str]], expected: Expected
+) -> tuple[set[int], str | None]:
+    """From the first rows: the columns to keep as text, and any proof of the decimal mark."""
+    # Labels and categories keep their spelling: 007 is not 7, and NA may be a class.
+    texts = {column for column, name in enumerate(names) if expected.is_text(name)}
+    if expected.has_no_header and expected.settings.target == "classes" and not expected.columns:
+        texts.add(len(names) - 1)
+    found = {(c, row[c]) for row in rows for c in range(len(names)) if c not in texts}
+    cells = pd.DataFrame([cell for cell in found if not cell[1].isdigit()], columns=["at", "text"])
+    text = cells["text"].astype("str")
+    texts.update(cells["at"][~numbers.is_missing(text) & ~numbers.is_number(text)].tolist())
+    return texts, numbers.MARKS.get(expected.settings.decimal) or numbers.proven_mark(text)
+
+
+def read(path: Path, expected: Expected) -> Sheet:
+    file = TextFile(path, expected.settings.encoding)
+    lines = _head(file)
+    tops = {each: _rows(lines, each) for each in _DELIMITERS if each in "".join([*lines, ","])}
+    delimiter, header = choose_header(path, tops, expected, "line")
+    skip, width = header.row + 1, len(header.names)
+    body = [row for row in tops[delimiter][skip:] if headers.fits(row, width)]
+    texts, mark = _texts_and_mark(header.names, body, expected)
+    usual = "," if delimiter == ";" else "."
+    columns = range(max([width, *map(len, body)]))
+    parse = partial(
+        _parse,
+        file,
+        sep=delimiter,
+        skiprows=skip,
+        names=columns,
+        dtype=dict.fromkeys(texts, "str"),
+        na_values={column: [""] if column in texts else _EMPTY for column in columns},
+        decimal=mark or usual,
+    )
+    try:
+        frame = parse()
+    except pd.errors.ParserError:
+        frame = None
+    starts: Sequence[int]
+    misfits: dict[int, int]
+    if frame is not None and _is_regular(file, delimiter, lines[:skip], frame, width):
+        starts, misfits = range(skip + 1, skip + 1 + len(frame)), {}
+    else:
+        starts, misfits = _walk(file, delimiter, skip, width)
+    if frame is None:  # some rows are too long, if only by empty cells
+        frame = (parse := partial(parse, usecols=columns))()
+    if mark is None:
+        mark = mark_of(frame.drop(columns=list(texts)), usual)
+        frame = frame if mark in (None, usual) else parse(decimal=mark)
+    frame = frame.iloc[:, :width].set_axis(header.names, axis=1).set_axis(starts)
+    frame = frame.drop(index=list(misfits)) if misfits else frame
+    sheet = Sheet(str(path), frame, "line", mark or usual, mark is not None, file.notes)
+    sheet.settings_read = ("encoding", "no_header")
+    for line, count in itertools.islice(misfits.items(), 1):
+        more = f" ({len(misfits):,} such lines)" if len(misfits) > 1 else ""
+        sheet.problems.append(f"line {line}: {count} cells, where the table has {width}{more}.")
+    return drop_clutter(sheet)

@@ -1,0 +1,205 @@
+"""A table's columns as the model's inputs. A run stores what is fitted here, as plain data.
+
+A row is held as one number for each column, and then the extra numbers of some: whether the cell
+was empty, and a date's place in the day, the week and the year. A category is held as its number,
+and `InputFormat.scaled` makes it one-hot.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from camels_train.data import labels, limits
+from camels_train.data.inputs import MOST_DEVIATIONS, Array, InputFormat, centre_and_spread
+from camels_train.data.messages import counted, listed
+from camels_train.data.table.header import find
+from camels_train.data.table.layout import Expected, names_in
+from camels_train.data.table.sheet import Sheet
+
+_DAY = 86_400.0
+_CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
+_MOST_CATEGORIES, _LEAST_SPARE = 1000, 8
+_CELLS_PER_BLOCK = 2**21
+_NOT_A_NUMBER = (
+    "Mend it, or name the column in --number-columns (such cells then count as empty), "
+    "--category-columns or --ignore-columns."
+)
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+Kind = dict[str, Any]
+
+
+def _on_all_cores(function: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
+    with ThreadPoolExecutor(limits.THREADS) as pool:
+        return list(pool.map(function, items))
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: str
+    values: Array  # numbers, seconds, or for a category places in `names`. Empty is NaN, or -1.
+    names: list[str] | None = None
+    order: str | None = None  # of day and month
+
+
+Columns = dict[str, Column]
+
+
+def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Column:
+    settings, inputs = expected.settings, expected.inputs
+    if kind == "category":
+        codes, distinct = sheet.coded(name)
+        names = [labels.plain(cell) for cell in distinct.tolist()]
+        return Column(kind, codes, names)
+    if kind == "date":
+        known = ((inputs and inputs.kinds) or {}).get(name, {}).get("order")
+        values, order = sheet.dates(
+            name, None if settings.dates == "auto" else settings.dates, known
+        )
+        return Column(kind, values, order=order)
+    is_lenient = any(find([name], given) for given in names_in(settings.number_columns))
+    advice = "Mend it, or empty the cell." if inputs else _NOT_A_NUMBER
+    return Column(kind, sheet.numbers(name, None if is_lenient else advice))
+
+
+def parse(sheet: Sheet, kinds: dict[str, str], expected: Expected) -> Columns:
+    def with_problems(name: str) -> tuple[Column, list[str]]:
+        own = copy.copy(sheet)
+        own.problems = []  # so that they come in the order of the columns
+        return parse_column(own, name, kinds[name], expected), own.problems
+
+    parsed = _on_all_cores(with_problems, kinds)
+    sheet.problems += [problem for _, problems in parsed for problem in problems]
+    return {name: column for name, (column, _) in zip(kinds, parsed, strict=True)}
+
+
+def _by_frequency(column: Column, rows: Array) -> list[str]:
+    counts: dict[str, int] = {}
+    assert column.names is not None
+    found = np.bincount(column.values[rows] + 1, minlength=len(column.names) + 1)[1:]
+    for name, count in zip(column.names, found.tolist(), strict=True):
+        if name and count:
+            counts[name] = counts.get(name, 0) + count
+    return sorted(counts, key=lambda name: (-counts[name], name))
+
+
+def _amounts(columns: Columns, name: str, kind: Kind, rows: Array) -> Array:
+    values: Array = columns[name].values[rows].astype(np.float64, copy=False)
+    return values - columns[kind["since"]].values[rows] if kind.get("since") else values
+
+
+def _cycles(seconds: Array) -> list[float]:
+    """Those that the training rows go round at least twice, and not always at one point."""
+    seconds = seconds[~np.isnan(seconds)]
+    if len(seconds) == 0:
+        return []
+    span, is_clock = np.ptp(seconds), 0 <= seconds.min() <= seconds.max() < _DAY
+    some = seconds[:: len(seconds) // 10_000 + 1]
+    return [c for c in _CYCLES if (span >= 2 * c or (is_clock and c == _DAY)) and np.ptp(some % c)]
+
+
+def fit(columns: Columns, rows: Array, time: str | None) -> InputFormat:
+    # Further dates count from the first, so that a start and an end give a duration.
+    first_date = min(
+        (name for name, column in columns.items() if column.kind == "date"),
+        key=lambda name: name != time,
+        default=None,
+    )
+
+    def fit_one(name: str) -> tuple[Kind, float, float]:
+        column = columns[name]
+        kind: Kind = {"kind": column.kind}
+        if column.kind == "category":
+            values = _by_frequency(column, rows)[:_MOST_CATEGORIES]
+            room = len(values) + max(len(values) // 4, _LEAST_SPARE)
+            return kind | {"values": values, "room": room}, 0.0, 1.0
+        if column.kind == "date":
+            kind["since"] = None if name == first_date else first_date
+            # Later rows all lie beyond the training rows in time, so time itself teaches nothing.
+            kind |= {"is_time": name == time, "order": column.order}
+            kind["cycles"] = _cycles(column.values[rows])
+        amounts = _amounts(columns, name, kind, rows)
+        is_empty = np.isnan(amounts)
+        kind["gaps"] = bool(is_empty.any())
+        amounts = amounts[~is_empty] if kind["gaps"] else amounts
+        centre, spread = centre_and_spread(amounts if len(amounts) else np.zeros(1))
+        return kind, float(centre), float(spread)
+
+    kinds, centre, spread = map(list, zip(*_on_all_cores(fit_one, columns), strict=True))
+    extra = sum(kind.get("gaps", 0) + 2 * len(kind.get("cycles", ())) for kind in kinds)
+    return InputFormat(
+        (len(columns) + extra,),
+        columns=list(columns),
+        centre=centre,
+        spread=spread,
+        kinds=dict(zip(columns, kinds, strict=True)),
+    )
+
+
+def with_new_categories(inputs: InputFormat, columns: Columns, rows: Array) -> InputFormat:
+    """Each takes one of its column's spare inputs, while any is left."""
+    kinds = dict(inputs.kinds or {})
+    for name, kind in kinds.items():
+        if kind["kind"] == "category":
+            values = list(dict.fromkeys([*kind["values"], *_by_frequency(columns[name], rows)]))
+            kinds[name] = kind | {"values": values[: kind["room"]]}
+    return replace(inputs, kinds=kinds) if kinds else inputs
+
+
+def surprises(inputs: InputFormat, columns: Columns) -> Iterator[str]:
+    """Sentences on the cells that the model has not been taught to read."""
+    for name, column in columns.items():
+        kind = (inputs.kinds or {}).get(name, {})
+        if column.names is not None:
+            if unknown := sorted(set(column.names) - {"", *kind["values"]}):
+                yield f"Categories of {name!r} not learned, and read as empty: {listed(unknown)}."
+        elif not kind.get("gaps") and (count := int(np.isnan(column.values).sum())):
+            yield f"{name!r} has {counted(count, 'empty cell')}, read as the training rows' mean."
+
+
+def encode(inputs: InputFormat, columns: Columns, rows: Tensor) -> Tensor:
+    assert inputs.centre is not None
+    assert inputs.spread is not None
+    kinds, numbering = inputs.kinds or {}, {}
+    for name, column in columns.items():
+        if column.names is not None:
+            known = {value: number for number, value in enumerate(kinds[name]["values"])}
+            numbering[name] = np.array([*(known.get(n, -1) for n in column.names), -1], np.float32)
+    statistics = list(zip(columns, inputs.centre, inputs.spread, strict=True))
+    held = torch.empty(len(rows), *inputs.shape)
+
+    def fill(block: tuple[Tensor, Tensor]) -> None:
+        some, target = block[0].numpy(), block[1]
+        slots = np.empty((target.shape[1], len(some)), np.float32)
+        extra = iter(slots[len(columns) :])
+        for slot, (name, centre, spread) in zip(slots, statistics, strict=False):
+            if name in numbering:
+                slot[:] = numbering[name][columns[name].values[some]]
+                continue
+            kind = kinds.get(name, {})
+            with np.errstate(over="ignore"):
+                slot[:] = (_amounts(columns, name, kind, some) - centre) / spread
+            is_empty = np.isnan(slot)
+            slot[is_empty] = 0
+            if kind.get("gaps"):
+                next(extra)[:] = is_empty
+            if kind.get("kind") == "date":
+                bound = 0 if kind["is_time"] else MOST_DEVIATIONS
+                slot.clip(-bound, bound, out=slot)
+            for cycle in kind.get("cycles", ()):
+                turns = columns[name].values[some] / cycle
+                angle = (2 * math.pi * (turns - np.floor(turns))).astype(np.float32)
+                for wave in (np.sin, np.cos):
+                    next(extra)[:] = np.nan_to_num(wave(angle), copy=False)
+        target.numpy()[:] = slots.T
+
+    size = max(_CELLS_PER_BLOCK // inputs.shape[0], 4096)
+    _on_all_cores(fill, zip(rows.split(size), held.split(size), strict=True))
+    return held

@@ -1,0 +1,91 @@
+"""Finding a table's header among its first rows, and its columns by their names."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from camels_train.data.labels import NO_VALUE, is_number, tidy
+
+ROWS_SEARCHED = 1000
+_LATEST_HEADER = 100
+Rows = Sequence[Sequence[str]]
+
+
+def key(name: str) -> str:
+    """What two spellings of a column's name share."""
+    return re.sub(r"[\s_]+", " ", tidy(name).casefold())
+
+
+def find(names: Collection[str], wanted: str) -> list[str]:
+    return [wanted] if wanted in names else [name for name in names if key(name) == key(wanted)]
+
+
+@dataclass(frozen=True)
+class Header:
+    row: int
+    names: list[str]
+    rank: tuple[bool, int]  # whether it has an expected name, and how well later rows fit it
+    looks_like_data: bool
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
+
+
+def fits(cells: Sequence[str], width: int) -> bool:
+    return len(cells) >= width and not any(map(str.strip, cells[width:]))
+
+
+def _is_word(cell: str) -> bool:
+    return any(map(str.isalpha, cell)) and not is_number(cell) and cell.lower() not in NO_VALUE
+
+
+def _looks_like_data(names: list[str], below: Rows, expected: Collection[str]) -> bool:
+    others = [row for row in below if list(map(tidy, row[: len(names)])) != names]
+    words = {column: name for column, name in enumerate(names) if _is_word(name)}
+    own = []  # the words that are not also values of their columns
+    for column, name in words.items():
+        if any(is_number(row[column].strip()) for row in others[:20]):
+            return False
+        if all(row[column].strip() != name for row in others):
+            own.append(name)
+    if any(key(name) in expected for name in own):
+        return False
+    # Columns may be named by numbers, such as years or wavelengths, but those come in order.
+    values = [float(name.replace(",", ".")) for name in names if is_number(name)]
+    in_order = len(values) > 2 and values in (sorted({*values}), sorted({*values}, reverse=True))
+    return 2 * len(own) <= len(words) > 0 or (bool(values) and not in_order)
+
+
+def _groups_the_columns(names: list[str], following: Sequence[str]) -> bool:
+    has_gaps = not all(names[1:]) and len(list(filter(None, names))) < filled_width(following)
+    return has_gaps and all(_is_word(cell) for cell in following[: len(names)])
+
+
+def best_header(rows: Rows, expected: Collection[str]) -> Header | None:
+    """Titles may stand above the header: of the rows that could be it, the later rows vote."""
+    filled = [(index, row) for index, row in enumerate(rows) if any(map(str.strip, row))]
+    found: dict[tuple[int, bool], Header] = {}
+    for position, (index, row) in enumerate(filled[:_LATEST_HEADER]):
+        names = [tidy(cell) for cell in row[: filled_width(row)]]
+        has_expected = any(key(name) in expected for name in names)
+        below = [later for _, later in filled[position + 1 :]]
+        if (len(names), has_expected) in found or (below and _groups_the_columns(names, below[0])):
+            continue
+        fitting = [later for later in below if fits(later, len(names))]
+        is_data = _looks_like_data(names, fitting, expected)
+        # Any text is a table of one column, so that is the last choice.
+        votes = 2 * len(fitting) - len(below) if len(names) > 1 else -len(rows)
+        header = Header(index, names, (has_expected and not is_data, votes), is_data)
+        found[len(names), has_expected] = header
+    return max(found.values(), key=lambda header: header.rank, default=None)
+
+
+def first_data_row(rows: Rows) -> Header | None:
+    """For a file without a header. Its columns are named 1, 2 and so on."""
+    filled = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
+    if not filled:
+        return None
+    width = max(filled_width(row) for row in rows if len(row) == len(rows[filled[0]]))
+    votes = sum(fits(row, width) for row in rows) if width > 1 else 0
+    return Header(filled[0] - 1, [str(n + 1) for n in range(width)], (False, votes), False)

@@ -1,0 +1,201 @@
+"""What each column of a table is: the label, the task, the time, a kind of feature, or none."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+from pandas.api import types
+
+from camels_train.config.settings import flag
+from camels_train.data.messages import listed
+from camels_train.data.table import dates, numbers
+from camels_train.data.table.header import find, key
+from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, names_in
+from camels_train.data.table.sheet import Sheet, is_text
+
+KINDS = ("number", "boolean", "category", "date")
+FREE_TEXT = "free text"
+# Row numbers and ids would give the label away in a sorted file.
+_ROW_NUMBERS = re.compile(r"id|idx|index|unnamed: [\d.]+|level \d|row[ .]?(names?|id|number|no)")
+_ID = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|no\.?|nr|number))$|[a-z]I[dD]$|^(?i:id)[\s_.-]")
+_ROWS_TO_JUDGE, _SAMPLE = 20, 1000
+
+
+@dataclass
+class Roles:
+    label: str | None = None
+    task: str | None = None
+    time: str | None = None
+    kinds: dict[str, str] = field(default_factory=dict)  # of the features
+    left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+
+
+def _has_ids(sheet: Sheet, name: str) -> bool:
+    """Whether a column of numbers just tells its rows apart."""
+    cells = sheet.frame[name]
+    start = cells.iloc[:_SAMPLE].dropna()
+    if len(start) < _ROWS_TO_JUDGE or 2 * start.nunique() < len(start):
+        return False
+    if (pd.to_numeric(start, errors="coerce").to_numpy(float) % 1 != 0).any():
+        return False
+    cells = pd.to_numeric(cells, errors="coerce").dropna()
+    if _ID.search(name):
+        return bool(cells.nunique() >= 0.9 * len(cells))
+    # Measurements that crowd so narrow a range would repeat.
+    return bool(float(cells.max()) - float(cells.min()) < 2 * len(cells) and cells.is_unique)
+
+
+def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> bool:
+    """A few odd cells are faults to report, while a 3+ beside 1 and 2 is a category."""
+    odd = ~is_of_kind(sample)
+    is_rare = odd.sum() <= max(len(sample) // 100, 1) and 2 * odd.sum() < len(sample)
+    return bool(is_rare or odd[~sample.duplicated()].mean() < 0.1)
+
+
+def _kind_of_text(sheet: Sheet, name: str) -> str:
+    cells = sheet.frame[name].dropna()
+    cells = cells.iloc[:: len(cells) // _SAMPLE + 1]
+    if cells.dtype == object and cells.map(types.is_list_like).any():
+        return "lists or objects"
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return "category"
+    sample = cells.astype(object).astype("str").reset_index(drop=True)
+    if (sample := sample[~numbers.is_missing(sample)]).empty:
+        return "empty"
+    if sample.str.strip().str.lower().isin(numbers.TRUTH).all():
+        return "boolean"
+    for kind, is_of_kind in [("date", dates.is_date), ("number", numbers.is_number)]:
+        if _mostly(is_of_kind, sample):
+            return kind
+    codes, distinct = sheet.coded(name)
+    rows, words = int((codes >= 0).sum()), sample.str.count(r"\S+").mean()
+    rarely_repeats = len(distinct) == rows > 2 or len(distinct) > max(rows / 2, _ROWS_TO_JUDGE)
+    if words >= 5 and (rarely_repeats or len(distinct) > 100):
+        return FREE_TEXT
+    if rarely_repeats:
+        is_prose = words >= 3 or not sample.str.isascii().any()
+        return FREE_TEXT if is_prose else "names or ids, which rarely repeat"
+    return "category"
+
+
+def kind_of(sheet: Sheet, name: str) -> str:
+    """One of `KINDS`, or else why the column is no feature."""
+    cells = sheet.frame[name]
+    if cells.first_valid_index() is None:
+        return "empty"
+    if types.is_bool_dtype(cells):
+        return "boolean"
+    if types.is_datetime64_any_dtype(cells):
+        return "date"
+    if is_text(cells):
+        return _kind_of_text(sheet, name)
+    return "number"
+
+
+def _named(sheet: Sheet, names: Sequence[str], given: str, setting: str) -> str | None:
+    found = find(names, given)
+    if len(found) != 1:
+        sheet.problems.append(
+            f"{flag(setting)} names {given!r}, and it has no column named so. Its columns: "
+            f"{listed(sheet.header)}."
+        )
+    return found[0] if len(found) == 1 else None
+
+
+def _usual(names: Sequence[str], usual: Sequence[str]) -> list[str]:
+    """The first of the usual names needs no choice, whatever stands beside it."""
+    return find(names, usual[0]) or [name for name in names if key(name) in set(map(key, usual))]
+
+
+def _is_doubtful(sheet: Sheet, label: str, names: list[str]) -> bool:
+    """Whether a column with a label's name may just as well be a feature."""
+    place = names.index(label)
+    is_coordinate = (
+        key(label) == "y" and len(names) > 2 and "x" in map(key, names[place - 1 : place])
+    )
+    is_inside = key(label) != "label" and 0 < place < len(names) - 1
+    others = (name for name in names if name != label and is_text(sheet.frame[name]))
+    return is_coordinate or (is_inside and any(kind_of(sheet, n) == "category" for n in others))
+
+
+def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) -> str | None:
+    if given := expected.settings.label_column:
+        return (
+            _named(sheet, names, given, "label_column") if is_needed or find(names, given) else None
+        )
+    found = _usual(names, expected.labels)
+    if not found and expected.has_no_header and is_needed:
+        return names[-1] if names else None
+    if len(found) == 1 and (expected.inputs or not _is_doubtful(sheet, found[0], names)):
+        return found[0]
+    if is_needed:
+        fault = f"no column is named {', '.join(LABEL_NAMES[:-1])} or {LABEL_NAMES[-1]}"
+        fault = (
+            f"{' or '.join(map(repr, found))} may be the label, or a feature" if found else fault
+        )
+        sheet.problems.append(f"{fault}. Give --label-column, one of: {listed(names)}.")
+    return None
+
+
+def _match_the_models_columns(sheet: Sheet, columns: list[str]) -> None:
+    present, own = set(sheet.header), set(columns)
+    spelt_otherwise, lacking = [name for name in sheet.header if name not in own], []
+    for name in (name for name in columns if name not in present):
+        if len(found := find(spelt_otherwise, name)) == 1:
+            sheet.frame = sheet.frame.rename(columns={found[0]: name})
+            spelt_otherwise.remove(found[0])
+        else:
+            lacking.append(repr(name))
+    if lacking:
+        noun = "columns" if lacking[1:] else "column"
+        sheet.problems.append(f"it lacks the {noun} {listed(lacking)}, which the model takes.")
+
+
+def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
+    """A model that knows its columns takes just those, each as the kind that it knows."""
+    settings, inputs, roles = expected.settings, expected.inputs, Roles()
+    _match_the_models_columns(sheet, expected.columns)
+    known = set(expected.columns)
+    free = [name for name in sheet.header if name not in known]
+
+    def listed_in(setting: str) -> list[str]:
+        given = names_in(getattr(settings, setting))
+        given = [name for name in given if inputs is None or find(sheet.header, name)]
+        return [found for name in given if (found := _named(sheet, sheet.header, name, setting))]
+
+    roles.left_out = dict.fromkeys(listed_in("ignore_columns"), "--ignore-columns")
+    stated = dict.fromkeys(listed_in("category_columns"), "category")
+    stated |= dict.fromkeys(listed_in("number_columns"), "number")
+    if settings.time_column and not is_query:
+        roles.time = _named(sheet, sheet.header, settings.time_column, "time_column")
+    if settings.task_column and (inputs is None or find(free, settings.task_column)):
+        roles.task = _named(sheet, free, settings.task_column, "task_column")
+    elif not settings.task_column:
+        taken = {*roles.left_out, *stated, *find(free, settings.label_column)}
+        tasks = _usual([name for name in free if name not in taken], TASK_NAMES)
+        roles.task = tasks[0] if tasks else None
+    for name in free:
+        if name not in stated and _ROW_NUMBERS.fullmatch(key(name)):
+            roles.left_out.setdefault(name, "row numbers or ids")
+    free = [name for name in free if name not in (roles.task, roles.time)]
+    eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
+    roles.label = _label(sheet, eligible, expected, not is_query)
+
+    for name in (name for name in free if name != roles.label and name not in roles.left_out):
+        kind = "not among the model's columns" if known else stated.get(name)
+        kind = kind or ("number" if inputs else kind_of(sheet, name))
+        if not inputs and name not in stated and kind == "number" and _has_ids(sheet, name):
+            kind = "row numbers or ids"
+        (roles.kinds if kind in KINDS else roles.left_out)[name] = kind
+    if inputs and known:
+        kinds = inputs.kinds or {}
+        present = [name for name in expected.columns if name in sheet.frame]
+        roles.kinds = {name: kinds[name]["kind"] if kinds else "number" for name in present}
+    elif roles.time and not inputs and kind_of(sheet, roles.time) == "date":
+        roles.kinds[roles.time] = "date"
+    used = {*roles.kinds, roles.label, roles.task, roles.time}
+    roles.left_out = {
+        n: roles.left_out[n] for n in sheet.header if n in roles.left_out.keys() - used
+    }
+    return roles

@@ -1,0 +1,140 @@
+"""A table's cells, whatever they were read from, and its columns as values."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from camels_train.data import labels
+from camels_train.data.inputs import FLOAT32_MAX, Array
+from camels_train.data.messages import listed
+from camels_train.data.table import dates, numbers
+
+
+def _as_text(cells: pd.Series, mark: str) -> pd.Series:
+    def written(cell: object) -> str:
+        return str(cell).replace(".", mark) if isinstance(cell, float) else str(cell)
+
+    return cells.astype(object).map(written, na_action="ignore").astype("str")
+
+
+def is_text(cells: pd.Series) -> bool:
+    return not types.is_numeric_dtype(cells) and not types.is_datetime64_any_dtype(cells)
+
+
+@dataclass
+class Sheet:
+    """What is wrong with a cell goes into ``problems``, so that one error can name it all."""
+
+    name: str
+    frame: pd.DataFrame  # its index has each row's number in the file
+    unit: str = "row"
+    mark: str = "."
+    is_mark_known: bool = False
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    settings_read: tuple[str, ...] = ()
+    _coded: dict[str, tuple[Array, pd.Series]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        names = [labels.tidy(str(name)) for name in self.frame.columns]
+        names = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
+        if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+            self.problems.append(f"several columns are named {listed(repeated)}. Rename them.")
+        self.frame = self.frame.set_axis(names, axis=1)
+        if not self.frame.columns.is_unique:
+            self.frame = self.frame.loc[:, ~self.frame.columns.duplicated()]
+
+    @property
+    def header(self) -> list[str]:
+        return list(self.frame.columns)
+
+    def place(self, row: int, column: str) -> str:
+        return f"{self.unit} {self.frame.index[row]}, column {column!r}"
+
+    def keep(self, rows: Array) -> None:
+        self.frame = self.frame[rows]
+        self._coded.clear()
+
+    def fault(self, is_bad: Array, column: str, fault: str, advice: str) -> None:
+        if count := int(is_bad.sum()):
+            cell = self.frame[column].iloc[row := int(is_bad.argmax())]
+            shown = "an empty cell" if pd.isna(cell) else repr(str(cell)[:40])
+            more = f" ({count:,} such cells)" if count > 1 else ""
+            self.problems.append(f"{self.place(row, column)}: {shown} {fault}{more}. {advice}")
+
+    def text(self, column: str) -> pd.Series:
+        cells = self.frame[column]
+        return cells if cells.dtype == "str" else _as_text(cells, self.mark)
+
+    def coded(self, column: str) -> tuple[Array, pd.Series]:
+        """For each row a place among the distinct cells, or -1 if it is empty; and those cells."""
+        if column not in self._coded:
+            cells = self.frame[column]
+            codes, distinct = pd.factorize(self.text(column) if cells.dtype == object else cells)
+            texts = pd.Series(distinct)
+            texts = texts if texts.dtype == "str" else _as_text(texts, self.mark)
+            self._coded[column] = codes.astype(np.int32), texts
+        return self._coded[column]
+
+    def _each(self, column: str, find: Callable[[pd.Series], pd.Series], empty: object) -> Array:
+        codes, distinct = self.coded(column)
+        found: Array = np.append(find(distinct).to_numpy(), np.array(empty))[codes]
+        return found
+
+    def labels(self, column: str) -> labels.Labels:
+        codes, distinct = self.coded(column)
+        return labels.parse(distinct.tolist(), codes, lambda row: self.place(row, column))
+
+    def numbers(self, column: str, advice: str | None) -> Array:
+        """NaN where there is none. Without ``advice``, other text counts as an empty cell."""
+        cells = self.frame[column]
+        if types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells):
+            is_numpy = isinstance(cells.dtype, np.dtype)
+            values: Array = cells.to_numpy() if is_numpy else cells.to_numpy(float, na_value=np.nan)
+        else:
+            values = self._numbers_in_text(column, advice)
+        if values.dtype.kind == "f":
+            is_huge = np.abs(values) > np.float32(FLOAT32_MAX)
+            self.fault(is_huge, column, "is not finite in float32", "Mend it, or empty the cell.")
+        return values
+
+    def _numbers_in_text(self, column: str, advice: str | None) -> Array:
+        other = numbers.OTHER_MARK[self.mark]
+        values = self._each(column, lambda cells: numbers.parse(cells, self.mark), np.nan)
+        is_bad = np.isnan(values) & ~self._each(column, numbers.is_missing, True)
+        if self.coded(column)[1].str.contains(other, regex=False).any():
+            otherwise = self._each(column, lambda cells: numbers.parse(cells, other), np.nan)
+            is_other = is_bad & ~np.isnan(otherwise)
+            fault = f"has {other!r} as its decimal mark, and the file {self.mark!r}"
+            self.fault(is_other, column, fault, "Use one, or give --decimal.")
+            is_bad &= ~is_other
+            if not self.is_mark_known:
+                fault = f"may have a decimal mark, or a {other!r} between thousands"
+                advice_on_marks = "Give --decimal point or --decimal comma."
+                self.fault(np.abs(values) > np.abs(otherwise), column, fault, advice_on_marks)
+        if advice:
+            self.fault(is_bad, column, "is not a number", advice)
+        return values
+
+    def dates(self, column: str, given: str | None, known: str | None) -> tuple[Array, str | None]:
+        """Seconds since 1970, and the order of day and month. Cells overrule a ``known`` one."""
+        cells = self.frame[column]
+        if types.is_datetime64_any_dtype(cells):
+            return dates.seconds(cells).to_numpy(float, na_value=np.nan), known
+        if (plain := dates.parse_iso(self.text(column))) is not None:
+            return plain.to_numpy(), known
+        order = given or dates.proven_order(self.coded(column)[1]) or known
+        values = self._each(column, lambda text: dates.parse(text, order or "day-first"), np.nan)
+        is_bad = np.isnan(values) & ~self._each(column, numbers.is_missing, True)
+        if order is None:
+            is_unclear = self._each(column, dates.needs_an_order, False)
+            advice = "Give --dates day-first, month-first or year-first."
+            self.fault(is_unclear, column, "could be read in several orders", advice)
+            is_bad &= ~is_unclear
+        advice = "Mend it, or name the column in --category-columns or --ignore-columns."
+        self.fault(is_bad, column, f"is not a {order + ' ' if order else ''}date", advice)
+        return values, order
