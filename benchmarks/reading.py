@@ -1,4 +1,4 @@
-"""Reading users' files: a CSV beside pandas.read_csv, and images on one thread and on all."""
+"""Reading users' files: a CSV beside pandas.read_csv, and images on one core and on all."""
 
 import argparse
 import multiprocessing
@@ -16,7 +16,9 @@ import pandas as pd
 from PIL import Image
 
 from camels_train.config.settings import FLAGS, DataSettings
-from camels_train.data import images, limits, load_dataset, table
+from camels_train.data import images, limits, load_dataset
+from camels_train.data.table import files
+from camels_train.data.table.layout import Expected
 
 _RANDOM = np.random.default_rng(0)
 
@@ -63,14 +65,24 @@ def _memory(entry: str) -> float:
     return int(re.findall(rf"{entry}:\s*(\d+)", status)[0]) / 1024
 
 
-def _load(path: Path) -> Any:
+def _settings(path: Path) -> DataSettings:
     defaults = {name: flag.default for name, flag in FLAGS.items()}
-    return load_dataset(DataSettings.pick(defaults | {"data": str(path)}))
+    return DataSettings.pick(defaults | {"data": str(path)})
+
+
+def _read(path: Path) -> Any:
+    """As far as pandas goes: from the file to a frame."""
+    return files.read(path, Expected(_settings(path), None))
+
+
+def _load(path: Path) -> Any:
+    """On to checked, split and standardised tensors."""
+    return load_dataset(_settings(path))
 
 
 def _cost(read: Callable[..., Any], path: Path, options: dict[str, str]) -> tuple[float, float]:
     """Seconds, and the MiB by which the process's peak exceeds its size at the start."""
-    assert all((images, table))  # imported already, so that imports are not timed
+    assert images  # imported already, so that imports are not timed
     before, started = _memory("VmRSS"), time.perf_counter()
     read(path, **options)
     return time.perf_counter() - started, _memory("VmHWM") - before
@@ -82,22 +94,21 @@ def _in_a_new_process(*arguments: Any) -> tuple[float, float]:
 
 
 def time_tables(folder: Path, names: list[str], megabytes: int, repeats: int) -> None:
-    print(f"| {megabytes} MB | pandas, s | ours, s | ratio | pandas, MiB | ours, MiB | ratio |")
+    print(f"| {megabytes} MB | pandas | read | ready to train |")
     for name in names:
         _write(path := folder / "table.csv", name, megabytes)
-        readers: tuple[Any, ...] = (pd.read_csv, path, _TABLES[name][1]), (_load, path, {})
+        readers: list[Any] = [(pd.read_csv, path, _TABLES[name][1]), (_read, path, {})]
+        readers.append((_load, path, {}))
         runs = [[_in_a_new_process(*reader) for reader in readers] for _ in range(repeats)]
-        (seconds, size), (own_seconds, own_size) = np.median(runs, axis=0)
-        print(
-            f"| {name} | {seconds:.2f} | {own_seconds:.2f} | {own_seconds / seconds:.2f} "
-            f"| {size:.0f} | {own_size:.0f} | {own_size / size:.2f} |"
-        )
+        theirs, *ours = np.median(runs, axis=0)
+        ratios = ("{:.2f}x, {:.2f}x".format(*own / theirs) for own in ours)
+        print(f"| {name} | {theirs[0]:.2f} s, {theirs[1]:.0f} MiB | {' | '.join(ratios)} |")
 
 
 def time_images(folder: Path, repeats: int) -> None:
     cores = limits.THREADS
-    print(f"| JPEG files | one thread, s | {cores} threads, s | ratio |")
-    for side, count in [(32, 10_000), (256, 2000), (1024, 200)]:
+    print(f"| JPEG files | one core, s | {cores} cores, s | ratio |")
+    for side, count in [(32, 20_000), (256, 2000), (1024, 200)]:
         for number in range(count):
             path = folder / str(side) / str(number % 2) / f"{number}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)

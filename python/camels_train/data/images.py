@@ -1,26 +1,28 @@
 """Folders of images: CLASS/..., or train/CLASS/... beside test/ or val/."""
 
 import math
+import multiprocessing
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import loky
 import torch
 from torch import Tensor
 
-from camels_train import progress
+from camels_train import pixels, progress
 from camels_train.config.settings import DataSettings
-from camels_train.data import folders, labels, limits, pixels
+from camels_train.data import folders, labels, limits
 from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Query, Source, rows_of
 from camels_train.errors import UserError
 
-_FILES_PER_JOB = 16
+_FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
 _DARK = 1 / 32  # of the way from black to white
 
 
@@ -41,30 +43,37 @@ def _check_takes_images(inputs: InputFormat, path: Path) -> None:
         raise UserError(f"{path} is an image, and the model takes inputs of {inputs.shape}.")
 
 
+def _workers(is_many: bool) -> Executor:
+    """Threads start at once, but small images spend their time in Python, where threads queue."""
+    if is_many and not multiprocessing.current_process().daemon:
+        # Unlike the standard library's, these neither fork torch nor run the user's script again.
+        processes: Executor = loky.ProcessPoolExecutor(limits.THREADS)
+        return processes
+    return ThreadPoolExecutor(limits.THREADS)
+
+
 def _decode(
     paths: Sequence[Path], inputs: InputFormat, keep: bool = True, show: bool = True
 ) -> _Decoded:
-    """On all cores: Pillow lets other threads run while it decodes and resizes."""
-    images = torch.empty(len(paths), *inputs.shape, dtype=torch.uint8) if keep else None
-    found, target = _Decoded(images), None if images is None else images.numpy()
-
-    def decode_some(start: int) -> int:
-        for row, path in enumerate(paths[start : start + _FILES_PER_JOB], start):
-            try:
-                image, own = pixels.decode(path, inputs.shape, inputs.levels)
-            except UserError as error:
-                found.problems[row] = str(error)
-                continue
-            if target is not None:
-                target[row] = image
-            if own:
-                found.ranges[row] = own
-        return row + 1
-
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(limits.THREADS) as pool:
-        for done in pool.map(decode_some, range(0, len(paths), _FILES_PER_JOB)):
+    found = _Decoded(torch.empty(len(paths), *inputs.shape, dtype=torch.uint8) if keep else None)
+    is_many = len(paths) >= _FILES_FOR_PROCESSES
+    size = max(min(_BYTES_PER_JOB // math.prod(inputs.shape), 128 if is_many else 8), 1)
+    starts = range(0, len(paths), size)
+    decode = partial(
+        pixels.decode, shape=inputs.shape, levels=inputs.levels, most_pixels=limits.PIXELS
+    )
+    with warnings.catch_warnings(action="ignore"), _workers(is_many) as pool:
+        jobs = pool.map(decode, (paths[start : start + size] for start in starts))
+        for start, (images, remarks) in zip(starts, jobs, strict=True):
+            if found.images is not None:
+                found.images.numpy()[start : start + size] = images
+            for row, remark in enumerate(remarks, start):
+                if isinstance(remark, str):
+                    found.problems[row] = remark
+                elif remark:
+                    found.ranges[row] = remark
             if show:
-                progress.report("reading images", done, len(paths))
+                progress.report("reading images", start + len(images), len(paths))
     return found
 
 
@@ -99,7 +108,7 @@ def _read(
 ) -> Tensor:
     chosen = [paths[row] for row in rows.tolist()]
     found = _decode(chosen, inputs, show=is_query and len(rows) > 1)
-    refuse("The images", [found.problems[row] for row in sorted(found.problems)])
+    refuse("the input", [found.problems[row] for row in sorted(found.problems)])
     if is_query and (len(rows) > 1 or len(paths) == 1):  # a single row is only probed for its size
         for sentence in _misfits(chosen, found, inputs.levels):
             warnings.warn(sentence, stacklevel=1)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from camels_train.data.labels import NO_VALUE
 from camels_train.data.table import header as headers
 from camels_train.data.table import numbers
 from camels_train.data.table.layout import Expected, choose_header, drop_clutter, mark_of
@@ -21,7 +20,6 @@ from camels_train.errors import UserError
 
 # In a tie the earlier one wins, as commas may be decimal marks.
 _DELIMITERS = "\t;|,"
-_EMPTY = list({spell(word) for word in NO_VALUE for spell in (str, str.upper, str.title)} | {"NaN"})
 _HEAD_CHARACTERS, _FEWEST_HEAD_LINES = 2**15, 120
 
 
@@ -86,32 +84,46 @@ def _walk(
 def _parse(file: TextFile, **options: Any) -> pd.DataFrame:
     # Only a path is parsed on all cores. The warnings are of mixed columns, which a Sheet takes.
     with file.binary() as stream, warnings.catch_warnings(action="ignore"):
-        return pd.read_csv(
+        frame = pd.read_csv(
             stream if file.unpack else file.path,
             encoding=file.encoding,
             compression=None,
             header=None,
             index_col=False,
             keep_default_na=False,
-            skipinitialspace=True,
             skip_blank_lines=False,
             **options,
         )
+    for column in options["dtype"] or ():
+        names, codes = frame[column].cat.categories.astype("str"), frame[column].array.codes
+        frame[column] = names.array.take(codes, allow_fill=True)
+    return frame
 
 
-def _texts_and_mark(
+def _options(
     names: list[str], rows: list[list[str]], expected: Expected
-) -> tuple[set[int], str | None]:
-    """From the first rows: the columns to keep as text, and any proof of the decimal mark."""
+) -> tuple[dict[str, Any], list[int], str | None]:
+    """What the first rows show: how to parse, the columns of numbers, and any decimal mark.
+
+    Each option slows pandas, so none is given without need.
+    """
     # Labels and categories keep their spelling: 007 is not 7, and NA may be a class.
-    texts = {column for column, name in enumerate(names) if expected.is_text(name)}
+    spelt = [column for column, name in enumerate(names) if expected.is_text(name)]
     if expected.has_no_header and expected.settings.target == "classes" and not expected.columns:
-        texts.add(len(names) - 1)
-    found = {(c, row[c]) for row in rows for c in range(len(names)) if c not in texts}
-    cells = pd.DataFrame([cell for cell in found if not cell[1].isdigit()], columns=["at", "text"])
-    text = cells["text"].astype("str")
-    texts.update(cells["at"][~numbers.is_missing(text) & ~numbers.is_number(text)].tolist())
-    return texts, numbers.MARKS.get(expected.settings.decimal) or numbers.proven_mark(text)
+        spelt.append(len(names) - 1)
+    rest = [
+        c for c, name in enumerate(names) if c not in spelt and not expected.has_no_amounts(name)
+    ]
+    found = {(column, row[column]) for row in rows for column in rest if not row[column].isdigit()}
+    cells = pd.DataFrame(list(found), columns=["column", "text"]).astype({"text": "str"})
+    is_missing = numbers.is_missing(cells["text"])
+    words = set(cells["column"][~is_missing & ~numbers.is_number(cells["text"])])
+    amounts = [column for column in rest if column not in words]
+    options: dict[str, Any] = {"dtype": dict.fromkeys(spelt, "category") or None, "na_values": [""]}
+    if gaps := set(cells["text"][is_missing & cells["column"].isin(amounts)]) - {""}:
+        every = range(max(map(len, rows)))
+        options["na_values"] = {c: ["", *(gaps if c in amounts else ())] for c in every}
+    return options, amounts, numbers.proven_mark(cells["text"])
 
 
 def read(path: Path, expected: Expected) -> Sheet:
@@ -121,7 +133,8 @@ def read(path: Path, expected: Expected) -> Sheet:
     delimiter, header = choose_header(path, tops, expected, "line")
     skip, width = header.row + 1, len(header.names)
     body = [row for row in tops[delimiter][skip:] if headers.fits(row, width)]
-    texts, mark = _texts_and_mark(header.names, body, expected)
+    options, amounts, mark = _options(header.names, body, expected)
+    mark = numbers.MARKS.get(expected.settings.decimal, mark)
     usual = "," if delimiter == ";" else "."
     columns = range(max([width, *map(len, body)]))
     parse = partial(
@@ -130,9 +143,9 @@ def read(path: Path, expected: Expected) -> Sheet:
         sep=delimiter,
         skiprows=skip,
         names=columns,
-        dtype=dict.fromkeys(texts, "str"),
-        na_values={column: [""] if column in texts else _EMPTY for column in columns},
+        skipinitialspace=any(line[0] == " " or f"{delimiter} " in line for line in lines if line),
         decimal=mark or usual,
+        **options,
     )
     try:
         frame = parse()
@@ -147,7 +160,7 @@ def read(path: Path, expected: Expected) -> Sheet:
     if frame is None:  # some rows are too long, if only by empty cells
         frame = (parse := partial(parse, usecols=columns))()
     if mark is None:
-        mark = mark_of(frame.drop(columns=list(texts)), usual)
+        mark = mark_of(frame[amounts], usual)
         frame = frame if mark in (None, usual) else parse(decimal=mark)
     frame = frame.iloc[:, :width].set_axis(header.names, axis=1).set_axis(starts)
     frame = frame.drop(index=list(misfits)) if misfits else frame

@@ -33,7 +33,7 @@ _DAMAGE = (
 
 def from_frame(name: str, frame: Any, expected: Expected, unit: str = "row") -> Sheet:
     mark = numbers.MARKS.get(expected.settings.decimal)
-    mark = mark or mark_of(frame.loc[:, [not expected.is_text(str(c)) for c in frame]])
+    mark = mark or mark_of(frame.loc[:, [not expected.has_no_amounts(str(c)) for c in frame]])
     return Sheet(name, frame.infer_objects(), unit, mark or ".", mark is not None)
 
 
@@ -109,4 +109,6 @@ def read(path: Path, expected: Expected) -> Sheet:
     except (*_DAMAGE, OSError) as error:
         if getattr(error, "errno", None):
             raise
-        raise UserError(f"{path} is damaged, or not what its name says ({error}).") from error
+        raise UserError(
+            f"{path} is damaged, or not what its name says ({error!s:.200})."
+        ) from error

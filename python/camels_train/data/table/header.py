@@ -78,6 +78,8 @@ def best_header(rows: Rows, expected: Collection[str]) -> Header | None:
         votes = 2 * len(fitting) - len(below) if len(names) > 1 else -len(rows)
         header = Header(index, names, (has_expected and not is_data, votes), is_data)
         found[len(names), has_expected] = header
+        if header.rank > (True, 0):
+            break
     return max(found.values(), key=lambda header: header.rank, default=None)
 
 

@@ -53,13 +53,17 @@ class Expected:
     @cached_property
     def _texts(self) -> set[str]:
         settings, kinds = self.settings, (self.inputs and self.inputs.kinds) or {}
-        names = [*TASK_NAMES, settings.task_column, *names_in(settings.ignore_columns)]
+        names = [*TASK_NAMES, settings.task_column]
         names += names_in(settings.category_columns)
         names += [name for name, kind in kinds.items() if kind["kind"] == "category"]
         return set(map(key, names + (self.labels if settings.target == "classes" else [])))
 
     def is_text(self, name: str) -> bool:
+        """Whether the column holds names, even if they look like numbers."""
         return key(name) in self._texts
+
+    def has_no_amounts(self, name: str) -> bool:
+        return self.is_text(name) or key(name) in map(key, names_in(self.settings.ignore_columns))
 
     def by_position(self, names: list[str]) -> list[str]:
         """A file without a header has the first file's columns, or just some known part of them."""
@@ -117,7 +121,9 @@ def drop_clutter(sheet: Sheet) -> Sheet:
     frame = sheet.frame
     first = frame.iloc[:, 0]
     is_clutter = first.isna().to_numpy(copy=True)
-    is_clutter[is_clutter] = frame[is_clutter].isna().all(axis=1)
+    if first.dtype == "str":
+        is_clutter |= first.str.isspace().to_numpy()
+    is_clutter[is_clutter] = frame.iloc[is_clutter, 1:].isna().all(axis=1)
     if is_text(last := frame.iloc[:, -1]) and is_text(first):
         for row in np.flatnonzero(last == last.name):
             cells = (str(cell).strip() for cell in frame.iloc[row].tolist())

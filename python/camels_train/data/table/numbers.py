@@ -6,7 +6,7 @@ from camels_train.data.labels import NO_VALUE
 
 MARKS = {"point": ".", "comma": ","}
 OTHER_MARK = {".": ",", ",": "."}
-TRUTH = {"true": 1.0, "false": 0.0}
+TRUTH = ("true", "false")
 _AS_ASCII = str.maketrans("−’\xa0\u202f０１２３４５６７８９", "-'  0123456789")
 
 
@@ -26,13 +26,15 @@ def parse(cells: pd.Series, mark: str) -> pd.Series:
     is_number = bare.str.fullmatch(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?")
     values = bare.where(is_number).str.replace(mark, ".").astype(float)
     values = values.mask(text.str.endswith("%"), values / 100)
-    for word, value in TRUTH.items():
-        values = values.mask(text.str.lower() == word, value)
-    return values
+    is_word = text.str.lower().isin(TRUTH)
+    return (
+        values.mask(is_word, text.str.lower() == "true").astype(float) if is_word.any() else values
+    )
 
 
 def is_number(cells: pd.Series) -> pd.Series:
-    return parse(cells, ".").notna() | parse(cells, ",").notna()
+    found = parse(cells, ".").notna()
+    return found if found.all() else found | parse(cells, ",").notna()
 
 
 def proven_mark(cells: pd.Series) -> str | None:

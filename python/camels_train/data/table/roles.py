@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 from pandas.api import types
 
@@ -34,10 +35,10 @@ class Roles:
 def _has_ids(sheet: Sheet, name: str) -> bool:
     """Whether a column of numbers just tells its rows apart."""
     cells = sheet.frame[name]
-    start = cells.iloc[:_SAMPLE].dropna()
-    if len(start) < _ROWS_TO_JUDGE or 2 * start.nunique() < len(start):
+    start = cells.array[:_SAMPLE]
+    if len(start) < _ROWS_TO_JUDGE or 2 * len(start.unique()) < len(start):
         return False
-    if (pd.to_numeric(start, errors="coerce").to_numpy(float) % 1 != 0).any():
+    if (pd.to_numeric(pd.Series(start), errors="coerce").to_numpy(float) % 1 != 0).any():
         return False
     cells = pd.to_numeric(cells, errors="coerce").dropna()
     if _ID.search(name):
@@ -48,14 +49,16 @@ def _has_ids(sheet: Sheet, name: str) -> bool:
 
 def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> bool:
     """A few odd cells are faults to report, while a 3+ beside 1 and 2 is a category."""
-    odd = ~is_of_kind(sample)
+    codes, distinct = pd.factorize(sample)
+    is_odd = ~is_of_kind(pd.Series(distinct)).to_numpy()
+    odd = is_odd[codes]
     is_rare = odd.sum() <= max(len(sample) // 100, 1) and 2 * odd.sum() < len(sample)
-    return bool(is_rare or odd[~sample.duplicated()].mean() < 0.1)
+    return bool(is_rare or is_odd.mean() < 0.1)
 
 
 def _kind_of_text(sheet: Sheet, name: str) -> str:
-    cells = sheet.frame[name].dropna()
-    cells = cells.iloc[:: len(cells) // _SAMPLE + 1]
+    filled = np.flatnonzero(sheet.frame[name].notna())
+    cells = sheet.frame[name].iloc[filled[:: len(filled) // _SAMPLE + 1]]
     if cells.dtype == object and cells.map(types.is_list_like).any():
         return "lists or objects"
     if isinstance(cells.dtype, pd.CategoricalDtype):
@@ -82,7 +85,7 @@ def _kind_of_text(sheet: Sheet, name: str) -> str:
 def kind_of(sheet: Sheet, name: str) -> str:
     """One of `KINDS`, or else why the column is no feature."""
     cells = sheet.frame[name]
-    if cells.first_valid_index() is None:
+    if pd.isna(cells.array[:1]).all() and cells.isna().all():
         return "empty"
     if types.is_bool_dtype(cells):
         return "boolean"

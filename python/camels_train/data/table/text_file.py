@@ -16,6 +16,7 @@ from camels_train.data import limits
 from camels_train.errors import UserError
 
 _ENCODINGS = ("utf-8", "utf-16", "utf-32", "cp1252")
+_SAMPLE_BYTES = 2**22
 _TO_SHRINK = "Save it as Parquet or as an .npz."
 
 
@@ -49,10 +50,17 @@ class TextFile:
         is_usual = encoding or self.encoding == "utf-8"
         self.notes = [] if is_usual else [f"Read as {self.encoding}. --encoding names another."]
 
+    def _sample(self) -> bytes:
+        """The first blocks that are not plain ASCII, which reads alike in every encoding."""
+        sample = b""
+        for block in itertools.filterfalse(bytes.isascii, self.blocks()):
+            sample += block
+            if len(sample) > _SAMPLE_BYTES and block[-2:].isascii():  # so as to cut no character
+                break
+        return sample or b" "
+
     def _usual_encoding(self) -> str:
-        # ASCII reads alike in them all, so only the rest of the file is held in memory.
-        content = b"".join(itertools.filterfalse(bytes.isascii, self.blocks())) or b" "
-        found = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).original_encoding
+        found = UnicodeDammit(self._sample(), user_encodings=["utf-8", "cp1252"]).original_encoding
         if found is None or not found.startswith(_ENCODINGS):
             raise UserError(
                 f"{self.path} is not a text file in UTF-8, UTF-16 or Windows-1252. If it is text, "

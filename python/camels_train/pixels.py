@@ -1,16 +1,18 @@
-"""Decoding one image file to bytes of a given shape."""
+"""Decoding image files to bytes of a given shape.
+
+Worker processes import this, so it stands outside `data`, which would make them load torch.
+"""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from camels_train.data import limits
-from camels_train.data.inputs import Array
-from camels_train.errors import UserError
+Array = NDArray[Any]
 
 # Some of Pillow's other decoders start programs.
 _FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
@@ -72,26 +74,38 @@ def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Imag
     return Image.fromarray(scaled.clip(0, 255).astype(np.uint8)), own
 
 
-def decode(
-    path: Path, shape: Sequence[int], levels: Sequence[float] | None
+def _decode(
+    path: Path, shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
 ) -> tuple[Array, Range | None]:
-    """Channels come first. Without ``levels``, a deep image is scaled by its own range."""
-    try:
-        with Image.open(path, formats=_FORMATS) as file:
-            limits.check(path, file.width * file.height, limits.PIXELS, "pixels")
-            values = _deep_colour(path, file) if file.mode.startswith("RGB") else _deep_grey(file)
-            ImageOps.exif_transpose(file, in_place=True)
-            image, own = (file, None) if values is None else _as_bytes(values, levels)
-            if own and file.mode == "RGBA":
-                image.putalpha(file.getchannel("A"))
-            if image.has_transparency_data:
-                white = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(white, image.convert("RGBA"))
-            mode = "RGB" if shape[0] == 3 else "L"
-            image = image if image.mode == mode else image.convert(mode)
-            pixels = np.asarray(image.resize((shape[2], shape[1])))
-    except UserError:
-        raise
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise UserError(f"Could not read the image {path} ({error}).") from error
+    with Image.open(path, formats=_FORMATS) as file:
+        if (size := file.width * file.height) > most_pixels:
+            raise ValueError(f"it has {size:,} pixels, and the limit is {most_pixels:,}")
+        values = _deep_colour(path, file) if file.mode.startswith("RGB") else _deep_grey(file)
+        ImageOps.exif_transpose(file, in_place=True)
+        image, own = (file, None) if values is None else _as_bytes(values, levels)
+        if own and file.mode == "RGBA":
+            image.putalpha(file.getchannel("A"))
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        mode = "RGB" if shape[0] == 3 else "L"
+        image = image if image.mode == mode else image.convert(mode)
+        pixels = np.asarray(image.resize((shape[2], shape[1])))
     return np.atleast_3d(pixels).transpose(2, 0, 1), own
+
+
+def decode(
+    paths: Sequence[Path], shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
+) -> tuple[Array, list[Range | str | None]]:
+    """The images, and for each its range if it is deep, or why it could not be read.
+
+    Without ``levels``, a deep image is scaled by its own range.
+    """
+    images = np.zeros((len(paths), *shape), np.uint8)
+    remarks: list[Range | str | None] = [None] * len(paths)
+    for row, path in enumerate(paths):
+        try:
+            images[row], remarks[row] = _decode(path, shape, levels, most_pixels)
+        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+            remarks[row] = f"could not read the image {path} ({error})."
+    return images, remarks
