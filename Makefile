@@ -14,11 +14,11 @@ QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
 	$(patsubst %,tests/ext/test_%.py,any_batch arguments drift edge_cases memory observe properties \
 		rehearsal replay) \
 	$(patsubst %,tests/train/test_%.py,any_model checkpoints folders own_methods scenarios stages \
-		user_data)
+		array_files image_folders table_columns table_files)
 
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
 	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end \
-	bench-rehearsal bench-own-loop bench-old-index clean
+	bench-reading bench-rehearsal bench-own-loop bench-old-index clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -76,6 +76,9 @@ bench-sweep: $(VENV)/.dev
 
 bench-end-to-end: $(VENV)/.integrations
 	"$(BIN)/python" benchmarks/end_to_end.py --data-dir "$(DATA_DIR)"
+
+bench-reading: $(VENV)/.dev
+	"$(BIN)/python" benchmarks/reading.py
 
 bench-rehearsal: $(VENV)/.dev
 	"$(BIN)/python" benchmarks/rehearsal_cost.py

@@ -42,6 +42,13 @@ def _mixed(rows: int) -> pd.DataFrame:
     return frame
 
 
+def _prose(rows: int) -> pd.DataFrame:
+    words = _RANDOM.choice(
+        ["the", "parcel", "came", "late,", "but", "whole", "and", "dry"], (rows, 30)
+    )
+    return _numbers(rows).iloc[:, :3].assign(review=[" ".join(row) for row in words.tolist()])
+
+
 # Each table's maker, and the options that both write and read it.
 _TABLES: dict[str, tuple[Callable[[int], pd.DataFrame], dict[str, str]]] = {
     "50 numbers": (_numbers, {}),
@@ -49,6 +56,7 @@ _TABLES: dict[str, tuple[Callable[[int], pd.DataFrame], dict[str, str]]] = {
     "50 numbers, decimal commas": (_numbers, {"sep": ";", "decimal": ","}),
     "784 pixels": (_pixels, {}),
     "numbers with gaps, categories, dates": (_mixed, {}),
+    "quoted free text": (_prose, {}),
 }
 
 

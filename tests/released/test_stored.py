@@ -60,6 +60,14 @@ def test_a_finished_run_learns_on(expected, name, monkeypatch):
     assert releases.predictions(f"finished/{name}") != expected["predictions"][f"finished/{name}"]
 
 
+def test_a_run_on_a_table_resumes_with_its_own_preprocessing(release):
+    """It was fitted on the held-out rows too, which a new run's is not."""
+    before = releases.results("finished/table")
+    Path("finished/table/results.json").unlink()
+    releases.command("train --out finished/table --resume")
+    assert_same_results(releases.results("finished/table"), before)
+
+
 def test_a_half_finished_stage_resumes_and_the_run_is_reported(expected):
     releases.command("learn staged --resume")
     assert_same_results(releases.results("staged/stage-3"), expected["stage"])

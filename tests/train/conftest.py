@@ -6,6 +6,7 @@ import torch
 from click.testing import CliRunner
 
 from camels_train.cli import camels
+from support.reading import load
 
 
 class Command:
@@ -33,6 +34,16 @@ class Command:
 def command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Command(tmp_path)
+
+
+@pytest.fixture
+def csv(tmp_path):
+    def write(content, **settings):
+        path = tmp_path / "data.CSV"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load(path, **settings)
+
+    return write
 
 
 @pytest.fixture

@@ -24,14 +24,18 @@ from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
 
 _HEADINGS = {"number": "Numbers", "boolean": "Booleans", "category": "Categories", "date": "Dates"}
-_POSITION = "task of the list"  # names the column that a list of frames is told apart by
+_POSITION = "place in the list"  # names the column that a list of frames is told apart by
+
+
+def _is_pair(data: Any) -> bool:
+    return len(data) == 2 and formats.is_frame(data[0]) and not formats.holds_frames(data[1])
 
 
 def _frame(data: Any, expected: Expected) -> pd.DataFrame:
     if formats.is_frame(data):
         return files.with_plain_index(data)
-    if len(data) == 2 and formats.is_frame(data[0]) and np.ndim(data[1]) == 1:
-        frame, y = files.with_plain_index(data[0]), np.asarray(data[1])
+    if _is_pair(data):
+        frame, y = files.with_plain_index(data[0]), np.ravel(data[1])
         if len(y) != len(frame) or expected.labels[0] in frame:
             raise UserError(
                 f"A pair needs one label for each of its {len(frame):,} rows, and no "
@@ -121,23 +125,20 @@ def _reader(
     return partial(rows_of, inputs.convert(_as_array(columns), name))  # the model was taught arrays
 
 
+def _left_out(found: roles.Roles) -> Iterator[str]:
+    for why in dict.fromkeys(found.left_out.values()):
+        yield f"Left out ({why}): {listed(n for n, own in found.left_out.items() if own == why)}"
+
+
 def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     found = roles.assign(sheet, expected)
-    if _POSITION in sheet.frame:
-        found.task = _POSITION
-        found.kinds.pop(_POSITION, None)
-        found.left_out.pop(_POSITION, None)
     is_numeric = expected.settings.target == "regression"
     y = _labels(sheet, found.label, is_numeric) if found.label else None
     tasks = _tasks(sheet, found.task) if found.task else None
     columns = features.parse(sheet, found.kinds, expected)
     times = _times(sheet, found.time, columns, expected) if found.time else None
     if not found.kinds and not expected.columns:
-        reasons = listed(f"{name} ({why})" for name, why in found.left_out.items())
-        advice = " --number-columns or --category-columns keeps a column."
-        sheet.problems.append(
-            "it has no feature columns." + (f" Left out: {reasons}.{advice}" if reasons else "")
-        )
+        sheet.problems.append(". ".join(["it has no feature columns", *_left_out(found)]) + ".")
     refuse(sheet.name, sheet.problems)
     assert y is not None
     part = Part(sheet.name, partial(_reader, sheet.name, columns), y, tasks, times)
@@ -160,8 +161,7 @@ def _description(table: _Table) -> Iterator[str]:
     }
     if any(empty.values()):
         yield f"Empty cells: {with_counts(empty)}"
-    for why in dict.fromkeys(found.left_out.values()):
-        yield f"Left out ({why}): {listed(n for n, own in found.left_out.items() if own == why)}"
+    yield from _left_out(found)
     for name, column in columns.items():
         yield from (f"In {name!r}, {pair}" for pair in labels.near_twins(column.names or ()))
     yield from table.sheet.notes
@@ -175,6 +175,8 @@ def _settings_read(sheet: Sheet, expected: Expected, has_dates: bool) -> tuple[s
 
 def read(data: Any, test: Any, settings: DataSettings, inputs: InputFormat | None) -> Source:
     """``data`` and ``test`` are paths or data frames."""
+    if isinstance(data, tuple | list) and not _is_pair(data):
+        settings = DataSettings.pick(vars(settings) | {"task_column": _POSITION})
     expected = Expected(settings, inputs)
     table = _interpret(_open(data, "data", expected), expected)
     found, columns, notes = table.roles, table.columns, list(_description(table))

@@ -84,7 +84,7 @@ def _walk(
 def _parse(file: TextFile, **options: Any) -> pd.DataFrame:
     # Only a path is parsed on all cores. The warnings are of mixed columns, which a Sheet takes.
     with file.binary() as stream, warnings.catch_warnings(action="ignore"):
-        frame = pd.read_csv(
+        return pd.read_csv(
             stream if file.unpack else file.path,
             encoding=file.encoding,
             compression=None,
@@ -94,10 +94,6 @@ def _parse(file: TextFile, **options: Any) -> pd.DataFrame:
             skip_blank_lines=False,
             **options,
         )
-    for column in options["dtype"] or ():
-        names, codes = frame[column].cat.categories.astype("str"), frame[column].array.codes
-        frame[column] = names.array.take(codes, allow_fill=True)
-    return frame
 
 
 def _options(
@@ -119,7 +115,7 @@ def _options(
     is_missing = numbers.is_missing(cells["text"])
     words = set(cells["column"][~is_missing & ~numbers.is_number(cells["text"])])
     amounts = [column for column in rest if column not in words]
-    options: dict[str, Any] = {"dtype": dict.fromkeys(spelt, "category") or None, "na_values": [""]}
+    options: dict[str, Any] = {"dtype": dict.fromkeys(spelt, "str") or None, "na_values": [""]}
     if gaps := set(cells["text"][is_missing & cells["column"].isin(amounts)]) - {""}:
         every = range(max(map(len, rows)))
         options["na_values"] = {c: ["", *(gaps if c in amounts else ())] for c in every}

@@ -7,7 +7,7 @@ from camels_train.data.labels import NO_VALUE
 MARKS = {"point": ".", "comma": ","}
 OTHER_MARK = {".": ",", ",": "."}
 TRUTH = ("true", "false")
-_AS_ASCII = str.maketrans("−’\xa0\u202f０１２３４５６７８９", "-'  0123456789")
+_AS_ASCII = str.maketrans("−’\xa0\u202f．０１２３４５６７８９", "-'  .0123456789")
 
 
 def is_missing(cells: pd.Series) -> pd.Series:

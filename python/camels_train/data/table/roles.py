@@ -16,10 +16,12 @@ from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, na
 from camels_train.data.table.sheet import Sheet, is_text
 
 KINDS = ("number", "boolean", "category", "date")
-FREE_TEXT = "free text"
+FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
 # Row numbers and ids would give the label away in a sorted file.
 _ROW_NUMBERS = re.compile(r"id|idx|index|unnamed: [\d.]+|level \d|row[ .]?(names?|id|number|no)")
-_ID = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|no\.?|nr|number))$|[a-z]I[dD]$|^(?i:id)[\s_.-]")
+_ID = re.compile(
+    r"(?i:(^|[\s_.-])(id|uuid|key|no\.?|nr|number))$|[a-z]I[dD]$|(?i:(^|[\s_.-])id[\s_.-])"
+)
 _ROWS_TO_JUDGE, _SAMPLE = 20, 1000
 
 
@@ -38,13 +40,16 @@ def _has_ids(sheet: Sheet, name: str) -> bool:
     start = cells.array[:_SAMPLE]
     if len(start) < _ROWS_TO_JUDGE or 2 * len(start.unique()) < len(start):
         return False
-    if (pd.to_numeric(pd.Series(start), errors="coerce").to_numpy(float) % 1 != 0).any():
+    values = pd.to_numeric(pd.Series(start), errors="coerce").to_numpy(float)
+    if (values != values.round()).any():
         return False
     cells = pd.to_numeric(cells, errors="coerce").dropna()
     if _ID.search(name):
         return bool(cells.nunique() >= 0.9 * len(cells))
-    # Measurements that crowd so narrow a range would repeat.
-    return bool(float(cells.max()) - float(cells.min()) < 2 * len(cells) and cells.is_unique)
+    # Measurements would repeat in so narrow a range, or go down at times.
+    is_crowded = float(cells.max()) - float(cells.min()) < 2 * len(cells)
+    only_rises = len(cells) >= 5 * _ROWS_TO_JUDGE and cells.is_monotonic_increasing
+    return bool((is_crowded or only_rises) and cells.is_unique)
 
 
 def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> bool:
@@ -78,7 +83,7 @@ def _kind_of_text(sheet: Sheet, name: str) -> str:
         return FREE_TEXT
     if rarely_repeats:
         is_prose = words >= 3 or not sample.str.isascii().any()
-        return FREE_TEXT if is_prose else "names or ids, which rarely repeat"
+        return FREE_TEXT if is_prose else "names or ids; --category-columns keeps one"
     return "category"
 
 
@@ -180,7 +185,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         roles.task = tasks[0] if tasks else None
     for name in free:
         if name not in stated and _ROW_NUMBERS.fullmatch(key(name)):
-            roles.left_out.setdefault(name, "row numbers or ids")
+            roles.left_out.setdefault(name, _IDS)
     free = [name for name in free if name not in (roles.task, roles.time)]
     eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
     roles.label = _label(sheet, eligible, expected, not is_query)
@@ -189,7 +194,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         kind = "not among the model's columns" if known else stated.get(name)
         kind = kind or ("number" if inputs else kind_of(sheet, name))
         if not inputs and name not in stated and kind == "number" and _has_ids(sheet, name):
-            kind = "row numbers or ids"
+            kind = _IDS
         (roles.kinds if kind in KINDS else roles.left_out)[name] = kind
     if inputs and known:
         kinds = inputs.kinds or {}

@@ -1,0 +1,207 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import camels_train
+from camels_train import progress
+from camels_train.data import InputFormat, Prior, images, limits, samples
+from camels_train.errors import UserError
+from camels_train.runs import files
+from support.reading import load, summary
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    for name, level in [("10", 200), ("9", 40)]:
+        folder = tmp_path / "pictures" / "train" / name
+        (folder / "more").mkdir(parents=True)
+        Image.new("L", (9, 50), level).save(folder / "a.PNG")
+        Image.new("RGBA", (32, 32), (level, level, level, 255)).save(folder / "b.png")
+        Image.new("I;16", (4, 4), level * 257).save(folder / "more" / "c.png")
+        Image.new("LA", (5, 5), (0, 255 - level)).save(folder / "d.png")
+        for stray in ("._a.png", "Thumbs.db", "notes.txt", "../.DS_Store"):
+            (folder / stray).write_text("not an image")
+    return tmp_path / "pictures"
+
+
+def test_an_image_folder(pictures):
+    dataset = load(pictures)
+    assert dataset.class_names == ["9", "10"]
+    for part, count in [(dataset.train, 3), (dataset.test, 1)]:
+        assert part.y.tolist() == count * [1] + count * [0]
+        assert part.x.flatten(1).unique(dim=1).tolist() == count * [[200]] + count * [[40]]
+    assert "Skipped 2 files" in summary(dataset)
+
+
+@pytest.mark.parametrize("flags", ["--scenario permuted", "--scenario rotated --method joint", ""])
+def test_lazy_images_give_the_same_run(command, pictures, monkeypatch, flags):
+    monkeypatch.setattr(samples, "_VALUES_PER_CHUNK", 2 * 3 * 32 * 32)
+    for path in pictures.glob("train/*/[ab].*"):
+        Image.effect_noise((12, 12), 60).save(path)
+    assert load(pictures, image_cache=0).train.read is not None
+    flags += f" --data {pictures} --tasks 2 --epochs 2"
+    lazy = command.train(f"{flags} --image-cache 0", "lazy")
+    assert lazy["losses"] == command.train(flags)["losses"]
+
+
+@pytest.mark.parametrize("cache", [0, 100])
+def test_a_damaged_image_is_named_before_training(command, pictures, cache):
+    path = pictures / "train" / "9" / "b.png"
+    path.write_bytes(path.read_bytes()[:60])
+    (pictures / "train" / "10" / "a.PNG").write_text("not an image")
+    message = command.error(f"train --data {pictures} --image-cache {cache} --out run")
+    assert "9/b.png" in message
+    assert "10/a.PNG" in message
+    assert not (command.folder / "run").exists()
+
+
+def test_an_image_without_a_class_is_refused(pictures):
+    Image.new("L", (4, 4)).save(pictures / "train" / "loose.png")
+    with pytest.raises(UserError, match=r"loose\.png has no class"):
+        load(pictures)
+
+
+@pytest.mark.parametrize("limit", ["IMAGES", "PIXELS"])
+def test_the_limits(monkeypatch, pictures, limit):
+    monkeypatch.setattr(limits, limit, 2)
+    with pytest.raises(UserError, match="the limit is 2"):
+        load(pictures)
+
+
+def fill(folder, count, classes=("car", "train")):
+    for level, name in enumerate(classes):
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            Image.new("L", (8, 8), 100 * level + number).save(folder / name / f"{number}.png")
+
+
+@pytest.mark.parametrize(
+    ("splits", "sizes"),
+    [
+        ({"": 5}, (8, 2)),
+        ({"train": 5, "val": 3}, (10, 6)),
+        ({"Training": 5, "valid": 3}, (10, 6)),
+        ({"seg_train": 5, "seg_test": 3}, (10, 6)),
+        ({"train": 5, "val": 3, "test": 2}, (10, 4)),
+    ],
+)
+def test_the_layouts(tmp_path, splits, sizes):
+    for split, count in splits.items():
+        fill(tmp_path / split, count)
+    dataset = load(tmp_path)
+    assert dataset.class_names == ["car", "train"]
+    assert (len(dataset.train), len(dataset.test)) == sizes
+
+
+def test_a_separate_test_folder(tmp_path):
+    fill(tmp_path / "a", 5)
+    fill(tmp_path / "b", 3, ["train"])
+    dataset = load(tmp_path / "a", test_data=str(tmp_path / "b"))
+    assert (len(dataset.train), dataset.test.y.tolist()) == (10, [1, 1, 1])
+
+
+def test_splits_are_never_taken_for_classes(tmp_path):
+    fill(tmp_path, 3, ["train", "test"])
+    with pytest.raises(UserError, match="must hold a folder of images for each class"):
+        load(tmp_path)
+
+
+def test_a_run_from_before_val_was_used_resumes_without_it(command):
+    fill(command.folder / "d" / "train", 5)
+    before = command.train("--data d --epochs 1")
+    fill(command.folder / "d" / "val", 3)
+    assert "is not what" in command.error("train --out run --resume")
+    state = torch.load(path := command.folder / "run" / "checkpoint.pt", weights_only=True)
+    del state["uses_val"]
+    state["entries"].remove("uses_val")
+    files.write_archive(path, state | {"format_version": 2})
+    assert command.train("--resume") == before
+
+
+RAMP = np.arange(64).reshape(8, 8) // 8 * 32 + 16  # as bytes
+
+
+def save_deep_colour(values, path):
+    """Pillow cannot write 16-bit colour."""
+
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    rows = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in values)
+    parts = (
+        b"IHDR" + struct.pack(">2I5B", 8, 8, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    )
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
+
+
+def deep_folder(folder, values, suffix):
+    for name, own in [("bright", values), ("dim", values / 2)]:
+        (folder / name).mkdir(parents=True)
+        for number in range(2):
+            own = own.astype(values.dtype)
+            if suffix == "colour.png":
+                save_deep_colour(own, folder / name / f"{number}.png")
+            else:
+                Image.fromarray(own).save(folder / name / f"{number}.{suffix}")
+    return folder
+
+
+@pytest.mark.parametrize("cache", [0, 1])
+@pytest.mark.parametrize(
+    ("kind", "factor", "suffix"),
+    [
+        *((np.uint16, factor, "png") for factor in (1, 16, 256)),
+        *((np.uint16, factor, "colour.png") for factor in (16, 256)),
+        (np.int32, 2**20, "tif"),
+        (np.float32, 1 / 256, "tif"),
+    ],
+)
+def test_deep_images_read_like_the_same_in_bytes(tmp_path, kind, factor, suffix, cache):
+    dataset = load(
+        deep_folder(tmp_path, (RAMP * factor).astype(kind), suffix), image_size=8, image_cache=cache
+    )
+    for part in (dataset.train, dataset.test):
+        assert np.array_equal(part.x[:, 1], [RAMP, RAMP // 2])
+
+
+def test_a_hot_pixel_does_not_darken_the_rest(tmp_path):
+    values = (RAMP * 16).astype(np.uint16)
+    values[0, 0] = 65535
+    assert np.array_equal(
+        load(deep_folder(tmp_path, values, "png"), image_size=8).train.x[0, 0, 1:], RAMP[1:]
+    )
+
+
+def test_later_images_keep_the_runs_levels_and_a_misfit_is_named(command):
+    deep_folder(command.folder / "twelve", (RAMP * 16).astype(np.uint16), "png")
+    command.train("--data twelve --image-size 8 --epochs 1")
+    model = camels_train.load("run")
+    expected = model.predict((RAMP // 2).astype(np.uint8)[None, None].repeat(3, 1)).embeddings
+    torch.testing.assert_close(model.predict("twelve/dim/0.png").embeddings, expected)
+    deep_folder(command.folder / "sixteen", (RAMP * 256).astype(np.uint16), "png")
+    with pytest.warns(UserWarning, match="leaves 4 images clipped"):
+        model.predict("sixteen")
+    released = InputFormat((3, 8, 8), scale=255, as_bytes=True)
+    dataset = load("twelve", Prior(released))
+    assert np.array_equal(dataset.train.x[0, 0], RAMP // 16)
+    assert "leaves 2 images nearly black" in summary(dataset)
+
+
+def test_processes_decode_what_threads_do_and_report_their_progress(pictures, monkeypatch):
+    expected, steps = load(pictures).fingerprint(), []
+    monkeypatch.setattr(images, "_FILES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(images, "_BYTES_PER_JOB", 3 * 3 * 32 * 32)
+    token = progress.listener.set(lambda *step: steps.append(step))
+    try:
+        assert load(pictures).fingerprint() == expected
+    finally:
+        progress.listener.reset(token)
+    assert steps[:3] == [("reading images", done, 8) for done in (3, 6, 8)]

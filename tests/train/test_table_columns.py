@@ -1,0 +1,238 @@
+"""What a table's columns are taken for, and how later files get the same preprocessing."""
+
+import json
+import random
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import camels_train
+from camels_train.data import Prior
+from camels_train.errors import UserError
+from support.reading import CLEAN, column, load, summary
+
+NOISE = [round(random.Random(row).random(), 3) for row in range(120)]
+DAYS = pd.date_range("2024-01-05 13:30", periods=40, freq="2D")
+
+
+def table(**columns):
+    rows = len(next(iter(columns.values())))
+    return pd.DataFrame(columns | {"label": (["a", "b"] * rows)[:rows]}).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("header", "label"),
+    [
+        ("x,y,z,species", None),
+        ("species,x,y,z", None),
+        ("z,class,target,species", None),
+        ("z,class,species,x", None),
+        ("z,w,species,y", "y"),
+        ("z,class,w,x", "class"),
+        ("x,y,label,species", "label"),
+        ("z,w,x, Target ", "Target"),
+    ],
+)
+def test_an_ambiguous_label_is_asked_for(csv, header, label):
+    names = header.split(",")
+    rows = [["pq"[i % 2] if n == "species" else str(i % 2) for n in names] for i in range(12)]
+    text = "\n".join(map(",".join, [names, *rows]))
+    if label:
+        assert f"Label: {label!r}" in summary(csv(text))
+        return
+    with pytest.raises(UserError, match=r"may be the label, or a feature\. Give --label-column"):
+        csv(text)
+    assert csv(text, label_column="Species").class_names == ["p", "q"]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("rownames", range(1, 121)),
+        ("Unnamed: 0", [*range(60), *range(60)]),
+        ("PassengerId", random.Random(0).sample(range(10**6), 120)),
+        ("X", random.Random(0).sample(range(150), 120)),
+        ("customer", range(10**6, 10**6 + 120 * 37, 37)),
+    ],
+)
+def test_row_numbers_and_ids_are_left_out(csv, name, values):
+    text = table(**{name: list(values)}, size=NOISE)
+    assert csv(text).inputs.columns == ["size"]
+    assert f"keeps one): {name}" in summary(csv(text))
+    assert csv(text, number_columns=name).inputs.columns == [name, "size"]
+
+
+def test_whole_measurements_are_no_ids(csv):
+    paid, store = random.Random(0).sample(range(10**6), 120), [1, 2, 3] * 40
+    assert csv(table(paid=paid, store_id=store)).inputs.columns == ["paid", "store_id"]
+
+
+def test_the_summary_says_what_was_understood(csv):
+    text = table(
+        size=[None, *NOISE[1:40]],
+        paid=["TRUE", "false", "true", "False"] * 10,
+        rooms=["1", "2", "3+", "3+"] * 10,
+        day=DAYS,
+        review=[f"the parcel came {n} days late" for n in range(40)],
+        code=[f"K{n}" for n in range(40)],
+        nothing=[None] * 40,
+    )
+    assert summary(csv(text + "1,true,1,,,,,\n")).splitlines()[1:] == [
+        "  Label: 'label'",
+        "  Numbers (1): size",
+        "  Booleans (1): paid",
+        "  Categories (1): rooms (3)",
+        "  Dates (1): day",
+        "  Empty cells: size (1)",
+        "  Left out (free text): review",
+        "  Left out (names or ids; --category-columns keeps one): code",
+        "  Left out (empty): nothing",
+        "  Left out: 1 row without a label, the first at line 42.",
+        "  Classes (2): a (20), b (20)",
+        "  Split: 32 to train on, 8 to test on (a random 20% of each class)",
+    ]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "?", "#DIV/0!", "NaN", "null"])
+def test_an_empty_cell_is_the_mean_and_is_marked(csv, gap):
+    dataset = csv(table(size=["1", "1", gap, gap, "5", "5"] * 5), time_order=True)
+    expected = [[-1, 0]] * 2 + [[0, 1]] * 2 + [[1, 0]] * 2
+    assert dataset.inputs.centre == [3]
+    assert dataset.train.x[:6].tolist() == expected
+
+
+def test_the_flags_overrule_a_columns_looks(csv):
+    text = table(zone=["01", "1", "2", "01"] * 5, size=["3", "unknown", "5", "unknown"] * 5)
+    dataset = csv(text, category_columns="zone", number_columns="size")
+    assert dataset.inputs.kinds["zone"]["values"] == ["01", "1", "2"]
+    assert "Empty cells: size (10)" in summary(dataset)
+    with pytest.raises(UserError, match="--ignore-columns names 'typo'"):
+        csv(CLEAN, ignore_columns="typo")
+
+
+def test_names_that_look_like_numbers_and_tasks_in_natural_order(csv):
+    rows = [
+        f"{i},{i},{i},{name},t{9 + i % 2}" for i in range(4) for name in ("1E2", "100", "EU", "NA")
+    ]
+    dataset = csv("\n".join(["index,400,500,label,task", *rows]))
+    assert dataset.inputs.columns == ["400", "500"]
+    assert (dataset.class_names, dataset.task_names) == (["100", "1E2", "EU", "NA"], ["t9", "t10"])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"),
+        *("%d.%m.%Y %H:%M", "%m/%d/%y %H:%M", "%d %b %Y %H:%M", "%B %d, %Y %H:%M"),
+        *("%d-%b-%y %H:%M", "%a, %d %b %Y %H:%M:%S GMT", "%Y-%m-%d 15:30:00.000+02:00"),
+    ],
+)
+def test_dates_in_the_usual_spellings(csv, form):
+    seconds = [day.timestamp() for day in DAYS]
+    assert column(csv(table(day=DAYS.strftime(form))), "day") == pytest.approx(seconds, abs=1)
+
+
+def test_an_unclear_date_needs_its_order_once(csv, tmp_path):
+    text = table(day=["01/02/2024", "01/02/2024", "01/03/2024", "01/03/2024"])
+    with pytest.raises(UserError, match="Give --dates"):
+        csv(text)
+    for order, days in [("day-first", 29), ("month-first", 1)]:
+        first = csv(text, dates=order, time_order=True)
+        again = load(tmp_path / "data.CSV", Prior(first.inputs), time_order=True)
+        assert np.ptp(column(again, "day")) == pytest.approx(days * 86_400)
+
+
+def test_a_second_date_is_a_duration_and_the_week_is_a_circle(csv):
+    minutes = [5, 10, 20, 40] * 10
+    dataset = csv(table(start=DAYS, end=DAYS + pd.to_timedelta(minutes, "min")), time_order=True)
+    assert column(dataset, "end") == pytest.approx([60 * m for m in sorted(minutes)])
+    week = dataset.train.x[:, 2:4]  # the starts are all at one time of day, and within one year
+    torch.testing.assert_close(week[7:14], week[:7])
+    assert len(week[:7].round(decimals=3).unique(dim=0)) == 7
+
+
+@pytest.mark.parametrize("validation", [0, 0.25])
+def test_only_training_rows_are_fitted(csv, validation):
+    kept = 12 if validation else 16
+    text = table(
+        size=[1, 3] * (kept // 2) + [999] * (20 - kept), city=["x"] * kept + ["y"] * (20 - kept)
+    )
+    dataset = csv(text, time_order=True, validation=validation)
+    assert (dataset.inputs.centre[0], dataset.inputs.spread[0]) == (2, 1)
+    assert dataset.inputs.kinds["city"]["values"] == ["x"]
+    assert dataset.inputs.scaled(dataset.test.x).abs().sum(dim=1).unique().tolist() == [997]
+    assert json.loads(json.dumps(asdict(dataset.inputs)))["kinds"] == dataset.inputs.kinds
+
+
+def test_a_test_file_is_read_as_the_training_file_was(csv, tmp_path):
+    test = pd.DataFrame({"LABEL": ["b", "a"], "Zone": [7, 8], "size": [3, 1]})
+    test.to_parquet(path := tmp_path / "test.parquet")
+    dataset = csv(table(size=[1, 3] * 6, zone=["north", "7", "7"] * 4), test_data=str(path))
+    assert (len(dataset.train), dataset.test.y.tolist()) == (12, [1, 0])
+    assert dataset.inputs.scaled(dataset.test.x)[:, :3].tolist() == [[1, 1, 0], [-1, 0, 0]]
+    test.assign(LABEL=["a", "c"]).to_parquet(path)
+    with pytest.raises(UserError, match=r"test.parquet: row 2, .* has no class 'c'"):
+        csv(table(size=[1, 3] * 6), test_data=str(path))
+
+
+def shop(cities):
+    """The class follows from the city alone."""
+    city = cities * (120 // len(cities))
+    kind = [f"from {name}" for name in city]
+    return pd.DataFrame({"size": [None, *NOISE[1:]], "home_city": city, "kind": kind})
+
+
+def test_a_later_stage_learns_new_categories_in_any_order_of_columns(command):
+    first, second = shop(["Oslo", "Lima"]), shop(["Pune", "Kobe"])
+    first.to_csv("first.csv", index=False)
+    second.iloc[:, ::-1].rename(columns={"home_city": " Home City"}).to_excel("second.xlsx")
+    command.train("--data first.csv --label-column kind --epochs 20")
+    with pytest.warns(UserWarning, match="'home_city' not learned, and read as empty: Kobe, Pune"):
+        camels_train.load("run").predict(second)
+    shown = command("learn run --data second.xlsx --epochs 60").output
+    assert "New categories of 'home_city': Kobe, Pune" in shown
+    both = pd.concat([first, second])
+    assert camels_train.load("run").predict(both.drop(columns="kind")).labels == list(both["kind"])
+    both.to_json("both.jsonl", orient="records", lines=True)
+    assert "240 labelled inputs: 100.00%" in command("predict run both.jsonl").stderr
+    with pytest.raises(UserError, match="takes a table with the columns size, home_city"):
+        camels_train.load("run").predict(np.zeros((2, 3)))
+
+
+def test_a_run_without_a_header_predicts_with_and_without_its_label(command):
+    frame = shop(["Oslo", "Lima"]).iloc[:, ::-1]
+    frame.to_csv("d.csv", header=False, index=False)
+    frame.iloc[:, 1:].to_csv("q.csv", header=False, index=False)
+    command.train("--data d.csv --no-header --label-column 1 --epochs 20")
+    assert "120 labelled inputs: 100.00%" in command("predict run d.csv").stderr
+    assert camels_train.load("run").predict("q.csv").labels == list(frame["kind"])
+
+
+def test_data_frames_from_python(tmp_path):
+    frame = shop(["Oslo", "Lima"])
+    frame.to_csv(tmp_path / "d.csv", index=False)
+    typed = frame.astype({"size": "Float64", "home_city": "category"})
+    runs = [
+        camels_train.train(data, label_column="kind", epochs=1)
+        for data in (tmp_path / "d.csv", typed, (frame.iloc[:, :2], frame["kind"]))
+    ]
+    assert runs[0]["losses"] == runs[1]["losses"] == runs[2]["losses"]
+    tasks = [frame, shop(["Pune", "Kobe"])]
+    results = camels_train.train(tasks, test=tasks, label_column="kind", epochs=60)
+    assert results["accuracy_matrix"] == [[1, 0], [1, 1]]
+
+
+def test_a_task_column_gives_the_tasks(command):
+    lines = [f"{i % 4},{i % 2},{'ab'[i % 2]}{i % 4 // 2},{[10, 9][i % 4 // 2]}" for i in range(40)]
+    (command.folder / "d.csv").write_text("\n".join(["u,v,label,Task", *lines]))
+    shown = command("train --data d.csv --out shown --epochs 1").output
+    assert "8 to test on (a random 20% of each class)" in shown
+    results = command.train("--data d.csv --epochs 40")
+    assert results["task_names"] == ["9", "10"]
+    assert results["output_names"] == ["a0", "a1", "b0", "b1"]
+    assert results["accuracy_matrix"] == [[1, 0], [1, 1]]
+    assert "--tasks is 3, but d.csv gives 2" in command.error("train --data d.csv --tasks 3")
+    assert "needs images" in command.error("train --data d.csv --model dla")
