@@ -41,26 +41,23 @@ def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
         return []
 
 
+def _count(content: bytes, character: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
+
+
 def _is_regular(
-    file: TextFile, delimiter: str, above: list[str], frame: pd.DataFrame, width: int
+    file: TextFile, delimiter: str, above: list[list[str]], frame: pd.DataFrame
 ) -> bool:
     """Whether counts alone show one full line for each row. pandas pads a short one in silence."""
-    if frame.iloc[:, width:].notna().any(axis=None):
-        return False
-    ends, marks, last = 0, 0, b""
-    for last in file.blocks():
-        ends += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord("\n")))
-        marks += int(np.count_nonzero(np.frombuffer(last, np.uint8) == ord(delimiter)))
-    if ends + (not last.endswith(b"\n")) != len(above) + len(frame):
-        return False
-    blank = frame[frame[0].isna()].isna().all(axis=1).sum()
-    spare = marks - "".join(above).count(delimiter) - (len(frame) - blank) * (frame.shape[1] - 1)
-    quoted = (
-        cells.str.count(f"[{delimiter}]").sum()
-        for _, cells in frame.items()
-        if cells.dtype == "str"
-    )
-    return bool(spare == 0 or spare == sum(quoted))
+    ends, delimiters, is_quoted, block = 0, 0, 0, b""
+    for block in file.blocks():
+        pieces = block.split(b'"') if b'"' in block else [block]
+        ends += _count(block, "\n")
+        delimiters += _count(b"".join(pieces[is_quoted::2]), delimiter)
+        is_quoted ^= (len(pieces) - 1) % 2
+    rows = len(frame) - int(frame[frame[0].isna()].isna().all(axis=1).sum())
+    needed = sum(len(row) - 1 for row in above if row) + rows * (frame.shape[1] - 1)
+    return delimiters == needed and ends + (not block.endswith(b"\n")) == len(above) + len(frame)
 
 
 def _walk(
@@ -149,7 +146,8 @@ def read(path: Path, expected: Expected) -> Sheet:
         frame = None
     starts: Sequence[int]
     misfits: dict[int, int]
-    if frame is not None and _is_regular(file, delimiter, lines[:skip], frame, width):
+    is_narrow = frame is not None and frame.iloc[:, width:].isna().all(axis=None)
+    if is_narrow and _is_regular(file, delimiter, tops[delimiter][:skip], frame):
         starts, misfits = range(skip + 1, skip + 1 + len(frame)), {}
     else:
         starts, misfits = _walk(file, delimiter, skip, width)

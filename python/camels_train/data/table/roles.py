@@ -16,7 +16,7 @@ from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, na
 from camels_train.data.table.sheet import Sheet, is_text
 
 KINDS = ("number", "boolean", "category", "date")
-FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
+_FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
 # Row numbers and ids would give the label away in a sorted file.
 _ROW_NUMBERS = re.compile(r"id|idx|index|unnamed: [\d.]+|level \d|row[ .]?(names?|id|number|no)")
 _ID = re.compile(
@@ -76,14 +76,13 @@ def _kind_of_text(sheet: Sheet, name: str) -> str:
     for kind, is_of_kind in [("date", dates.is_date), ("number", numbers.is_number)]:
         if _mostly(is_of_kind, sample):
             return kind
-    codes, distinct = sheet.coded(name)
-    rows, words = int((codes >= 0).sum()), sample.str.count(r"\S+").mean()
-    rarely_repeats = len(distinct) == rows > 2 or len(distinct) > max(rows / 2, _ROWS_TO_JUDGE)
-    if words >= 5 and (rarely_repeats or len(distinct) > 100):
-        return FREE_TEXT
-    if rarely_repeats:
-        is_prose = words >= 3 or not sample.str.isascii().any()
-        return FREE_TEXT if is_prose else "names or ids; --category-columns keeps one"
+    words = sample.str.count(r"\S+").mean()
+    if words >= 5 and sample.nunique() > 100:
+        return _FREE_TEXT
+    rows, distinct = len(filled), len(sheet.coded(name)[1])
+    if distinct == rows > 2 or distinct > max(rows / 2, _ROWS_TO_JUDGE):
+        is_prose = words >= 3 or not sample.str.isascii().any()  # some scripts have no spaces
+        return _FREE_TEXT if is_prose else "names or ids; --category-columns keeps one"
     return "category"
 
 
