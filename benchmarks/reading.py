@@ -57,6 +57,10 @@ _TABLES: dict[str, tuple[Callable[[int], pd.DataFrame], dict[str, str]]] = {
     "784 pixels": (_pixels, {}),
     "numbers with gaps, categories, dates": (_mixed, {}),
     "quoted free text": (_prose, {}),
+    "free text with line breaks": (
+        lambda rows: _prose(rows).replace("dry ", "dry\n", regex=True),
+        {},
+    ),
 }
 
 

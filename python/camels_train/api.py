@@ -127,7 +127,7 @@ def load(
     with warnings.catch_warnings():
         from camels_train.runs.prediction import load_predictor
 
-        return load_predictor(Path(run).expanduser(), {"device": str(device)}, model)
+        return load_predictor(Path(run).expanduser(), str(device), model)
 
 
 def table(

@@ -20,7 +20,7 @@ _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
 class Range(NamedTuple):
-    """Of the values in an image of more than 8 bits, without its few most extreme pixels."""
+    """Of the values in an image of more than 8 bits, without any lone hot or dead pixel."""
 
     low: float
     high: float
@@ -67,7 +67,10 @@ def _deep_grey(file: Image.Image) -> Array | None:
 
 
 def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Image, Range]:
-    low, high = np.quantile(values, [0.001, 0.999], method="lower").tolist()
+    flat = values.reshape(-1, *values.shape[2:])
+    pairs = (flat[1:], flat[:-1]) if len(flat) > 1 else (flat, flat)
+    low, high = np.maximum(*pairs).min().item(), np.minimum(*pairs).max().item()
+    high = high if high > low else values.max().item()  # lone pixels are all that it shows
     own = Range(low, high, values.dtype.kind != "f")
     black, white = levels or levels_for([own])
     scaled = (values - np.float64(black)) * (256 / (white - black))

@@ -57,6 +57,7 @@ def test_nothing_is_unpickled(npz, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"x_train": None, "y_train": None, "labels": np.eye(12)}, "needs an array named x."),
         ({"y_train": None}, "needs an array named y_train. It holds: x_train"),
         ({"x_test": np.ones((2, 2))}, "needs an array named y_test"),
         ({"x_test": np.ones((2, 3)), "y_test": [2, 2]}, "x_test has samples of shape (3,)"),
@@ -112,6 +113,7 @@ def test_one_hot_labels(npz):
 def test_validation_arrays_or_another_file_are_the_test_data(npz, tmp_path):
     expected = npz(x_test=X[:3], y_test=Y[:3]).fingerprint()
     assert npz(X_val=X[:3], y_val=Y[:3]).fingerprint() == expected
+    assert npz(x_val=X[:3], data_test=X[:3]).fingerprint() == npz().fingerprint()
     np.savez(tmp_path / "test.npz", X=X[:3], y=Y[:3])
     npz()
     assert (

@@ -86,6 +86,7 @@ def fill(folder, count, classes=("car", "train")):
         ({"train": 5, "val": 3}, (10, 6)),
         ({"Training": 5, "valid": 3}, (10, 6)),
         ({"seg_train": 5, "seg_test": 3}, (10, 6)),
+        ({"train": 5, "old_test": 3}, (8, 2)),
         ({"train": 5, "val": 3, "test": 2}, (10, 4)),
     ],
 )
@@ -110,14 +111,22 @@ def test_splits_are_never_taken_for_classes(tmp_path):
         load(tmp_path)
 
 
+def test_classes_may_be_named_like_splits_and_a_wrapper_is_named(tmp_path):
+    fill(tmp_path / "lab", 3, ["blood_test", "urine_test"])
+    assert load(tmp_path / "lab").class_names == ["blood_test", "urine_test"]
+    with pytest.raises(UserError, match=r"Give that: --data .*lab"):
+        load(tmp_path)
+
+
 def test_a_run_from_before_val_was_used_resumes_without_it(command):
     fill(command.folder / "d" / "train", 5)
     before = command.train("--data d --epochs 1")
     fill(command.folder / "d" / "val", 3)
+    fill(command.folder / "d" / "testing", 3)
     assert "is not what" in command.error("train --out run --resume")
     state = torch.load(path := command.folder / "run" / "checkpoint.pt", weights_only=True)
-    del state["uses_val"]
-    state["entries"].remove("uses_val")
+    del state["exact_splits"]
+    state["entries"].remove("exact_splits")
     files.write_archive(path, state | {"format_version": 2})
     assert command.train("--resume") == before
 
@@ -178,6 +187,13 @@ def test_a_hot_pixel_does_not_darken_the_rest(tmp_path):
     assert np.array_equal(
         load(deep_folder(tmp_path, values, "png"), image_size=8).train.x[0, 0, 1:], RAMP[1:]
     )
+
+
+def test_a_small_bright_spot_keeps_its_brightness(tmp_path):
+    values = np.zeros((128, 128), np.uint16)
+    values[4:8, 4:8] = 60_000
+    dataset = load(deep_folder(tmp_path, values, "png"), image_size=128)
+    assert dataset.train.x.amax(dim=(1, 2, 3)).tolist() == [234, 117]
 
 
 def test_later_images_keep_the_runs_levels_and_a_misfit_is_named(command):

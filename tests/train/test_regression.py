@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def test_the_error_is_in_the_targets_own_units(command):
     command("report run")
     page = (command.folder / "run" / "report" / "report.html").read_text(encoding="utf-8")
     assert f"{error:.4g}" in page
-    assert "accuracy" not in page.split("base64")[0]
+    assert "accuracy" not in re.sub(r"base64,[^\"]*", "", page).lower()
 
     assert "Average error" in command("learn run --data t.csv --epochs 40").output
     assert np.abs(camels_train.load("run").predict(FARES).values.numpy() - Y).mean() < 30

@@ -11,6 +11,7 @@ import torch
 
 import camels_train
 from camels_train.data import Prior
+from camels_train.data.table import features
 from camels_train.errors import UserError
 from support.reading import CLEAN, column, load, summary
 
@@ -54,6 +55,7 @@ def test_an_ambiguous_label_is_asked_for(csv, header, label):
         ("rownames", range(1, 121)),
         ("Unnamed: 0", [*range(60), *range(60)]),
         ("PassengerId", random.Random(0).sample(range(10**6), 120)),
+        ("userid", random.Random(0).sample(range(10**6), 120)),
         ("X", random.Random(0).sample(range(150), 120)),
         ("customer", range(10**6, 10**6 + 120 * 37, 37)),
     ],
@@ -65,9 +67,21 @@ def test_row_numbers_and_ids_are_left_out(csv, name, values):
     assert csv(text, number_columns=name).inputs.columns == [name, "size"]
 
 
-def test_whole_measurements_are_no_ids(csv):
-    paid, store = random.Random(0).sample(range(10**6), 120), [1, 2, 3] * 40
-    assert csv(table(paid=paid, store_id=store)).inputs.columns == ["paid", "store_id"]
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("paid", random.Random(0).sample(range(10**6), 120)),
+        ("reynolds_number", random.Random(0).sample(range(10**6), 120)),
+        ("price", sorted(random.Random(0).sample(range(10**6), 120))),
+        ("age", random.Random(0).sample(range(20, 55), 20)),
+        ("store_id", [1, 2, 3] * 40),
+        ("level_1", NOISE),
+    ],
+)
+def test_measurements_are_no_ids(csv, name, values):
+    dataset = csv(table(**{name: values}))
+    assert dataset.inputs.columns == [name]
+    assert ("rises with every row" in summary(dataset)) == (name == "price")
 
 
 def test_the_summary_says_what_was_understood(csv):
@@ -107,7 +121,7 @@ def test_an_empty_cell_is_the_mean_and_is_marked(csv, gap):
 def test_the_flags_overrule_a_columns_looks(csv):
     text = table(zone=["01", "1", "2", "01"] * 5, size=["3", "unknown", "5", "unknown"] * 5)
     dataset = csv(text, category_columns="zone", number_columns="size")
-    assert dataset.inputs.kinds["zone"]["values"] == ["01", "1", "2"]
+    assert sorted(dataset.inputs.kinds["zone"]["values"]) == ["01", "1", "2"]
     assert "Empty cells: size (10)" in summary(dataset)
     with pytest.raises(UserError, match="--ignore-columns names 'typo'"):
         csv(CLEAN, ignore_columns="typo")
@@ -143,6 +157,15 @@ def test_an_unclear_date_needs_its_order_once(csv, tmp_path):
         first = csv(text, dates=order, time_order=True)
         again = load(tmp_path / "data.CSV", Prior(first.inputs), time_order=True)
         assert np.ptp(column(again, "day")) == pytest.approx(days * 86_400)
+
+
+def test_a_short_year_may_come_first(csv):
+    text = table(day=DAYS.strftime("%y/%m/%d"))
+    with pytest.raises(UserError, match="Give --dates"):
+        csv(text)
+    assert column(csv(text, dates="year-first"), "day")[0] == pytest.approx(
+        DAYS[0].floor("D").timestamp(), abs=1
+    )
 
 
 def test_a_second_date_is_a_duration_and_the_week_is_a_circle(csv):
@@ -208,7 +231,25 @@ def test_a_run_without_a_header_predicts_with_and_without_its_label(command):
     frame.iloc[:, 1:].to_csv("q.csv", header=False, index=False)
     command.train("--data d.csv --no-header --label-column 1 --epochs 20")
     assert "120 labelled inputs: 100.00%" in command("predict run d.csv").stderr
-    assert camels_train.load("run").predict("q.csv").labels == list(frame["kind"])
+    for query in ("q.csv", pd.read_csv("d.csv", header=None), pd.read_csv("q.csv", header=None)):
+        assert camels_train.load("run").predict(query).labels == list(frame["kind"])
+
+
+def test_each_file_has_its_own_encoding_and_its_own_spelling_of_true(command):
+    frame = shop(["Омск", "Тула"]).assign(kind=[True, False] * 60)
+    frame.to_csv("d.csv", index=False, encoding="cp1251")
+    frame.assign(kind=["TRUE", "FALSE"] * 60)[1:].to_csv("r.csv", index=False)
+    command.train("--data d.csv --encoding cp1251 --label-column kind --epochs 20")
+    assert "New classes: none" in command("learn run --data r.csv --epochs 1").output
+    assert "100.00%" in command("predict run r.csv").stderr
+    model = camels_train.load("run")
+    assert model.predict("d.csv", encoding="cp1251").labels[1:] == model.predict("r.csv").labels
+
+
+def test_a_run_with_more_categories_than_it_keeps_resumes(command, monkeypatch):
+    monkeypatch.setattr(features, "_MOST_CATEGORIES", 2)
+    shop(["Oslo", "Lima", "Pune", "Kobe"]).to_csv("d.csv", index=False)
+    assert command.train("--data d.csv --label-column kind --epochs 1") == command.train("--resume")
 
 
 def test_data_frames_from_python(tmp_path):
@@ -217,11 +258,20 @@ def test_data_frames_from_python(tmp_path):
     typed = frame.astype({"size": "Float64", "home_city": "category"})
     runs = [
         camels_train.train(data, label_column="kind", epochs=1)
-        for data in (tmp_path / "d.csv", typed, (frame.iloc[:, :2], frame["kind"]))
+        for data in (
+            tmp_path / "d.csv",
+            typed,
+            (frame, frame["kind"]),
+            (frame.iloc[:, :2], frame[["kind"]]),
+        )
     ]
-    assert runs[0]["losses"] == runs[1]["losses"] == runs[2]["losses"]
+    assert all(run["losses"] == runs[0]["losses"] for run in runs)
+    with pytest.raises(UserError, match="in different orders"):
+        camels_train.train((frame[::-1], frame["kind"]))
+    with pytest.raises(UserError, match="differ in the columns Size, size"):
+        camels_train.train([frame, frame.rename(columns={"size": "Size"})], label_column="kind")
     tasks = [frame, shop(["Pune", "Kobe"])]
-    results = camels_train.train(tasks, test=tasks, label_column="kind", epochs=60)
+    results = camels_train.train(tasks, label_column="kind", epochs=60)
     assert results["accuracy_matrix"] == [[1, 0], [1, 1]]
 
 

@@ -50,12 +50,15 @@ def values(dataset):
         CLEAN + "Total,1.5,\n",
         CLEAN.replace(",2\n", ",2,,\n"),
         CLEAN.replace("-3000.0,0.0,10\n", "-3000.0,0.0,10\ngröße,b,label\n"),
+        CLEAN + ",1.5,\n",
+        CLEAN.replace("-3000.0,0.0,10\n", "-3000.0,0.0,10\ngröße,b,label \n"),
+        CLEAN.replace("-3000.0", '"($3,000.00)"'),
         "Sizes,,Result\n" + CLEAN,
         "Exported,2024\nBy,the shop\n\n" + CLEAN,
         CLEAN.replace("8005.5", '"$8,005.50"').replace("0.125", "12.5%").replace("-3000", "−3000"),
         "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
     ],
-    ids=range(24),
+    ids=range(27),
 )
 def test_a_messy_csv_reads_like_the_clean_one(csv, content):
     dataset = csv(content)
@@ -84,6 +87,8 @@ def test_a_messy_csv_reads_like_the_clean_one(csv, content):
         ("1,2,N\n3,4,Y\n5,6,N\n", "line 1 looks like data"),
         ("1,2,Y\n3,4,N\n5,6,Y\n", "Give --no-header"),
         ("6,148,0.6,1\n1,85,0.3,0\n8,183,0.7,1\n", "Give --no-header"),
+        ("1,3,9.861\n0,2,1.5\n1,4,2.5\n", "Give --no-header"),
+        ("a label\n1 x\n2 y\n", "has one column"),
         ("red,round,ripe\nred,long,raw\ngreen,round,ripe\n", "Give --no-header"),
         ("a,b,label\n1,1,2,x\n2,3,4,y\n3,5,6,y\n", "line 2: 4 cells"),
         ("a,label\n", "no rows"),
@@ -92,7 +97,7 @@ def test_a_messy_csv_reads_like_the_clean_one(csv, content):
         ("", "is empty"),
         (b"PK\x03\x04\x00\x00\x81\x00", "encoding"),
     ],
-    ids=range(23),
+    ids=range(25),
 )
 def test_a_faulty_csv_is_named_with_its_place(csv, content, message):
     with pytest.raises(UserError, match=r"data\.CSV") as raised:
@@ -158,6 +163,37 @@ def test_a_decimal_mark_that_shows_only_late(csv):
     assert column(dataset, "a")[-2:] == pytest.approx([1.25, 1.5])
 
 
+def test_a_column_of_words_does_not_decide_the_decimal_mark(csv):
+    rows = (f"{['1.6', '2.0', 'electric'][i % 3]};2,39{i % 2};{'ab'[i % 2]}\n" for i in range(12))
+    assert column(csv("engine;weight;label\n" + "".join(rows)), "weight")[-1] == pytest.approx(
+        2.391
+    )
+
+
+def test_a_space_before_a_quote_that_comes_only_late(csv):
+    assert csv("a,label\n" + "1,x\n2,y\n" * 600 + '1, "x"\n').class_names == ["x", "y"]
+
+
+def test_files_with_numbered_columns_that_were_joined(csv):
+    assert csv(("0,1,2,label\n" + "1.5,2,4,x\n2.5,3,5,y\n" * 2) * 2).class_names == ["x", "y"]
+
+
+def test_a_title_as_wide_as_the_header(csv):
+    assert csv("Survey,of,May\nf1,f2,y\n" + "1,2,0\n3,4,1\n" * 3).inputs.columns == ["f1", "f2"]
+
+
+def test_rows_between_stray_quotes_are_named(csv):
+    text = "a,note,label\n" + '1,",x\n2,b,y\n1,",x\n' + "1,b,x\n2,c,y\n" * 3
+    with pytest.warns(UserWarning, match="lines 2 to 4 look like rows"):
+        csv(text)
+
+
+def test_only_sums_make_a_row_of_totals(csv):
+    rows = "shop,size,label\n" + "BP,1,x\nShell,7,y\n" * 3
+    assert "7 samples" in summary(csv(rows + "Total,3,x\n"))
+    assert "line 8, which has totals" in summary(csv(rows + "Total,24,x\n"))
+
+
 def zipped(content):
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         archive.writestr("data.csv", content)
@@ -197,8 +233,18 @@ def test_a_workbooks_sheets(tmp_path):
     workbook(path := tmp_path / "data.xlsx")
     assert "Read the sheet 'May'" in summary(load(path))
     assert len(column(load(path, sheet="june"), "b")) == 9
+    with pytest.warns(UserWarning, match="The test data is the training data"):
+        load(path, test_data=str(path))
+    with pd.ExcelWriter(path, mode="a") as book:
+        FRAME.iloc[:3].to_excel(book, sheet_name="Test", index=False)
+    assert len(load(path, sheet="May", test_data=str(path)).test) == 3
     with pytest.raises(UserError, match=r"no sheet named 'July'\. Its sheets: Notes, May, June"):
         load(path, sheet="July")
+
+
+def test_merged_cells_stand_for_each_of_their_rows(tmp_path):
+    FRAME.set_index(["label", "größe"]).sort_index().to_excel(path := tmp_path / "data.xlsx")
+    assert values(load(path)) == ROWS
 
 
 @pytest.mark.parametrize(

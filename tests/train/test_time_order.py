@@ -41,8 +41,21 @@ def test_rows_of_one_time_stay_in_one_stage_and_the_run_resumes(command):
     month = np.repeat(np.arange(1, 8), [55, 5, 5, 5, 10, 10, 10])
     STREAM.assign(day=month).to_csv("d.csv", index=False)
     results = command.train("--data d.csv --time-column day --epochs 1")
-    assert results["task_names"] == ["1", "2 to 4", "5 to 7"]
+    assert results["task_names"] == ["1", "2", "3 to 5", "6 to 7"]
     assert command.train("--resume") == results
+
+
+def test_a_stage_of_one_row_joins_another_and_named_tasks_follow_the_time(tmp_path):
+    STREAM.assign(day=np.repeat([1, 2, 3], [50, 1, 49])).to_csv(
+        path := tmp_path / "d.csv", index=False
+    )
+    assert load(path, stages=5, time_column="day").task_names == ["1 to 2", "3"]
+    STREAM.assign(task=np.repeat(["jan", "feb", "apr"], [31, 29, 40]))[::-1].to_csv(
+        path, index=False
+    )
+    assert load(path, time_column="day").task_names == ["jan", "feb", "apr"]
+    with pytest.warns(UserWarning, match="'day' runs backwards"):
+        load(path, time_order=True)
 
 
 def test_a_separate_test_file_scores_every_stage(tmp_path):

@@ -87,7 +87,7 @@ def show_results(results: Mapping[str, Any]) -> None:
     print(summary + (" (this stage's tasks only)" if first > 1 else ""))
     if measure.ahead in results and len(matrix) > 1:
         ahead = measure.amount(results[measure.ahead])
-        print(f"Each stage, tested before any later row was learned: {measure.name} {ahead}")
+        print(f"Each stage, tested before the next was learned: {measure.name} {ahead}")
     if "boundaries" in results:
         show_boundaries([results["boundaries"]])
     print(f"Back end: {results['backend']} ({results['backend_detail']})")

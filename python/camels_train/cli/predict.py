@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from camels_train.cli import _flags, display
-from camels_train.config.settings import FLAGS, FOR_ONE_FILE
+from camels_train.config.settings import FOR_PREDICTING
 from camels_train.engine.metrics import ERROR
 from camels_train.errors import UserError
 from camels_train.report.cells import for_spreadsheets
@@ -43,7 +43,7 @@ def _error(predicted: list[float], truth: Any) -> str | None:
 @click.option("--out", type=_OUTPUT, help="The CSV file to write.  [default: standard output]")
 @click.option("--embeddings", type=_OUTPUT, help="An .npy file for the unit embeddings.")
 @click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")
-@_flags.setting_flags(only=("label_column", "number_columns", *FOR_ONE_FILE, "device"))
+@_flags.setting_flags(only=(*FOR_PREDICTING, "device"))
 def predict(
     run: Path,
     source: Path,
@@ -67,10 +67,9 @@ def predict(
     from camels_train.runs.prediction import Estimate, load_predictor, predict_file
 
     given = _flags.given(flags)
-    anew = {name: FLAGS[name].default for name in (*FOR_ONE_FILE, "device")}
-    predictor = load_predictor(run, anew | given)
+    predictor = load_predictor(run, given.pop("device", "cpu"))
     with display.progress():
-        query, found = predict_file(predictor, source)
+        query, found = predict_file(predictor, source, {"decimal": "auto"} | given)
     for sentence in unused_by_reader(given, query.settings_read, str(source)):
         warnings.warn(sentence, stacklevel=1)
     if flags["label_column"] and query.labels is None:

@@ -7,7 +7,7 @@ import typing
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from camels_train.errors import UserError
 
@@ -123,3 +123,10 @@ class Options:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"
+
+
+_Group = TypeVar("_Group", bound=Options)
+
+
+def changed(group: _Group, **changes: Any) -> _Group:
+    return group.pick(vars(group) | changes)

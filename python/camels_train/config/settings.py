@@ -162,6 +162,7 @@ _GROUPS = DataSettings, ScenarioSettings, ModelSettings, TrainingSettings, *METH
 FLAGS = {name: declared for group in _GROUPS for name, declared in group.declared().items()}
 # These describe one file, so the next file does not inherit them.
 FOR_ONE_FILE = ("no_header", "sheet", "encoding", "decimal", "dates")
+FOR_PREDICTING = ("label_column", "number_columns", *FOR_ONE_FILE)
 FOR_A_LATER_STAGE = (
     *("data", "test_data", "data_dir", "label_column", "task_column", "time_column", "time_order"),
     *("ignore_columns", "number_columns", *FOR_ONE_FILE),

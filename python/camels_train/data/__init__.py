@@ -15,7 +15,7 @@ from camels_train.data import arrays, formats, labels, named, tensors
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import InputFormat
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Query, Source, rows_of
+from camels_train.data.source import Part, Prior, Query, Source, rows_of
 from camels_train.data.splitting import to_dataset
 from camels_train.errors import UserError
 
@@ -29,15 +29,6 @@ __all__ = [
     "load_dataset",
     "load_query",
 ]
-
-
-@dataclass(frozen=True)
-class Prior:
-    """What is settled before the data is read, by an earlier stage or by a run that resumes."""
-
-    inputs: InputFormat | None = None
-    classes: Sequence[str] = ()
-    uses_val: bool = True  # as the test data, where there is no other. The first release did not.
 
 
 @dataclass(frozen=True)
@@ -64,31 +55,29 @@ def _read(settings: DataSettings, prior: Prior) -> Source:
         if path.is_dir():
             from camels_train.data import images
 
-            return images.read(path, test, settings, prior.inputs, prior.uses_val)
+            return images.read(path, test, settings, prior)
         if path.is_file() and formats.table_format(path):
             from camels_train.data import table
 
-            return table.read(path, test, settings, prior.inputs)
+            return table.read(path, test, settings, prior)
         if path.is_file() and path.suffix.lower() in formats.ARRAYS:
-            return arrays.read(path, test, settings, prior.inputs, prior.uses_val)
+            return arrays.read(path, test, settings, prior)
         fault = "is none of those" if path.exists() else "does not exist"
     raise UserError(
         f"--data must be one of {', '.join(NAMED_DATA)}, {formats.ALL}, and {path} {fault}."
     )
 
 
-def _read_from_memory(
-    given: InMemory, settings: DataSettings, inputs: InputFormat | None
-) -> Source:
+def _read_from_memory(given: InMemory, settings: DataSettings, prior: Prior) -> Source:
     if not formats.holds_frames(given.data):
-        return tensors.read(given.data, given.test, settings, inputs, given.for_own_model)
+        return tensors.read(given.data, given.test, settings, prior.inputs, given.for_own_model)
     from camels_train.data import table
 
     if given.test is not None and not formats.holds_frames(given.test):
         raise UserError("test must have the form of data: a data frame too.")
     test = Path(settings.test_data).expanduser() if settings.test_data else given.test
     with _naming_the_file(Path(settings.test_data)):
-        return table.read(given.data, test, settings, inputs)
+        return table.read(given.data, test, settings, prior)
 
 
 def _as_source(name: str, dataset: Dataset, inputs: InputFormat) -> Source:
@@ -98,7 +87,7 @@ def _as_source(name: str, dataset: Dataset, inputs: InputFormat) -> Source:
         return Part(name, lambda _: functools.partial(rows_of, x), y)
 
     parts = part(dataset.train), part(dataset.test)
-    return Source(lambda _: inputs, *parts, settings_read=dataset.settings_read)
+    return Source(lambda _: (inputs, []), *parts, settings_read=dataset.settings_read)
 
 
 _load_named = functools.lru_cache(maxsize=1)(named.load)  # the runs of one table share their data
@@ -112,15 +101,11 @@ def load_dataset(
 ) -> Dataset:
     """``stages`` is how many to cut from data in time order."""
     prior = prior or Prior()
-    has_only_classes = settings.data in NAMED_DATA or (
-        not given and Path(settings.data).expanduser().is_dir()
-    )
-    if settings.target == "regression" and has_only_classes:
-        raise UserError(
-            f"--target regression needs a table or arrays, and {settings.data} has classes."
-        )
+    is_folder = given is None and Path(settings.data).expanduser().is_dir()
+    if settings.target == "regression" and (is_folder or settings.data in NAMED_DATA):
+        raise UserError(f"--target regression needs a table or arrays, not {settings.data}.")
     if given is not None:
-        source = _read_from_memory(given, settings, prior.inputs)
+        source = _read_from_memory(given, settings, prior)
     elif settings.data in NAMED_DATA:
         dataset = _load_named(settings.data, Path(settings.data_dir).expanduser().resolve())
         if prior.inputs is None or not prior.classes:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels, limits
 from camels_train.data.inputs import Array, InputFormat, check_numbers
 from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Query, Source, rows_of
+from camels_train.data.source import Part, Prior, Query, Source, rows_of
 from camels_train.errors import UserError
 
 # An array's name is one of these, with a split before or after it, or with none. The first wins.
@@ -31,10 +32,8 @@ _SPLITS = {"train": ("train",), "test": ("test",), "val": ("val", "valid", "vali
 def _refusing_damage(path: Path, name: str) -> Iterator[None]:
     try:
         yield
-    except (UserError, OSError) as error:
-        if getattr(error, "errno", None) or isinstance(error, UserError):
-            raise
-        raise UserError(f"{path}: {name} is damaged, or was not saved by NumPy.") from error
+    except (UserError, PermissionError):
+        raise
     except Exception as error:  # zipfile, zlib and NumPy each have their own types for damage
         if "Object arrays" in str(error):
             raise UserError(
@@ -45,7 +44,9 @@ def _refusing_damage(path: Path, name: str) -> Iterator[None]:
 
 
 class _File:
-    def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, path: Path, stack: contextlib.ExitStack, only_one_is_x: bool = False
+    ) -> None:
         self.path = path
         file = stack.enter_context(path.open("rb"))
         with _refusing_damage(path, "the file"):
@@ -55,6 +56,9 @@ class _File:
         self._arrays: Mapping[str, Array] = (
             {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
         )
+        if only_one_is_x and len(self._arrays) == 1:
+            with _refusing_damage(path, "its array"):
+                self._arrays = {"x": next(iter(self._arrays.values()))}
         self.unused = list(self._arrays)
 
     def name_of(self, role: str, split: str) -> str | None:
@@ -67,20 +71,16 @@ class _File:
                 raise UserError(f"{self.path} has both {' and '.join(found)}. Keep one.")
             if found:
                 return found[0]
-        return (
-            next(iter(self._arrays)) if (role, split, len(self._arrays)) == ("x", "", 1) else None
-        )
+        return None
 
-    def first_split(self, *splits: str) -> str | None:
-        return next(
-            (
-                s
-                for s in splits
-                if self.name_of("x", s) or self.name_of("y", s)
-                if s or self.name_of("x", s)
-            ),
-            None,
-        )
+    def has(self, split: str) -> bool:
+        return bool(self.name_of("x", split) and self.name_of("y", split))
+
+    def test_split(self, exact: bool) -> str | None:
+        """Half of a split is a stray array, unless it has the most usual name."""
+        if {"x_test", "y_test"} & {name.lower() for name in self._arrays}:
+            return "test"
+        return None if exact else next(filter(self.has, ["test", "val"]), None)
 
     def take(self, role: str, split: str) -> tuple[Array, str]:
         """The array, and what a message calls it."""
@@ -97,40 +97,35 @@ class _File:
         y = (labels.amounts if is_numeric else labels.from_array)(*self.take("y", split), len(x))
         has_tasks = self.name_of("task", split) is not None
         tasks = labels.from_array(*self.take("task", split), len(x)) if has_tasks else None
-        return Part(
-            str(self.path), lambda form: partial(rows_of, form.convert(x, name)), y, tasks
-        ), x
+        part = Part(str(self.path), lambda form: partial(rows_of, form.convert(x, name)), y, tasks)
+        return part, x
 
 
-def read(
-    path: Path,
-    test: Path | None,
-    settings: DataSettings,
-    inputs: InputFormat | None,
-    uses_val: bool,
-) -> Source:
+def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
     is_numeric = settings.target == "regression"
     with contextlib.ExitStack() as stack:
         file = _File(path, stack)
-        train, x = file.part(file.first_split("train") or "", is_numeric)
+        is_whole = not file.has("train") and (file.has("") or not file.name_of("x", "train"))
+        train, x = file.part("" if is_whole else "train", is_numeric)
         other = file if test is None else _File(test, stack)
-        split = other.first_split("test", *(["val"] if uses_val else []))
+        split = other.test_split(prior.exact_splits)
         tested = other.part(split or "", is_numeric)[0] if split or test else None
+
+    def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
+        return prior.inputs or InputFormat.fit(rows_of(x, rows)), []
+
     notes = [f"Inputs: {' x '.join(map(str, x.shape[1:]))} values of the type {x.dtype}"]
     notes += [f"Not used: {listed(file.unused)}"] if file.unused else []
-    read = ("test_data", "target", "time_order")
-    return Source(
-        lambda rows: inputs or InputFormat.fit(rows_of(x, rows)), train, tested, notes, read
-    )
+    return Source(fit, train, tested, notes, ("test_data", "target", "time_order"))
 
 
 def read_query(path: Path, inputs: InputFormat) -> Query:
     with contextlib.ExitStack() as stack:
-        file = _File(path, stack)
+        file = _File(path, stack, only_one_is_x=True)
         split = next((s for s in ("", "test", "val", "train") if file.name_of("x", s)), "")
         key, x = file.name_of("x", split), inputs.convert(*file.take("x", split))
         truth: list[str] | Array | None = None
-        if file.name_of("y", split) not in (None, key):
+        if file.has(split):
             y = *file.take("y", split), len(x)
             truth = labels.amounts(*y) if inputs.target else labels.from_array(*y).of_each_sample()
     return Query(

@@ -17,6 +17,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)  # what the user should know of how it was read
     settings_read: tuple[str, ...] = ()  # those that its reader had a use for
     in_time_order: bool = False
+    is_cut: bool = False  # into stages by time, of which there may be fewer than were asked for
 
     def with_validation(self, share: float) -> "Dataset":
         if share == 0:

@@ -9,9 +9,7 @@ from camels_train.data import formats, labels, limits
 from camels_train.errors import UserError
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
-_SPLIT = re.compile(
-    r"(?:.*[ _-])?(train|test|val)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?"
-)
+_SPLIT = re.compile(r"(.*[ _-]|)(train|test|val)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?")
 
 
 @dataclass(frozen=True)
@@ -54,8 +52,11 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
     found, depth = image_files(folder, skipped), len(folder.parts)
     paths = [path for path in found if len(path.parts) > depth + 1]
     names = labels.of_names([path.parts[depth] for path in paths], lambda row: str(paths[row]))
-    if not paths or (for_training and all(_SPLIT.fullmatch(name.lower()) for name in names.names)):
-        raise UserError(f"{folder} must hold a folder of images for each class, and has none.")
+    if not paths or (for_training and set(names.names) <= {"train", "test", "val", "valid"}):
+        held = "".join(f" It holds {path}." for path in [*found, *skipped][:1])
+        raise UserError(
+            f"{folder} must hold a folder of images for each class, and has none.{held}"
+        )
     problems = [
         f"{path} has no class: move it into a folder named after its class."
         for path in found
@@ -69,13 +70,23 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
     return Listing(folder, paths, names, skipped, problems)
 
 
-def splits(folder: Path) -> dict[str, Path]:
+def splits(folder: Path, exact: bool = False) -> dict[str, Path]:
     """Those of train, test and val that hold classes. A train/ of images alone is a class."""
     found: dict[str, Path] = {}
-    for entry in sorted(_subfolders(folder), key=lambda entry: len(entry.name)):
-        if (name := _SPLIT.fullmatch(entry.name.lower())) and _subfolders(entry):
-            found.setdefault(name[1], entry)
+    entries = [(entry, _SPLIT.fullmatch(entry.name.lower())) for entry in _subfolders(folder)]
+    named = [(entry, name) for entry, name in entries if name and _subfolders(entry)]
+    # Splits share a prefix, as in seg_train and seg_test. An old_test beside train is none.
+    prefix = min((name[1] for _, name in named if name[2] == "train"), key=len, default="")
+    for entry, name in sorted(named, key=lambda pair: len(pair[0].name)):
+        if name[1] == prefix and (not exact or name[0] in ("train", "test")):
+            found.setdefault(name[2], entry)
     return found
+
+
+def only_class(listing: Listing) -> Path | None:
+    """As an archive leaves it, with the classes inside."""
+    inner = _subfolders(listing.folder)
+    return inner[0] if len(inner) == 1 and len(_subfolders(inner[0])) > 1 else None
 
 
 def unused(folder: Path, used: list[Path]) -> list[Path]:

@@ -33,7 +33,7 @@ def table_format(path: Path) -> str | None:
 
 
 def is_frame(data: Any) -> bool:
-    return type(data).__name__ == "DataFrame" or hasattr(type(data), "columns")
+    return any(kind.__name__ == "DataFrame" for kind in type(data).__mro__)
 
 
 def holds_frames(data: Any) -> bool:

@@ -19,7 +19,7 @@ from camels_train.data import folders, labels, limits
 from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Query, Source, rows_of
+from camels_train.data.source import Part, Prior, Query, Source, rows_of
 from camels_train.errors import UserError
 
 _FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
@@ -90,6 +90,12 @@ def _misfits(
 ) -> Iterator[str]:
     """Sentences on the deep images that these levels do not suit."""
     if levels is None:
+        if found.ranges:
+            example = paths[min(found.ranges)]
+            yield (
+                f"The run has learned no image of over 8 bits, so each, such as {example}, "
+                "is scaled by its own range."
+            )
         return
     black, white = levels
     peaks = {row: (own.high - black) / (white - black) for row, own in sorted(found.ranges.items())}
@@ -128,10 +134,8 @@ def _reader(
     return partial(rows_of, _in_the_models_units(found.images, inputs))
 
 
-def _list(
-    folder: Path, test: Path | None, uses_val: bool
-) -> tuple[list[folders.Listing], list[str]]:
-    own = folders.splits(folder)
+def _list(folder: Path, test: Path | None, prior: Prior) -> tuple[list[folders.Listing], list[str]]:
+    own = folders.splits(folder, prior.exact_splits)
     if own and "train" not in own:
         raise UserError(f"{folder} has {next(iter(own.values())).name}/, and no train/CLASS/.")
     if test is not None:
@@ -139,9 +143,11 @@ def _list(
             raise UserError(f"--test-data must be a folder of images too, and {test} is none.")
         inner = folders.splits(test)
         test = inner.get("test") or inner.get("val") or test
-    test = test or own.get("test") or (own.get("val") if uses_val else None)
+    test = test or own.get("test") or own.get("val")
     used = [own.get("train", folder), *([test] if test else [])]
     listings = [folders.list_classes(each, each is used[0]) for each in used]
+    if not prior.inputs and (only := folders.only_class(listings[0])):
+        raise UserError(f"{used[0]} holds the one folder {only.name}. Give that: --data {only}")
     notes = [f"Not used: {entry}" for entry in folders.unused(folder, used)]
     if skipped := [path for listing in listings for path in listing.skipped]:
         notes.append(
@@ -150,16 +156,10 @@ def _list(
     return listings, notes
 
 
-def read(
-    folder: Path,
-    test: Path | None,
-    settings: DataSettings,
-    inputs: InputFormat | None,
-    uses_val: bool,
-) -> Source:
+def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
     side = settings.image_size
-    first = inputs or InputFormat((3, side, side), scale=255, as_bytes=True, levels=None)
-    listings, notes = _list(folder, test, uses_val)
+    first = prior.inputs or InputFormat((3, side, side), scale=255, as_bytes=True, levels=None)
+    listings, notes = _list(folder, test, prior)
     _check_takes_images(first, listings[0].paths[0])
     notes.insert(
         0, f"Images: resized to {' x '.join(map(str, first.shape))}, with their folders as labels"
@@ -174,17 +174,14 @@ def read(
         folder, problems + [text for each in decoded for _, text in sorted(each.problems.items())]
     )
 
-    def fit(rows: Tensor) -> InputFormat:
+    def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
         ranges = [decoded[0].ranges[row] for row in rows.tolist() if row in decoded[0].ranges]
-        levels = first.levels or (pixels.levels_for(ranges) if ranges else None)
+        levels, remarks = first.levels or (pixels.levels_for(ranges) if ranges else None), []
         if ranges and levels:
-            notes.append(
-                f"{counted(len(ranges), 'training image')} of over 8 bits: "
-                f"{levels[0]:g} is black and {levels[1]:.10g} white"
-            )
+            remarks.append(f"Images of over 8 bits: {levels[0]:g} is black, {levels[1]:.10g} white")
         for listing, found in zip(listings, decoded, strict=True):
-            notes.extend(_misfits(listing.paths, found, levels))
-        return replace(first, levels=levels)
+            remarks += _misfits(listing.paths, found, levels)
+        return replace(first, levels=levels), remarks
 
     train, *tested = (
         Part(
@@ -195,8 +192,8 @@ def read(
         )
         for each, found in zip(listings, decoded, strict=True)
     )
-    read = ("image_size", "image_cache", "test_data")
-    return Source(fit, train, tested[0] if tested else None, notes, read)
+    used = ("image_size", "image_cache", "test_data")
+    return Source(fit, train, tested[0] if tested else None, notes, used)
 
 
 def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:

@@ -33,7 +33,7 @@ class InputFormat:
     dtype: str | None = None  # of tensors from Python, which are held as they were given
     # For each column of a table, how its cells are read. See `table.features`.
     kinds: dict[str, dict[str, Any]] | None = None
-    layout: dict[str, list[str]] | None = None  # the first table's header, and its label
+    layout: dict[str, Any] | None = None  # of the first table: a `table.layout.Layout`
     # Black and white in images of over 8 bits, or None until such an image has been learned.
     levels: list[float] | None = field(default_factory=lambda: [0.0, 65536.0])
     target: list[float] | None = None  # the centre and the spread of a numeric target

@@ -1,5 +1,6 @@
 """Turning users' labels, of classes or of tasks, into numbers."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,19 +18,8 @@ from camels_train.errors import UserError
 _NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 _WHOLE_FLOAT = re.compile(r"[+-]?\d+([.,]\d*|([.,]\d*)?[eE][+-]?\d+)")
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-NO_VALUE = {
-    "",
-    "nan",
-    "na",
-    "n/a",
-    "<na>",
-    "null",
-    "none",
-    "?",
-    "-",
-    "--",
-    ".",
-} | _SPREADSHEET_ERRORS
+_NO_LABEL = {"", "nan", "na", "n/a", "<na>", "null", "\\n", "none", "?", "-"} | _SPREADSHEET_ERRORS
+NO_VALUE = _NO_LABEL | {"--", "."}
 FOR_AMOUNTS = "If the labels are amounts, give --target regression."
 
 
@@ -78,7 +68,7 @@ def parse(cells: Sequence[str], codes: Array, place: Callable[[int], str]) -> La
     """From a column's distinct cells. 3.0 is the class 3, and 3.5 is no class at all."""
     limits.check("the label column", len(cells), 10 * limits.CLASSES, "values", FOR_AMOUNTS)
     names = [tidy(cell) for cell in cells]
-    blank = NO_VALUE | {"inf", "-inf"}
+    blank = _NO_LABEL | {"inf", "-inf"}
     if not all(is_number(name) or name.lower() in blank for name in names):
         blank = {"", "nan", *_SPREADSHEET_ERRORS}  # among words, NA or None may well be a class
         return _merged([None if name.lower() in blank else name for name in names], codes, place)
@@ -125,12 +115,20 @@ def from_array(values: Array, source: str, count: int) -> Labels:
     return found
 
 
+def as_known(names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Programs spell true and false in their own ways, and those are the same classes."""
+    spellings = {name.lower(): name for name in known if name.lower() in ("true", "false")}
+    if not spellings:
+        return list(names)
+    return [name if name in known else spellings.get(name.lower(), name) for name in names]
+
+
 def near_twins(names: Iterable[str]) -> Iterator[str]:
     """Sentences on names that may be one, spelt in two ways."""
     spellings: dict[str, str] = {}
     for name in names:
-        folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")
-        if (other := spellings.setdefault(folded, name)) != name and len(name) > 1:
+        folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".\0").lstrip("0")
+        if (other := spellings.setdefault(folded, name)) != name and len(other + name) > 2:
             yield f"{other!r} and {name!r} are spelt almost alike, and count as two."
 
 
@@ -152,9 +150,12 @@ def in_natural_order(names: Iterable[str]) -> list[str]:
 
 def encode(labels: Labels, known: Sequence[str], kind: str, source: str) -> Tensor:
     numbers = {name: number for number, name in enumerate(known)}
-    encoded = np.array([numbers.get(name, -1) for name in labels.names])[labels.codes]
+    encoded = np.array([numbers.get(name, -1) for name in as_known(labels.names, known)])[
+        labels.codes
+    ]
     if (is_unknown := encoded < 0).any():
         place, name = labels.place(row := int(is_unknown.argmax())), labels.names[labels.codes[row]]
         place = place if place.startswith(source) else f"{source}: {place}"
-        raise UserError(f"{place}: the training data has no {kind} {name!r}.")
+        guess = "".join(f" It has {n!r}." for n in difflib.get_close_matches(name, known, 1, 0.8))
+        raise UserError(f"{place}: the training data has no {kind} {name!r}.{guess}")
     return torch.from_numpy(encoded)

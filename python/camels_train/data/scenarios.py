@@ -75,7 +75,7 @@ def _shortened(train: Callable[[], Samples], share: float) -> Samples:
 
 def _given(settings: ScenarioSettings, dataset: Dataset, source: str) -> Scenario:
     names = dataset.task_names or [Path(source).name]
-    if settings.tasks != len(names):
+    if settings.tasks != len(names) and not dataset.is_cut:
         raise UserError(f"--tasks is {settings.tasks}, but {source} gives {len(names)}.")
 
     def select(samples: Samples, index: int) -> Samples:

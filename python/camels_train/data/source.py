@@ -1,6 +1,6 @@
 """What every reader of users' data gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +10,17 @@ from torch import Tensor
 from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.labels import Labels
 from camels_train.data.samples import Samples
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is settled before the data is read, by an earlier stage or by a run that resumes."""
+
+    inputs: InputFormat | None = None
+    classes: Sequence[str] = ()
+    is_resumed: bool = False
+    # The first release took its test data only from test/ or x_test, and its runs resume so.
+    exact_splits: bool = False
 
 
 class Times(NamedTuple):
@@ -31,7 +42,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Source:
-    fit: Callable[[Tensor], InputFormat]  # on the rows that are trained on. It may add notes.
+    # Takes the rows that are trained on, and also gives notes.
+    fit: Callable[[Tensor], tuple[InputFormat, list[str]]]
     train: Part
     test: Part | None = None
     notes: list[str] = field(default_factory=list)

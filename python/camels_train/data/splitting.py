@@ -19,13 +19,13 @@ from camels_train.data.source import Part, Source, Times
 from camels_train.errors import UserError
 
 _TEST_SHARE = 0.2
-_MANY_CLASSES = 20
+_MANY_CLASSES, _FEWEST_ROWS = 20, 3
 
 
 def _classes(part: Part, known: Sequence[str]) -> list[str]:
     """``known`` classes keep their numbers, and new ones follow them."""
     assert isinstance(part.y, Labels)
-    classes = list(dict.fromkeys([*known, *labels.in_order(part.y.names)]))
+    classes = list(dict.fromkeys([*known, *labels.in_order(labels.as_known(part.y.names, known))]))
     limits.check(part.name, len(classes), limits.CLASSES, "classes", labels.FOR_AMOUNTS)
     if len(classes) < 2:
         raise UserError(f"{part.name} has the one class {classes[0]!r}, and two are needed.")
@@ -34,8 +34,10 @@ def _classes(part: Part, known: Sequence[str]) -> list[str]:
 
 def _keyed(part: Part, classes: list[str], tasks: list[str]) -> Samples:
     """With each sample's row in the place of its inputs."""
-    is_class = isinstance(part.y, Labels)
-    y = labels.encode(part.y, classes, "class", part.name) if is_class else torch.tensor(part.y)  # type: ignore[arg-type]
+    if isinstance(part.y, Labels):
+        y = labels.encode(part.y, classes, "class", part.name)
+    else:
+        y = torch.tensor(part.y)
     numbers = labels.encode(part.tasks, tasks, "task", part.name) if part.tasks else None
     return Samples(torch.arange(len(y)), y, numbers)
 
@@ -43,14 +45,23 @@ def _keyed(part: Part, classes: list[str], tasks: list[str]) -> Samples:
 def _stages(times: Array, count: int) -> Array:
     """For sorted times. Rows of one time stay together, so there may be fewer than asked."""
     _, starts, sizes = np.unique(times, return_index=True, return_counts=True)
-    stages = np.arange(len(starts))
-    # Until the count is one that gives itself, since a run that resumes asks for that.
-    while len(starts) > count:
-        stages = np.unique(starts * count // len(times), return_inverse=True)[1]
-        if stages[-1] + 1 == count:
-            break
-        count = stages[-1] + 1
-    return np.repeat(stages, sizes)
+    stages = np.arange(len(starts)) if len(starts) <= count else starts * count // len(times)
+    stages = np.repeat(stages, sizes)
+    # One with too few rows to train, validate and test on joins the one before.
+    merged: Array = (np.cumsum(np.bincount(stages) >= _FEWEST_ROWS) - 1).clip(0)[stages]
+    return merged
+
+
+def _tasks(part: Part, times: Times | None) -> list[str]:
+    if part.tasks is None:
+        return []
+    names = labels.in_natural_order(part.tasks.names)
+    limits.check(part.name, len(names), limits.TASKS, "tasks")
+    if times is None:
+        return names
+    starts = np.full(len(names), np.inf)
+    np.minimum.at(starts, part.tasks.codes, times.values)
+    return sorted(names, key=dict(zip(part.tasks.names, starts, strict=True)).__getitem__)
 
 
 def _in_time_order(samples: Samples, times: Times, count: int) -> tuple[Samples, list[str]]:
@@ -95,6 +106,8 @@ def _describe_labels(y: Tensor, classes: list[str]) -> Iterator[str]:
     yield f"Classes ({len(sizes):,}): {with_counts(sizes)}"
     if len(sizes) > _MANY_CLASSES and all(map(labels.is_number, sizes)):
         yield f"Each number is a class of its own. {labels.FOR_AMOUNTS}"
+    for name in (name for name in sizes if name.lower() in labels.NO_VALUE):
+        yield f"{name!r} counts as a class. If it marks missing labels, empty those cells."
     yield from (f"Of the classes, {pair}" for pair in labels.near_twins(classes))
 
 
@@ -104,19 +117,18 @@ def to_dataset(
     """``stages`` is how many to cut from data in time order that names no tasks."""
     part, is_numeric = source.train, not isinstance(source.train.y, Labels)
     classes = list(known_classes or [source.label]) if is_numeric else _classes(part, known_classes)
-    tasks = labels.in_natural_order(part.tasks.names) if part.tasks else []
-    limits.check(part.name, len(tasks), limits.TASKS, "tasks")
-    everything = train = _keyed(part, classes, tasks)
     times = part.times
     if times is None and settings.time_order and "time_order" in source.settings_read:
-        times = Times(np.arange(len(train)) + 1, "row {:,}".format)
+        count = len(part.y.codes if isinstance(part.y, Labels) else part.y)
+        times = Times(np.arange(count) + 1, "row {:,}".format)
+    tasks, cut = _tasks(part, times), list[str]()
+    everything = train = _keyed(part, classes, tasks)
     if source.test is not None and bool(source.test.tasks) != bool(part.tasks):
         raise UserError(f"{part.name} and {source.test.name} must both name tasks, or neither.")
     test = None if source.test is None else _keyed(source.test, classes, tasks)
     if times is not None:
         train, cut = _in_time_order(train, times, stages)
         tasks = tasks or cut
-        test = _for_each_task(test, len(cut)) if test is not None and cut else test
 
     tested, shares = source.test or part, [] if source.test else [_TEST_SHARE]
     how = f"from {tested.name}"
@@ -131,11 +143,11 @@ def to_dataset(
         tested, how = part, f"{'the latest' if times else 'a random'} {share:.0%} of {group}"
     assert test is not None
 
-    inputs = source.fit(train.held)
+    inputs, remarks = source.fit(train.held)
     if is_numeric and inputs.target is None:
         inputs = replace(inputs, target=[float(v) for v in centre_and_spread(train.y.numpy())])
     use = "validate" if settings.validation else "test"
-    lines = [*source.notes, *_describe_labels(everything.y, classes)]
+    lines = [*source.notes, *remarks, *_describe_labels(everything.y, classes)]
     lines.append(f"Split: {len(train):,} to train on, {len(test):,} to {use} on ({how})")
     if tasks != [str(number + 1) for number in range(len(tasks))]:
         lines.append(f"{'Stages' if times else 'Tasks'}, in order: {listed(tasks)}")
@@ -143,4 +155,6 @@ def to_dataset(
     read = part.reader(inputs)
     train = _with_inputs(train, part, read, inputs)
     test = _with_inputs(test, tested, read if tested is part else tested.reader(inputs), inputs)
-    return Dataset(train, test, classes, inputs, tasks, notes, source.settings_read, bool(times))
+    test = _for_each_task(test, len(cut)) if cut and test.tasks is None else test
+    used = source.settings_read
+    return Dataset(train, test, classes, inputs, tasks, notes, used, bool(times), bool(cut))

@@ -125,4 +125,4 @@ def read(
             raise UserError(f"test must have the form of data: {wanted}.")
         test_part = _part("test", tests, form, is_divided)
     train = _part("data", tasks, form, is_divided)
-    return Source(lambda _: form, train, test_part, settings_read=("target", "time_order"))
+    return Source(lambda _: (form, []), train, test_part, settings_read=("target", "time_order"))

@@ -37,7 +37,7 @@ def read(path: Path) -> Checkpoint:
         if state["format_version"] == 1:
             state = _from_version_1(state)
         if state["format_version"] <= 2:  # the rest of what version 3 added has defaults
-            state["uses_val"] = False
+            state["exact_splits"] = True
         present = set(_entries(state))
         for entry in (entry for entry in state["entries"] if entry not in present):
             raise KeyError(entry)

@@ -91,7 +91,8 @@ def _load(
     prior = Prior(
         InputFormat(**fitted["inputs"]) if fitted else None,
         earlier["output_names"] if earlier else [],
-        resumed["uses_val"] if resumed else True,
+        is_resumed=resumed is not None,
+        exact_splits=resumed is not None and resumed["exact_splits"],
     )
     is_own_model = objects.model is not None
     given = None if objects.data is None else InMemory(objects.data, objects.test, is_own_model)
@@ -103,7 +104,8 @@ def _for_new_run(asked: Settings, method: Declaration, objects: Objects) -> tupl
     limits.check_flag("--tasks", config.scenario.tasks, limits.TASKS)
     dataset = _load(config, objects, None)
     if config.data.data not in NAMED_DATA or config.scenario.scenario == "given":
-        size = DataSize(len(dataset.train), len(dataset.class_names), len(dataset.task_names))
+        tasks = config.scenario.tasks if dataset.is_cut else len(dataset.task_names)
+        size = DataSize(len(dataset.train), len(dataset.class_names), tasks)
         config = resolve(asked, method, size)
     if dataset.task_names and (scenario := config.scenario.scenario) != "given":
         dataset.notes.append(f"  --scenario {scenario} does not use the data's own tasks.")

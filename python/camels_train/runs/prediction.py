@@ -12,10 +12,19 @@ from torch.utils.data import DataLoader, Dataset
 
 from camels_ext.memory import ReplayMemory
 from camels_train import seeding
-from camels_train.config.settings import FROM_PYTHON, DataSettings, ModelSettings, Settings
+from camels_train.config.options import changed
+from camels_train.config.settings import (
+    FLAGS,
+    FOR_ONE_FILE,
+    FOR_PREDICTING,
+    FROM_PYTHON,
+    DataSettings,
+    ModelSettings,
+    Settings,
+    flag,
+)
 from camels_train.config.stored import from_stored
 from camels_train.data import InputFormat, Query, Samples, load_query
-from camels_train.data.formats import is_frame
 from camels_train.data.inputs import as_array
 from camels_train.engine import evaluation
 from camels_train.engine.devices import resolve_device
@@ -61,15 +70,18 @@ class Predictor:
         self._reading = reading
         self._score = evaluation.scorer(network, prototypes_from)
 
-    def predict(self, inputs: Any) -> Prediction | Estimate:
-        """``inputs`` is a path, a data frame, or an array or tensor with a row for each sample."""
+    def predict(self, inputs: Any, **settings: Any) -> Prediction | Estimate:
+        """``inputs`` is a path, a data frame, or an array or tensor with a row for each sample.
+
+        ``settings`` are the flags of `camels predict` that say how to read a file.
+        """
         form = self.network.embed.inputs
         if isinstance(inputs, str | os.PathLike):
-            inputs = Path(inputs).expanduser()
-        if isinstance(inputs, Path) or (form.columns and is_frame(inputs)):
-            # The run's own first file may have needed these, and this one need not.
-            reading = DataSettings.pick(vars(self._reading) | {"no_header": False, "sheet": ""})
-            return self._predict(load_query(inputs, reading, form, self.classes).samples)
+            return predict_file(self, Path(inputs).expanduser(), settings)[1]
+        if form.columns and hasattr(inputs, "columns"):  # a data frame
+            return predict_file(self, inputs, settings)[1]
+        if settings:
+            raise UserError(f"{', '.join(settings)} is for files and data frames, not for arrays.")
         is_paths = isinstance(inputs, list) and inputs and isinstance(inputs[0], str | os.PathLike)
         is_image = type(inputs).__module__.startswith("PIL.")
         if is_paths or is_image or isinstance(inputs, Dataset | DataLoader):
@@ -94,9 +106,17 @@ class Predictor:
         return Prediction(labels, confidence.cpu(), F.normalize(z).cpu())
 
 
-def predict_file(model: Predictor, path: Path) -> tuple[Query, Prediction | Estimate]:
-    """Also gives what was read: each input's name, and its label if the file has one."""
-    query = load_query(path.expanduser(), model._reading, model.network.embed.inputs, model.classes)
+def predict_file(
+    model: Predictor, data: Any, given: Settings
+) -> tuple[Query, Prediction | Estimate]:
+    """For a path or a frame. Also gives what was read: each input's name, and any label."""
+    for name in (name for name in given if name not in FOR_PREDICTING):
+        raise UserError(f"predict has no setting {name!r}. It has: {', '.join(FOR_PREDICTING)}.")
+    # From Python, the run's decimal mark has always held for later files too.
+    anew = {name: FLAGS[name].default for name in FOR_ONE_FILE if name != "decimal"}
+    checked = {name: FLAGS[name].checked(flag(name), value) for name, value in given.items()}
+    reading = changed(model._reading, **anew | checked)
+    query = load_query(data, reading, model.network.embed.inputs, model.classes)
     return query, model._predict(query.samples)
 
 
@@ -117,11 +137,10 @@ def _newest_stage(run: RunFolder) -> RunFolder:
     return finished[-1]
 
 
-def load_predictor(run: Path, changes: Settings, backbone: Backbone | None = None) -> Predictor:
-    """``changes`` are settings for reading files, and the device."""
+def load_predictor(run: Path, device_name: str, backbone: Backbone | None = None) -> Predictor:
     stage = _newest_stage(RunFolder(run))
     state = stages.read_model(stage)
-    settings, classes = from_stored(state["config"]) | changes, state["output_names"]
+    settings, classes = from_stored(state["config"]), state["output_names"]
     Objects(model=backbone).require(settings, "model")
     if backbone is not None and not settings["model"].startswith(FROM_PYTHON):
         raise UserError(f"{run} has our own {settings['model']}, so it takes no model=.")
@@ -130,7 +149,7 @@ def load_predictor(run: Path, changes: Settings, backbone: Backbone | None = Non
             f"{run} was trained with task ids (--protocol task), and will do worse without.",
             stacklevel=1,
         )
-    device, inputs = resolve_device(settings["device"]), InputFormat(**state["inputs"])
+    device, inputs = resolve_device(device_name), InputFormat(**state["inputs"])
     model_settings, memory = ModelSettings.pick(settings), None
     with seeding.restoring_afterwards(torch.device("cpu")):
         encoder = make_encoder(model_settings, inputs.scaled_shape, backbone)

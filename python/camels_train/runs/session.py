@@ -112,7 +112,7 @@ class _Session:
             "config": to_stored(plan.config.settings),
             "parent": stages.identity(earlier[1]["history"]) if earlier else None,
             "inputs": dataclasses.asdict(plan.dataset.inputs),
-            "uses_val": resumed[1]["uses_val"] if resumed else True,
+            "exact_splits": resumed is not None and resumed[1]["exact_splits"],
             "output_names": trainer.scenario.output_names,
             "fingerprint": plan.fingerprint,
             "digests": {

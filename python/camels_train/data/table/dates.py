@@ -1,10 +1,8 @@
 """Dates and times in the usual spellings, as seconds since 1970 in UTC."""
 
 import contextlib
-import warnings
 
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 _CLOCK = r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -17,6 +15,11 @@ _ZONE = r" ?(z|utc|gmt|[+-]\d\d(:?\d\d)?)"
 _DATE = rf"([a-z]{{3,9}},? )?({'|'.join(_DAYS)})([ t,]+{_CLOCK}({_ZONE})?)?|{_CLOCK}"
 _THREE_NUMBERS = r"^(\d\d?)[-/.](\d\d?)[-/.](\d+)"
 _AS_ISO = {"day-first": r"\3-\2-\1", "month-first": r"\3-\1-\2", "year-first": r"\1-\2-\3"}
+_FORMS = [
+    day + clock
+    for day in ("%Y-%m-%d", "%d-%b-%y", "%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%B %d, %Y")
+    for clock in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+]
 
 
 def is_date(cells: pd.Series) -> pd.Series:
@@ -30,12 +33,14 @@ def needs_an_order(cells: pd.Series) -> pd.Series:
 def proven_order(cells: pd.Series) -> str | None:
     """Of dates such as 31/01/2024, if the cells show it."""
     text = cells.str.strip()
-    if text.str.match(r"\d\d-\d\d-\d\d\b").any():  # the year may be at either end
-        return None
     is_day = r"(1[3-9]|2\d|3[01])[-/.]"
     first, second = (text.str.match(start + is_day).sum() for start in ("", r"\d\d?[-/.]"))
     if second > first:
         return "month-first"
+    # A year of two digits may be at either end. It is clearly the last if that varies less.
+    short = text[text.str.match(r"\d\d[-/.]\d\d[-/.]\d\d\b")]
+    if len(short) and short.str[:2].nunique() <= short.str[6:8].nunique():
+        return None
     return "day-first" if first or text.str.match(r"\d\d?\.\d").any() else None
 
 
@@ -52,6 +57,10 @@ def parse_iso(cells: pd.Series) -> pd.Series | None:
     return None
 
 
+def _fits(cell: str, form: str) -> bool:
+    return bool(pd.notna(pd.to_datetime(cell, format=form, errors="coerce")))
+
+
 def parse(cells: pd.Series, order: str) -> pd.Series:
     """NaN for each cell that is not a date."""
     text = cells.str.strip().where(is_date(cells))
@@ -63,12 +72,11 @@ def parse(cells: pd.Series, order: str) -> pd.Series:
     ]:
         text = text.str.replace(pattern, replacement, regex=True)
     found = seconds(pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True))
-    for is_last_try in (False, True):  # the last one takes each cell on its own, slowly
-        if len(left := text[found.isna()].dropna()):
-            with warnings.catch_warnings(action="ignore"):
-                form = None if is_last_try else guess_datetime_format(left.iloc[0])
-            times = pd.to_datetime(left, format=form or "mixed", errors="coerce", utc=True)
-            found = found.fillna(seconds(times))
+    left = text[found.isna()].dropna()
+    # "mixed" takes each cell on its own, which is twenty times slower.
+    for form in (*(form for form in _FORMS if len(left) and _fits(left.iloc[0], form)), "mixed"):
+        left = text[found.isna()].dropna()
+        found = found.fillna(seconds(pd.to_datetime(left, format=form, errors="coerce", utc=True)))
     return found
 
 

@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from camels_train.data.labels import NO_VALUE
+from camels_train.data.messages import counted
 from camels_train.data.table import header as headers
-from camels_train.data.table import numbers
-from camels_train.data.table.layout import Expected, choose_header, drop_clutter, mark_of
+from camels_train.data.table import numbers, row_checks
+from camels_train.data.table.layout import Expected, choose_header, drop_clutter
 from camels_train.data.table.sheet import Sheet
 from camels_train.data.table.text_file import TextFile
 from camels_train.errors import UserError
@@ -39,43 +40,6 @@ def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
         return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     except csv.Error:  # under the wrong delimiter, a wide row is one huge cell
         return []
-
-
-def _count(content: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(character)))
-
-
-def _is_regular(
-    file: TextFile, delimiter: str, above: list[list[str]], frame: pd.DataFrame
-) -> bool:
-    """Whether counts alone show one full line for each row. pandas pads a short one in silence."""
-    ends, delimiters, is_quoted, block = 0, 0, 0, b""
-    for block in file.blocks():
-        pieces = block.split(b'"') if b'"' in block else [block]
-        ends += _count(block, "\n")
-        delimiters += _count(b"".join(pieces[is_quoted::2]), delimiter)
-        is_quoted ^= (len(pieces) - 1) % 2
-    rows = len(frame) - int(frame[frame[0].isna()].isna().all(axis=1).sum())
-    needed = sum(len(row) - 1 for row in above if row) + rows * (frame.shape[1] - 1)
-    return delimiters == needed and ends + (not block.endswith(b"\n")) == len(above) + len(frame)
-
-
-def _walk(
-    file: TextFile, delimiter: str, skip: int, width: int
-) -> tuple[Sequence[int], dict[int, int]]:
-    """Each row's first line, and the number of cells on each line that does not fit the header."""
-    reader = csv.reader(file.lines(), delimiter=delimiter, skipinitialspace=True, strict=True)
-    starts, misfits = [1], {}
-    try:
-        for index, cells in enumerate(reader):
-            if index >= skip and not headers.fits(cells, width) and any(map(str.strip, cells)):
-                misfits[starts[-1]] = (
-                    len(cells) if len(cells) < width else headers.filled_width(cells)
-                )
-            starts.append(reader.line_num + 1)
-    except csv.Error as error:
-        raise UserError(f"{file.path}: line {starts[-1]}: check its quotes ({error}).") from error
-    return starts[skip:-1], misfits
 
 
 def _parse(file: TextFile, **options: Any) -> pd.DataFrame:
@@ -107,16 +71,14 @@ def _options(
     rest = [
         c for c, name in enumerate(names) if c not in spelt and not expected.has_no_amounts(name)
     ]
-    found = {(column, row[column]) for row in rows for column in rest if not row[column].isdigit()}
-    cells = pd.DataFrame(list(found), columns=["column", "text"]).astype({"text": "str"})
-    is_missing = numbers.is_missing(cells["text"])
-    words = set(cells["column"][~is_missing & ~numbers.is_number(cells["text"])])
+    cells = {(column, row[column]) for row in rows for column in rest if not row[column].isdigit()}
+    words, mark = numbers.survey(cells)
     amounts = [column for column in rest if column not in words]
     options: dict[str, Any] = {"dtype": dict.fromkeys(spelt, "str") or None, "na_values": [""]}
-    if gaps := set(cells["text"][is_missing & cells["column"].isin(amounts)]) - {""}:
+    if gaps := {cell for c, cell in cells if c not in words and cell.lower() in NO_VALUE} - {""}:
         every = range(max(map(len, rows)))
         options["na_values"] = {c: ["", *(gaps if c in amounts else ())] for c in every}
-    return options, amounts, numbers.proven_mark(cells["text"])
+    return options, amounts, mark
 
 
 def read(path: Path, expected: Expected) -> Sheet:
@@ -130,13 +92,15 @@ def read(path: Path, expected: Expected) -> Sheet:
     mark = numbers.MARKS.get(expected.settings.decimal, mark)
     usual = "," if delimiter == ";" else "."
     columns = range(max([width, *map(len, body)]))
+    tally = row_checks.tally(file, delimiter)
+    is_spaced = any(line.startswith(" ") or f"{delimiter} " in line for line in lines)
     parse = partial(
         _parse,
         file,
         sep=delimiter,
         skiprows=skip,
         names=columns,
-        skipinitialspace=any(line[0] == " " or f"{delimiter} " in line for line in lines if line),
+        skipinitialspace=is_spaced or tally.has_spaced_quotes or file.encoding != "utf-8",
         decimal=mark or usual,
         **options,
     )
@@ -147,20 +111,24 @@ def read(path: Path, expected: Expected) -> Sheet:
     starts: Sequence[int]
     misfits: dict[int, int]
     is_narrow = frame is not None and frame.iloc[:, width:].isna().all(axis=None)
-    if is_narrow and _is_regular(file, delimiter, tops[delimiter][:skip], frame):
+    if is_narrow and tally.shows_full_rows(tops[delimiter][:skip], frame):
         starts, misfits = range(skip + 1, skip + 1 + len(frame)), {}
     else:
-        starts, misfits = _walk(file, delimiter, skip, width)
+        starts, misfits = row_checks.walk(file, delimiter, skip, width)
     if frame is None:  # some rows are too long, if only by empty cells
         frame = (parse := partial(parse, usecols=columns))()
     if mark is None:
-        mark = mark_of(frame[amounts], usual)
+        mark = numbers.mark_of(frame[amounts], usual)
         frame = frame if mark in (None, usual) else parse(decimal=mark)
     frame = frame.iloc[:, :width].set_axis(header.names, axis=1).set_axis(starts)
     frame = frame.drop(index=list(misfits)) if misfits else frame
     sheet = Sheet(str(path), frame, "line", mark or usual, mark is not None, file.notes)
     sheet.settings_read = ("encoding", "no_header")
-    for line, count in itertools.islice(misfits.items(), 1):
+    if misfits:
+        line, count = next(iter(misfits.items()))
         more = f" ({len(misfits):,} such lines)" if len(misfits) > 1 else ""
-        sheet.problems.append(f"line {line}: {count} cells, where the table has {width}{more}.")
+        advice = " If rows start with their names, so must the header." if frame.empty else ""
+        sheet.problems.append(
+            f"line {line}: {counted(count, 'cell')}, where the table has {width}{more}.{advice}"
+        )
     return drop_clutter(sheet)

@@ -7,7 +7,7 @@ and `InputFormat.scaled` makes it one-hot.
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -18,7 +18,6 @@ from torch import Tensor
 
 from camels_train.data import labels, limits
 from camels_train.data.inputs import MOST_DEVIATIONS, Array, InputFormat, centre_and_spread
-from camels_train.data.messages import counted, listed
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected, names_in
 from camels_train.data.table.sheet import Sheet
@@ -27,6 +26,8 @@ _DAY = 86_400.0
 _CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
 _MOST_CATEGORIES, _LEAST_SPARE = 1000, 8
 _CELLS_PER_BLOCK = 2**21
+_TO_MEND = "Mend it, or empty the cell."
+_NOT_A_DATE = "Mend it, or name the column in --category-columns or --ignore-columns."
 _NOT_A_NUMBER = (
     "Mend it, or name the column in --number-columns (such cells then count as empty), "
     "--category-columns or --ignore-columns."
@@ -60,12 +61,14 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
         return Column(kind, codes, names)
     if kind == "date":
         known = ((inputs and inputs.kinds) or {}).get(name, {}).get("order")
+        advice = _TO_MEND if inputs else _NOT_A_DATE
         values, order = sheet.dates(
-            name, None if settings.dates == "auto" else settings.dates, known
+            name, None if settings.dates == "auto" else settings.dates, known, advice
         )
         return Column(kind, values, order=order)
     is_lenient = any(find([name], given) for given in names_in(settings.number_columns))
-    advice = "Mend it, or empty the cell." if inputs else _NOT_A_NUMBER
+    advice = _TO_MEND if inputs else _NOT_A_NUMBER
+    advice = "Write true or false." if kind == "boolean" else advice
     return Column(kind, sheet.numbers(name, None if is_lenient else advice))
 
 
@@ -106,12 +109,10 @@ def _cycles(seconds: Array) -> list[float]:
 
 
 def fit(columns: Columns, rows: Array, time: str | None) -> InputFormat:
-    # Further dates count from the first, so that a start and an end give a duration.
-    first_date = min(
-        (name for name, column in columns.items() if column.kind == "date"),
-        key=lambda name: name != time,
-        default=None,
-    )
+    # Further dates count from the first full one, so that a start and an end give a duration.
+    dated = [name for name, column in columns.items() if column.kind == "date"]
+    whole = [name for name in dated if not np.isnan(columns[name].values[rows]).any()]
+    first_date = time if time in dated else next(iter(whole), None)
 
     def fit_one(name: str) -> tuple[Kind, float, float]:
         column = columns[name]
@@ -151,17 +152,6 @@ def with_new_categories(inputs: InputFormat, columns: Columns, rows: Array) -> I
             values = list(dict.fromkeys([*kind["values"], *_by_frequency(columns[name], rows)]))
             kinds[name] = kind | {"values": values[: kind["room"]]}
     return replace(inputs, kinds=kinds) if kinds else inputs
-
-
-def surprises(inputs: InputFormat, columns: Columns) -> Iterator[str]:
-    """Sentences on the cells that the model has not been taught to read."""
-    for name, column in columns.items():
-        kind = (inputs.kinds or {}).get(name, {})
-        if column.names is not None:
-            if unknown := sorted(set(column.names) - {"", *kind["values"]}):
-                yield f"Categories of {name!r} not learned, and read as empty: {listed(unknown)}."
-        elif not kind.get("gaps") and (count := int(np.isnan(column.values).sum())):
-            yield f"{name!r} has {counted(count, 'empty cell')}, read as the training rows' mean."
 
 
 def encode(inputs: InputFormat, columns: Columns, rows: Tensor) -> Tensor:

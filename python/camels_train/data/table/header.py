@@ -1,5 +1,6 @@
 """Finding a table's header among its first rows, and its columns by their names."""
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -40,21 +41,25 @@ def _is_word(cell: str) -> bool:
     return any(map(str.isalpha, cell)) and not is_number(cell) and cell.lower() not in NO_VALUE
 
 
+def _names_numbers(names: list[str], below: Rows) -> bool:
+    """Whether a word stands above numbers, which only a header's does."""
+    words = [column for column, name in enumerate(names) if _is_word(name)]
+    return any(is_number(row[column].strip()) for column in words for row in below[:20])
+
+
 def _looks_like_data(names: list[str], below: Rows, expected: Collection[str]) -> bool:
     others = [row for row in below if list(map(tidy, row[: len(names)])) != names]
-    words = {column: name for column, name in enumerate(names) if _is_word(name)}
-    own = []  # the words that are not also values of their columns
-    for column, name in words.items():
-        if any(is_number(row[column].strip()) for row in others[:20]):
-            return False
-        if all(row[column].strip() != name for row in others):
-            own.append(name)
-    if any(key(name) in expected for name in own):
+    if _names_numbers(names, others):
         return False
-    # Columns may be named by numbers, such as years or wavelengths, but those come in order.
+    words = {column: name for column, name in enumerate(names) if _is_word(name)}
+    own = [word for c, word in words.items() if all(row[c].strip() != word for row in others)]
+    if any(key(word) in expected for word in own):
+        return False
+    # Columns may be named by numbers, such as 0, 1, 2 or years, but those come in equal steps.
     values = [float(name.replace(",", ".")) for name in names if is_number(name)]
-    in_order = len(values) > 2 and values in (sorted({*values}), sorted({*values}, reverse=True))
-    return 2 * len(own) <= len(words) > 0 or (bool(values) and not in_order)
+    steps = {round(after - before, 6) for before, after in itertools.pairwise(values)}
+    are_names = len(values) > 2 and len(steps) == 1 and steps != {0}
+    return 2 * len(own) <= len(words) > 0 or (bool(values) and not are_names)
 
 
 def _groups_the_columns(names: list[str], following: Sequence[str]) -> bool:
@@ -68,8 +73,13 @@ def best_header(rows: Rows, expected: Collection[str]) -> Header | None:
     found: dict[tuple[int, bool], Header] = {}
     for position, (index, row) in enumerate(filled[:_LATEST_HEADER]):
         names = [tidy(cell) for cell in row[: filled_width(row)]]
-        has_expected = any(key(name) in expected for name in names)
         below = [later for _, later in filled[position + 1 :]]
+        keys = {key(name) for name in names if name in expected or _is_word(name)}
+        if "y" in keys and not _names_numbers(
+            names, [r for r in below[:20] if fits(r, len(names))]
+        ):
+            keys.remove("y")  # which may be a yes
+        has_expected = not keys.isdisjoint(expected)
         if (len(names), has_expected) in found or (below and _groups_the_columns(names, below[0])):
             continue
         fitting = [later for later in below if fits(later, len(names))]

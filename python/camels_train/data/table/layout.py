@@ -1,19 +1,29 @@
 """What stands around the cells in a file that people wrote: the header, blank rows and totals."""
 
-from collections.abc import Mapping
+import math
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from camels_train.config.settings import DataSettings
+from camels_train.data import labels
 from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import listed
-from camels_train.data.table import numbers
-from camels_train.data.table.header import Header, Rows, best_header, first_data_row, key
-from camels_train.data.table.sheet import Sheet, is_text
+from camels_train.data.table.header import (
+    ROWS_SEARCHED,
+    Header,
+    Rows,
+    best_header,
+    first_data_row,
+    key,
+)
+from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
@@ -26,20 +36,29 @@ def names_in(setting: str) -> list[str]:
     return [name.strip() for name in setting.split(",") if name.strip()]
 
 
+class Layout(NamedTuple):
+    """Of a run's first table, by which later ones without a header are read."""
+
+    header: Sequence[str] = ()
+    label: str = ""
+    is_numbered: bool = False  # since it had no header itself
+
+
 @dataclass(frozen=True)
 class Expected:
     """What is known of a file's columns before it is read."""
 
     settings: DataSettings
     inputs: InputFormat | None
+    is_test: bool = False
 
     @cached_property
-    def layout(self) -> dict[str, list[str]]:
-        return (self.inputs and self.inputs.layout) or {}
+    def layout(self) -> Layout:
+        return Layout(**(self.inputs and self.inputs.layout) or {})
 
     @cached_property
     def has_no_header(self) -> bool:
-        return self.settings.no_header or bool(self.layout.get("numbered"))
+        return self.settings.no_header or self.layout.is_numbered
 
     @cached_property
     def columns(self) -> list[str]:
@@ -48,7 +67,7 @@ class Expected:
     @cached_property
     def labels(self) -> list[str]:
         given = self.settings.label_column
-        return [given] if given else [*self.layout.get("label", ()), *LABEL_NAMES]
+        return [given] if given else [*filter(None, [self.layout.label]), *LABEL_NAMES]
 
     @cached_property
     def _texts(self) -> set[str]:
@@ -67,26 +86,29 @@ class Expected:
 
     def by_position(self, names: list[str]) -> list[str]:
         """A file without a header has the first file's columns, or just some known part of them."""
-        first, label = self.layout.get("header", []), self.layout.get("label", [])
-        unlabelled = [name for name in first if name not in label]
+        first = list(self.layout.header)
+        unlabelled = [name for name in first if name != self.layout.label]
         choices = first, unlabelled, self.columns, [*self.columns, self.labels[0]]
         return next((own for own in choices if self.columns and len(own) == len(names)), names)
 
 
 def choose_header(
-    path: object, tops: Mapping[_Key, Rows], expected: Expected, unit: str
+    path: object,
+    tops: Mapping[_Key, Rows],
+    expected: Expected,
+    unit: str,
+    most_votes: int = ROWS_SEARCHED,
 ) -> tuple[_Key, Header]:
     """``tops`` are ways to read a file's first rows: with each delimiter, or from each sheet."""
     names = set(map(key, [*expected.labels, *expected.columns]))
-    if not expected.settings.label_column and "y" not in expected.columns:
-        names.discard("y")  # which is more often a yes
     found = {
         way: first_data_row(rows) if expected.has_no_header else best_header(rows, names)
         for way, rows in tops.items()
     }
     if not (headers := {way: header for way, header in found.items() if header}):
         raise UserError(f"{path} is empty.")
-    way, header = max(headers.items(), key=lambda item: item[1].rank)
+    way = max(headers, key=lambda w: (headers[w].rank[0], min(headers[w].rank[1], most_votes)))
+    header = headers[way]
     if header.looks_like_data and not (expected.columns and {*expected.columns} <= {*header.names}):
         raise UserError(
             f"{path}: {unit} {header.row + 1} looks like data, not like a header: "
@@ -99,21 +121,36 @@ def choose_header(
     return way, header
 
 
-def mark_of(frame: pd.DataFrame, parsed_with: str | None = None) -> str | None:
-    """The decimal mark that a frame's text shows, or else its fractions."""
-    columns = [cells for _, cells in frame.items()]
-    texts = [
-        cell
-        for cells in filter(is_text, columns)
-        for cell in cells.iloc[:: 1 if parsed_with else len(cells) // 10_000 + 1].tolist()
-        if isinstance(cell, str) and ("." in cell or "," in cell)
-    ]
-    if not texts:
-        return None
-    floats = (cells for cells in columns if cells.dtype == float)
-    has_fractions = parsed_with and any((cells % 1 > 0).any() for cells in floats)
-    proven = numbers.proven_mark(pd.Series(texts, dtype="str"))
-    return proven or (parsed_with if has_fractions else None)
+def _repeats_the_header(frame: pd.DataFrame) -> list[int]:
+    """The rows where files were joined."""
+
+    def is_header(row: int) -> bool:
+        cells = (labels.plain(str(cell)) for cell in frame.iloc[row].tolist())
+        return bool(2 * sum(map(operator.eq, cells, frame.columns)) > frame.shape[1])
+
+    words = [name for name, kind in frame.dtypes.items() if kind in ("str", object)]
+    if not (words := [name for name in words if not name.startswith("Unnamed: ")]):
+        return []
+    name = words[-1]
+    rows = np.flatnonzero(frame[name].astype("str").str.strip() == name)
+    return [row for row in rows.tolist() if is_header(row)]
+
+
+def _has_totals(frame: pd.DataFrame, row: int) -> bool:
+    """Whether all of a row's numbers are sums of those above, or it says so and some are."""
+    cells = frame.iloc[row].dropna()
+
+    def are_sums() -> Iterator[bool]:
+        for name, cell in cells.items():
+            if types.is_numeric_dtype(column := frame[name]) and not types.is_bool_dtype(column):
+                above = column.iloc[:row]
+                if cell or above.any():
+                    yield math.isclose(cell, above.sum(), rel_tol=1e-6) and (above != 0).sum() > 3
+
+    if key(str(cells.iloc[0])).rstrip(":") in _TOTALS:
+        return len(cells) < frame.shape[1] or any(are_sums())
+    sums = are_sums()
+    return next(sums, False) and all(sums)
 
 
 def drop_clutter(sheet: Sheet) -> Sheet:
@@ -124,15 +161,11 @@ def drop_clutter(sheet: Sheet) -> Sheet:
     if first.dtype == "str":
         is_clutter |= first.str.isspace().to_numpy()
     is_clutter[is_clutter] = frame.iloc[is_clutter, 1:].isna().all(axis=1)
-    if is_text(last := frame.iloc[:, -1]) and is_text(first):
-        for row in np.flatnonzero(last == last.name):
-            cells = (str(cell).strip() for cell in frame.iloc[row].tolist())
-            is_clutter[row] = 2 * sum(cell in frame.columns for cell in cells) > frame.shape[1]
-    for row in np.flatnonzero(~is_clutter)[-1:]:
-        for column, cell in frame.iloc[row].dropna().iloc[:1].items():
-            if key(str(cell)).rstrip(":") in _TOTALS and (frame[column] == cell).sum() == 1:
-                is_clutter[row] = True
-                sheet.notes.append(f"Left out: {sheet.unit} {frame.index[row]}, which has totals.")
+    is_clutter[_repeats_the_header(frame)] = True
+    for row in np.flatnonzero(~is_clutter)[-1:].tolist():
+        if _has_totals(frame, row):
+            is_clutter[row] = True
+            sheet.notes.append(f"Left out: {sheet.unit} {frame.index[row]}, which has totals.")
     if is_clutter.any():
         sheet.keep(~is_clutter)
     return sheet

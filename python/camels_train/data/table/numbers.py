@@ -1,5 +1,7 @@
 """Numbers as spreadsheets write them: with either decimal mark, thousands, currency or per cent."""
 
+from collections.abc import Collection
+
 import pandas as pd
 
 from camels_train.data.labels import NO_VALUE
@@ -19,7 +21,8 @@ def parse(cells: pd.Series, mark: str) -> pd.Series:
     text = cells.str.strip().fillna("")
     if (is_foreign := ~text.str.isascii()).any():
         text = text.mask(is_foreign, text[is_foreign].str.translate(_AS_ASCII))
-    bare = text.str.replace(r"^([+-]?)[$€£¥] ?| ?[$€£¥%]$", r"\1", regex=True)
+    bare = text.str.replace(r"^\((.*)\)$", r"-\1", regex=True)  # as accountants write a loss
+    bare = bare.str.replace(r"^([+-]?)[$€£¥] ?| ?[$€£¥%]$", r"\1", regex=True)
     group = f"[{OTHER_MARK[mark]}' ]"
     is_grouped = bare.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{mark}]\d*)?")
     bare = bare.mask(is_grouped, bare.str.replace(group, "", regex=True))
@@ -37,7 +40,33 @@ def is_number(cells: pd.Series) -> pd.Series:
     return found if found.all() else found | parse(cells, ",").notna()
 
 
-def proven_mark(cells: pd.Series) -> str | None:
-    """The mark that more cells need. A cell such as 1,234 could have either."""
-    point, comma = (parse(cells, mark).notna().sum() for mark in ".,")
-    return "." if point > comma else "," if comma > point else None
+def survey(cells: Collection[tuple[int, str]]) -> tuple[set[int], str | None]:
+    """Of distinct cells with their columns: the columns of words, and the others' decimal mark.
+
+    It is the mark that more cells need, and None if all are such as 1,234, which could have either.
+    """
+    frame = pd.DataFrame(list(cells), columns=["column", "text"]).astype({"text": "str"})
+    frame = frame[~is_missing(frame["text"])]
+    point, comma = (parse(frame["text"], mark).notna() for mark in ".,")
+    shares = (point | comma).groupby(frame["column"]).mean()
+    words = set(shares.index[shares < 0.8].tolist())
+    lead = (point.astype(int) - comma.astype(int))[~frame["column"].isin(words)].sum()
+    return words, "." if lead > 0 else "," if lead < 0 else None
+
+
+def mark_of(frame: pd.DataFrame, parsed_with: str | None = None) -> str | None:
+    """The decimal mark that a frame's text shows, or else the one that gave it fractions."""
+    columns = [cells for _, cells in frame.items()]
+    step = 1 if parsed_with else len(frame) // 10_000 + 1
+    texts = {
+        (place, cell)
+        for place, cells in enumerate(columns)
+        if cells.dtype in ("str", object)
+        for cell in cells.iloc[::step].tolist()
+        if isinstance(cell, str)
+    }
+    if not texts:
+        return None
+    floats = (cells for cells in columns if cells.dtype == float)
+    has_fractions = parsed_with and any((cells % 1 > 0).any() for cells in floats)
+    return survey(texts)[1] or (parsed_with if has_fractions else None)

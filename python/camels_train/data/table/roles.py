@@ -18,9 +18,10 @@ from camels_train.data.table.sheet import Sheet, is_text
 KINDS = ("number", "boolean", "category", "date")
 _FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
 # Row numbers and ids would give the label away in a sorted file.
-_ROW_NUMBERS = re.compile(r"id|idx|index|unnamed: [\d.]+|level \d|row[ .]?(names?|id|number|no)")
+_ROW_NUMBERS = re.compile(r"id|idx|index|unnamed: [\d.]+|level 0|row[ .]?(names?|id|number|no)")
 _ID = re.compile(
-    r"(?i:(^|[\s_.-])(id|uuid|key|no\.?|nr|number))$|[a-z]I[dD]$|(?i:(^|[\s_.-])id[\s_.-])"
+    r"(?i:(^|[\s_.-])(id([\s_.-].*)?|uuid|key|no\.?|nr))$|[a-z]I[dD]$"
+    r"|(?i:(user|customer|client|passenger|patient|order|item|product|sample|record)id)$"
 )
 _ROWS_TO_JUDGE, _SAMPLE = 20, 1000
 
@@ -38,7 +39,9 @@ def _has_ids(sheet: Sheet, name: str) -> bool:
     """Whether a column of numbers just tells its rows apart."""
     cells = sheet.frame[name]
     start = cells.array[:_SAMPLE]
-    if len(start) < _ROWS_TO_JUDGE or 2 * len(start.unique()) < len(start):
+    if (len(start) < _ROWS_TO_JUDGE and not _ID.search(name)) or 2 * len(start.unique()) < len(
+        start
+    ):
         return False
     values = pd.to_numeric(pd.Series(start), errors="coerce").to_numpy(float)
     if (values != values.round()).any():
@@ -46,10 +49,10 @@ def _has_ids(sheet: Sheet, name: str) -> bool:
     cells = pd.to_numeric(cells, errors="coerce").dropna()
     if _ID.search(name):
         return bool(cells.nunique() >= 0.9 * len(cells))
-    # Measurements would repeat in so narrow a range, or go down at times.
-    is_crowded = float(cells.max()) - float(cells.min()) < 2 * len(cells)
-    only_rises = len(cells) >= 5 * _ROWS_TO_JUDGE and cells.is_monotonic_increasing
-    return bool((is_crowded or only_rises) and cells.is_unique)
+    # Measurements would repeat in so narrow a range. The fewer the rows, the narrower it must be.
+    room = len(cells) * (2 if len(cells) >= 5 * _ROWS_TO_JUDGE else 1)
+    is_crowded = float(cells.max()) - float(cells.min()) < room
+    return bool((is_crowded or cells.diff().nunique() == 1) and cells.is_unique)
 
 
 def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> bool:
@@ -136,7 +139,9 @@ def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) 
         return names[-1] if names else None
     if len(found) == 1 and (expected.inputs or not _is_doubtful(sheet, found[0], names)):
         return found[0]
-    if is_needed:
+    if is_needed and len(sheet.header) == 1:
+        sheet.problems.append("it has one column. Separate cells by commas, semicolons or tabs.")
+    elif is_needed:
         fault = f"no column is named {', '.join(LABEL_NAMES[:-1])} or {LABEL_NAMES[-1]}"
         fault = (
             f"{' or '.join(map(repr, found))} may be the label, or a feature" if found else fault
@@ -165,6 +170,10 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     _match_the_models_columns(sheet, expected.columns)
     known = set(expected.columns)
     free = [name for name in sheet.header if name not in known]
+    if repeated := [
+        repr(name) for name in sheet.repeated if name in known or not (is_query and known)
+    ]:
+        sheet.problems.append(f"several columns are named {listed(repeated)}. Rename them.")
 
     def listed_in(setting: str) -> list[str]:
         given = names_in(getattr(settings, setting))
@@ -184,7 +193,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         roles.task = tasks[0] if tasks else None
     for name in free:
         if name not in stated and _ROW_NUMBERS.fullmatch(key(name)):
-            roles.left_out.setdefault(name, _IDS)
+            roles.left_out.setdefault(name, _IDS if sheet.frame[name].count() else "empty")
     free = [name for name in free if name not in (roles.task, roles.time)]
     eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
     roles.label = _label(sheet, eligible, expected, not is_query)

@@ -10,7 +10,6 @@ from pandas.api import types
 
 from camels_train.data import labels
 from camels_train.data.inputs import FLOAT32_MAX, Array
-from camels_train.data.messages import listed
 from camels_train.data.table import dates, numbers
 
 
@@ -42,11 +41,13 @@ class Sheet:
     def __post_init__(self) -> None:
         names = [labels.tidy(str(name)) for name in self.frame.columns]
         names = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
-        if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
-            self.problems.append(f"several columns are named {listed(repeated)}. Rename them.")
+        self.repeated = [name for name, count in Counter(names).items() if count > 1]
         self.frame = self.frame.set_axis(names, axis=1)
         if not self.frame.columns.is_unique:
             self.frame = self.frame.loc[:, ~self.frame.columns.duplicated()]
+        for name, kind in self.frame.dtypes.items():
+            if types.is_timedelta64_dtype(kind):
+                self.frame[name] = self.frame[name].dt.total_seconds()
 
     @property
     def header(self) -> list[str]:
@@ -120,7 +121,9 @@ class Sheet:
             self.fault(is_bad, column, "is not a number", advice)
         return values
 
-    def dates(self, column: str, given: str | None, known: str | None) -> tuple[Array, str | None]:
+    def dates(
+        self, column: str, given: str | None, known: str | None, advice: str
+    ) -> tuple[Array, str | None]:
         """Seconds since 1970, and the order of day and month. Cells overrule a ``known`` one."""
         cells = self.frame[column]
         if types.is_datetime64_any_dtype(cells):
@@ -132,9 +135,8 @@ class Sheet:
         is_bad = np.isnan(values) & ~self._each(column, numbers.is_missing, True)
         if order is None:
             is_unclear = self._each(column, dates.needs_an_order, False)
-            advice = "Give --dates day-first, month-first or year-first."
-            self.fault(is_unclear, column, "could be read in several orders", advice)
+            flag = "Give --dates day-first, month-first or year-first."
+            self.fault(is_unclear, column, "could be read in several orders", flag)
             is_bad &= ~is_unclear
-        advice = "Mend it, or name the column in --category-columns or --ignore-columns."
         self.fault(is_bad, column, f"is not a {order + ' ' if order else ''}date", advice)
         return values, order

@@ -1,0 +1,72 @@
+"""A sheet from a data frame, from a pair of one and its labels, or from a list of those."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from camels_train.data import formats
+from camels_train.data.messages import listed
+from camels_train.data.table import numbers
+from camels_train.data.table.layout import Expected
+from camels_train.data.table.sheet import Sheet
+from camels_train.errors import UserError
+
+POSITION = "place in the list"  # the task column that a list of frames is given
+
+
+def to_sheet(name: str, frame: pd.DataFrame, expected: Expected, unit: str = "row") -> Sheet:
+    amounts = frame.loc[:, [not expected.has_no_amounts(str(column)) for column in frame]]
+    mark = numbers.MARKS.get(expected.settings.decimal) or numbers.mark_of(amounts)
+    return Sheet(name, frame.infer_objects(), unit, mark or ".", mark is not None)
+
+
+def with_plain_index(frame: Any, first: int = 0) -> pd.DataFrame:
+    """An index with a name, such as the time, becomes a column."""
+    if not isinstance(frame, pd.DataFrame):  # of another library
+        frame = pd.DataFrame({name: list(frame[name]) for name in frame.columns})
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(named) if named else frame
+    return frame.set_axis(pd.RangeIndex(first, first + len(frame)))
+
+
+def is_list_of_tasks(data: Any) -> bool:
+    if not isinstance(data, tuple | list):
+        return False
+    is_two = len(data) == 2 and formats.is_frame(data[0])
+    return not is_two or (
+        formats.holds_frames(data[1]) and getattr(data[1], "shape", ())[1:] != (1,)
+    )
+
+
+def _with_labels(x: Any, y: Any, label: str) -> pd.DataFrame:
+    y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y
+    frame, values = with_plain_index(x), np.ravel(y)
+    if len(values) != len(frame):
+        raise UserError(f"A pair has {len(frame):,} rows, and {len(values):,} labels.")
+    if isinstance(y, pd.Series) and isinstance(x, pd.DataFrame):
+        if not y.index.equals(x.index) and set(y.index) == set(x.index):
+            raise UserError("A pair's rows and its labels have one index, in different orders.")
+        frame = frame.drop(columns=y.name) if y.name in frame else frame  # it is no feature
+    if label in frame:
+        raise UserError(f"A pair's frame must not have a column {label!r}: that names its labels.")
+    return frame.assign(**{label: values})
+
+
+def joined(data: Any, expected: Expected) -> pd.DataFrame:
+    if not isinstance(data, tuple | list):
+        frame = with_plain_index(data)
+        if expected.layout.is_numbered and list(frame.columns) == list(range(frame.shape[1])):
+            return frame.set_axis(expected.by_position([str(n + 1) for n in frame.columns]), axis=1)
+        return frame
+    if not is_list_of_tasks(data):
+        return _with_labels(data[0], data[1], expected.labels[0])
+    if not all(map(formats.holds_frames, data)):
+        raise UserError("Give a data frame, a pair of one and its labels, or a list of those.")
+    tasks = [joined(task, expected).assign(**{POSITION: n + 1}) for n, task in enumerate(data)]
+    for number, task in enumerate(tasks):
+        if odd := sorted(map(str, set(task) ^ set(tasks[0]))):
+            raise UserError(
+                f"Frames 0 and {number} of the list differ in the columns {listed(odd)}."
+            )
+    return pd.concat(tasks)

@@ -1,0 +1,58 @@
+"""Excel and OpenDocument workbooks."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from python_calamine import CalamineSheet, CalamineWorkbook
+
+from camels_train.data import limits
+from camels_train.data.messages import listed
+from camels_train.data.table import frames, header
+from camels_train.data.table.layout import Expected, choose_header, drop_clutter
+from camels_train.data.table.sheet import Sheet
+from camels_train.errors import UserError
+
+_ROWS_OF_A_TABLE = 8  # of several sheets with this many, the first is read, and not the longest
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell) if abs(cell) < 2**53 else cell
+    return None if cell == "" else cell
+
+
+def _cells(sheet: CalamineSheet) -> list[list[Any]]:
+    rows = [list(map(_plain, row)) for row in sheet.to_python(skip_empty_area=False)]
+    # A cell that is merged downwards stands for each of its rows.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def read(path: Path, expected: Expected) -> Sheet:
+    if zipfile.is_zipfile(path):
+        limits.check(path, limits.unpacked_size(path), limits.CSV_BYTES, "bytes, unpacked")
+    with path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+    names, given = book.sheet_names, expected.settings.sheet
+    if expected.is_test:
+        chosen = header.find(names, "test") or header.find(names, given) or names
+    elif not (chosen := header.find(names, given) if given else names):
+        raise UserError(f"{path} has no sheet named {given!r}. Its sheets: {listed(names)}.")
+    grids = {name: _cells(book.get_sheet_by_name(name)) for name in chosen}
+    tops = {
+        name: [["" if c is None else str(c) for c in row] for row in grid[: header.ROWS_SEARCHED]]
+        for name, grid in grids.items()
+    }
+    name, found = choose_header(path, tops, expected, "row", _ROWS_OF_A_TABLE)
+    rows, unnamed = grids[name][found.row + 1 :], len(grids[name][0]) - len(found.names)
+    numbers = range(found.row + 2, found.row + 2 + len(rows))
+    frame = pd.DataFrame(rows, numbers, found.names + [""] * unnamed, dtype=object)
+    sheet = frames.to_sheet(str(path), frame, expected)
+    sheet.settings_read = ("sheet", "no_header")
+    if len(names) > 1:
+        sheet.notes.append(f"Read the sheet {name!r}, of: {listed(names)}. See --sheet.")
+    return drop_clutter(sheet)
