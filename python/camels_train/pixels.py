@@ -5,7 +5,6 @@ Worker processes import this, so it stands outside `data`, which would make them
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +35,7 @@ def levels_for(ranges: Sequence[Range]) -> list[float]:
     return [black, black + 2.0 ** math.ceil(math.log2(span or 1))]
 
 
-def _deep_colour(path: Path, file: Image.Image) -> Array | None:
+def _deep_colour(path: str, file: Image.Image) -> Array | None:
     """Pillow keeps the top byte of 16-bit colour. Told the other order, it gives the low one."""
     tiles = getattr(file, "tile", [])
     modes = [
@@ -78,7 +77,7 @@ def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Imag
 
 
 def _decode(
-    path: Path, shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
+    path: str, shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
 ) -> tuple[Array, Range | None]:
     with Image.open(path, formats=_FORMATS) as file:
         if (size := file.width * file.height) > most_pixels:
@@ -98,7 +97,7 @@ def _decode(
 
 
 def decode(
-    paths: Sequence[Path], shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
+    paths: Sequence[str], shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
 ) -> tuple[Array, list[Range | str | None]]:
     """The images, and for each its range if it is deep, or why it could not be read.
 

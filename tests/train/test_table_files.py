@@ -91,13 +91,14 @@ def test_a_messy_csv_reads_like_the_clean_one(csv, content):
         ("a label\n1 x\n2 y\n", "has one column"),
         ("red,round,ripe\nred,long,raw\ngreen,round,ripe\n", "Give --no-header"),
         ("a,b,label\n1,1,2,x\n2,3,4,y\n3,5,6,y\n", "line 2: 4 cells"),
+        ('a,n,label\n1,"p\nq",x\n2,r,y\n3,"p\n\nq",2.5\nfour,r,y\n', "line 8, column 'a': 'four'"),
         ("a,label\n", "no rows"),
         ("a,label\n1,\n2,\n", "the label column 'label' has no values"),
         ("a,label\n1,x\n2,x\n", "the one class 'x'"),
         ("", "is empty"),
         (b"PK\x03\x04\x00\x00\x81\x00", "encoding"),
     ],
-    ids=range(25),
+    ids=range(26),
 )
 def test_a_faulty_csv_is_named_with_its_place(csv, content, message):
     with pytest.raises(UserError, match=r"data\.CSV") as raised:
@@ -184,7 +185,7 @@ def test_a_title_as_wide_as_the_header(csv):
 
 def test_rows_between_stray_quotes_are_named(csv):
     text = "a,note,label\n" + '1,",x\n2,b,y\n1,",x\n' + "1,b,x\n2,c,y\n" * 3
-    with pytest.warns(UserWarning, match="lines 2 to 4 look like rows"):
+    with pytest.warns(UserWarning, match="quotes join line 2 to the lines after it"):
         csv(text)
 
 

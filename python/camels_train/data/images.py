@@ -63,7 +63,7 @@ def _decode(
         pixels.decode, shape=inputs.shape, levels=inputs.levels, most_pixels=limits.PIXELS
     )
     with warnings.catch_warnings(action="ignore"), _workers(is_many) as pool:
-        jobs = pool.map(decode, (paths[start : start + size] for start in starts))
+        jobs = pool.map(decode, (list(map(str, paths[start : start + size])) for start in starts))
         for start, (images, remarks) in zip(starts, jobs, strict=True):
             if found.images is not None:
                 found.images.numpy()[start : start + size] = images

@@ -3,11 +3,11 @@
 import csv
 import itertools
 import warnings
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from camels_train.data.labels import NO_VALUE
@@ -108,13 +108,20 @@ def read(path: Path, expected: Expected) -> Sheet:
         frame = parse()
     except pd.errors.ParserError:
         frame = None
-    starts: Sequence[int]
-    misfits: dict[int, int]
     is_narrow = frame is not None and frame.iloc[:, width:].isna().all(axis=None)
-    if is_narrow and tally.shows_full_rows(tops[delimiter][:skip], frame):
-        starts, misfits = range(skip + 1, skip + 1 + len(frame)), {}
-    else:
+    starts = tally.starts(tops[delimiter][:skip], frame) if is_narrow else None
+    misfits: dict[int, int] = {}
+    if starts is None:
         starts, misfits = row_checks.walk(file, delimiter, skip, width)
+    if (
+        tally.joins_rows(width)
+        and (joined := np.flatnonzero(np.diff([*starts, tally.lines + 1]) > 1)).size
+    ):
+        warnings.warn(
+            f"{path}: quotes join line {starts[joined[0]]} to the lines after it, which look like "
+            "rows of their own. If they are, mend the quotes.",
+            stacklevel=1,
+        )
     if frame is None:  # some rows are too long, if only by empty cells
         frame = (parse := partial(parse, usecols=columns))()
     if mark is None:
