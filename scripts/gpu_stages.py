@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import importlib.util
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -88,11 +89,13 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
     yield tests("contract", 150, *rest, "-k", "not inductor")
     yield from map(sanitizer, ["memcheck", "racecheck", "synccheck"])
     yield tests("inductor", 150, *rest, "-k", "inductor")  # its first compilation is slow
+    # The package itself cannot be imported here, since only the stages see the build.
+    entry_point = runpy.run_path(str(ROOT / "python/camels_train/__main__.py"))
     yield Stage(
         "doctor",
         30,
         [sys.executable, "-m", "camels_train", "doctor"],
-        needs=_missing("click", "rich", "sklearn", "matplotlib", "PIL"),
+        needs=_missing(*entry_point["EXTRA_MODULES"]),
     )
 
 

@@ -3,11 +3,15 @@
 import importlib.util
 import sys
 
-_NEEDED = ("click", "rich", "sklearn", "matplotlib", "PIL", "charset_normalizer")
+# One module for each package of the extra.
+EXTRA_MODULES = (
+    *("bs4", "click", "filelock", "jinja2", "loky", "matplotlib", "numpy", "pandas", "PIL"),
+    *("pyarrow", "python_calamine", "rich", "scipy", "sklearn", "torchvision"),
+)
 
 
 def main() -> None:
-    missing = [name for name in _NEEDED if importlib.util.find_spec(name) is None]
+    missing = [name for name in EXTRA_MODULES if importlib.util.find_spec(name) is None]
     if missing:
         sys.exit(
             f"camels needs the trainer's dependencies ({', '.join(missing)} not found).\n"

@@ -1,11 +1,14 @@
+import re
 import subprocess
 import sys
 import urllib.error
 import urllib.request
+from importlib import metadata
 
 import pytest
 import torch
 
+from camels_train.__main__ import EXTRA_MODULES
 from camels_train.methods.base import Batch
 from camels_train.runs.folder import RunFolder
 from support.trainers import make_trainer
@@ -205,8 +208,20 @@ def test_an_interrupted_run_resumes_to_the_same_end(command, monkeypatch, epochs
 
 
 def test_without_the_extra_it_says_what_to_install():
-    code = "import sys; sys.modules['click'] = None; import camels_train.__main__ as m; m.main()"
+    hide = f"import sys; sys.modules.update(dict.fromkeys({EXTRA_MODULES}))"
+    code = f"{hide}; import camels_train.__main__ as m; m.main()"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 1
     assert 'pip install ".[train]"' in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_command_looks_for_just_the_packages_of_the_extra():
+    # Other tools bring packages along, so a wrong name would show only on a fresh install.
+    extra = {
+        re.match(r"[\w-]+", requirement)[0]
+        for requirement in metadata.requires("camels-ext")
+        if requirement.endswith('extra == "train"')
+    }
+    packages = metadata.packages_distributions()
+    assert {packages[module][0].lower().replace("_", "-") for module in EXTRA_MODULES} == extra
