@@ -1,5 +1,15 @@
 """Continual learning by the CAMELS method: losses on fused kernels, a memory and a loop helper."""
 
-from camels_ext import backends, losses, margin, memory, recipes, rehearsal, replay, transfer
+from camels_ext import backends, head, losses, margin, memory, recipes, rehearsal, replay, transfer
 
-__all__ = ["backends", "losses", "margin", "memory", "recipes", "rehearsal", "replay", "transfer"]
+__all__ = [
+    "backends",
+    "head",
+    "losses",
+    "margin",
+    "memory",
+    "recipes",
+    "rehearsal",
+    "replay",
+    "transfer",
+]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import torch.distributed as dist
+from torch import Tensor
 
 _T = TypeVar("_T")
 
@@ -30,6 +31,16 @@ def gather(action: Callable[[], _T]) -> list[_T]:
     if failed:
         raise RuntimeError(f"end_task failed on rank {failed[0]}, and so on rank {rank}")
     return [outcome[0] for outcome in outcomes]
+
+
+def summed(values: Tensor) -> Tensor:
+    """Over all ranks. ``values`` may be overwritten."""
+    if position()[1] == 1:
+        return values
+    # NCCL takes only tensors on the GPU.
+    sent = values.cuda() if dist.get_backend() == "nccl" else values
+    dist.all_reduce(sent)
+    return sent.to(values.device)
 
 
 def as_on_rank_0(action: Callable[[], _T]) -> _T:

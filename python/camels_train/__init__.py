@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from camels_train.api import learn, load, table, train
+from camels_train.api import evaluate, export, fit, learn, load, table, train
 from camels_train.config.options import option
 
 if TYPE_CHECKING:
@@ -16,6 +16,9 @@ __all__ = [
     "MemoryMethod",
     "Method",
     "Results",
+    "evaluate",
+    "export",
+    "fit",
     "learn",
     "load",
     "option",

@@ -4,20 +4,25 @@ The rest of the package is imported inside each call, so that `camels --help` ne
 happens under `catch_warnings`, since importing NumPy or scikit-learn adds warning filters.
 """
 
+import contextlib
+import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from camels_train import progress
+from camels_train.config.fitting import FIT_FLAGS, MAY_CHANGE, checked
 from camels_train.errors import UserError
 
 if TYPE_CHECKING:
     import torch
 
+    from camels_train.fitting.session import Call
     from camels_train.methods.base import Method
     from camels_train.models.backbones import Backbone
-    from camels_train.runs.prediction import Predictor
+    from camels_train.runs.predictor import Predictor
     from camels_train.runs.request import Progress, Request
     from camels_train.runs.results import Results
 
@@ -85,6 +90,42 @@ def train(
         return session.train(request) if seeds is None else train_seeds(request, seeds)
 
 
+def fit(
+    run: _Path,
+    data: Any = None,
+    *,
+    test: Any = None,
+    overwrite: bool = False,
+    on_progress: "Callable[[Progress], None] | None" = None,
+    on_note: Callable[[str], None] | None = None,
+    **settings: Any,
+) -> "Results":
+    """Starts a model in the folder ``run``: a closed-form head, on a pretrained encoder if need be.
+
+    `learn` adds further data. Unless ``adapt=True``, the encoder is frozen and no sample is stored.
+
+    Args:
+        run: The run's folder.
+        data: A path, as for ``--data``. Or a data frame, a Dataset, or a pair of inputs and their
+            labels, where the inputs are a list of texts, a data frame, an array or a tensor.
+        test: Data to score on, in the same form. It is not learned.
+        overwrite: Replaces the run in the folder, once the new one is finished.
+        on_progress: Is called after each batch, with an object whose ``done`` is the share of the
+            running step, such as embedding.
+        on_note: Is called with each remark, such as on how the data was read.
+        **settings: Any flag of `camels fit`, as in ``backbone="resnet18.a1_in1k"``.
+
+    Returns:
+        The stage's scores as a mapping, with the ``model`` as an attribute.
+    """
+    with warnings.catch_warnings(), _following(on_progress):
+        from camels_train.fitting import session
+        from camels_train.runs.fit_folder import FitFolder
+
+        call = _call(data, test, settings, on_note, FIT_FLAGS, "`camels fit`")
+        return session.fit(FitFolder(Path(run).expanduser()), call, overwrite)
+
+
 def learn(
     run: _Path,
     data: Any = None,
@@ -99,15 +140,28 @@ def learn(
     on_note: Callable[[str], None] | None = None,
     **settings: Any,
 ) -> "Results":
-    """Teaches a finished run further tasks, without its old data, as a new stage in its folder.
+    """Teaches a finished run further data, without its old data, as a new stage in its folder.
 
-    The arguments are those of `train`, and the settings those of `camels learn`. Give ``model``
-    and ``method`` only if they were your own, since a run stores no code.
+    The arguments are those of `fit` or of `train`, whichever made the run, and the settings those
+    of `camels learn`. Give ``model`` and ``method`` only if they were your own, since a run stores
+    no code.
     """
     with warnings.catch_warnings():
         from camels_train.runs import session
+        from camels_train.runs.fit_folder import FitFolder
         from camels_train.runs.folder import RunFolder
 
+        if (folder := FitFolder(Path(run).expanduser())).holds_a_run():
+            from camels_train.fitting import session as fitting
+
+            others = {"model": model, "method": method, "resume": resume, "overwrite": overwrite}
+            others["tensorboard"] = tensorboard
+            settings |= {name: value for name, value in others.items() if value}
+            command = "A later stage of a run of `camels fit`"
+            with _following(on_progress):
+                return fitting.learn(
+                    folder, _call(data, test, settings, on_note, MAY_CHANGE, command)
+                )
         parts = {"data": data, "test": test, "model": model, "method": method}
         callbacks = {"on_progress": on_progress, "on_note": on_note}
         request = _request(parts, settings, None, resume, overwrite, tensorboard, callbacks)
@@ -115,19 +169,73 @@ def learn(
 
 
 def load(
-    run: _Path, *, device: "str | torch.device" = "cpu", model: "Backbone | None" = None
+    run: _Path,
+    *,
+    device: "str | torch.device" = "cpu",
+    model: "Backbone | None" = None,
+    stage: int | None = None,
 ) -> "Predictor":
-    """The newest model in a run's folder. ``load(run).predict(x)`` gives labels and embeddings.
+    """The model in a run's folder. ``load(run).predict(x)`` gives labels and embeddings.
 
     Args:
         run: The run's folder.
         device: Where to predict.
         model: For a run with your own encoder, one of the same structure, to take the weights.
+        stage: Counts from 1. By default it is the newest.
     """
     with warnings.catch_warnings():
-        from camels_train.runs.prediction import load_predictor
+        from camels_train.serving.opening import open_run
 
-        return load_predictor(Path(run).expanduser(), str(device), model)
+        return open_run(Path(run).expanduser(), str(device), model).model(stage)
+
+
+def evaluate(
+    run: _Path,
+    data: Any,
+    *,
+    device: "str | torch.device" = "cpu",
+    model: "Backbone | None" = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Scores every stage of a run on labelled data, and keeps the result for `camels report`.
+
+    ``data`` is as for `fit`, and ``settings`` say how to read a file. The rest is as for `load`.
+
+    Returns:
+        ``scores`` has each stage's accuracy on the classes that it knew, or its mean absolute
+        error. ``classes`` has each class's ``name``, ``rows``, ``learned_in`` and ``scores``, and
+        ``groups`` the same for each stage's classes together. ``never_seen`` counts the rows of
+        the other classes. ``forgetting`` is None where nothing tells it.
+    """
+    with warnings.catch_warnings():
+        from camels_train.serving import evaluation
+        from camels_train.serving.opening import open_run
+
+        opened = open_run(Path(run).expanduser(), str(device), model)
+        source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
+        found = evaluation.evaluate(opened, source, settings)
+        evaluation.keep_for_the_report(opened, found)
+        return found
+
+
+def export(
+    run: _Path,
+    out: _Path | None = None,
+    *,
+    stage: int | None = None,
+    model: "Backbone | None" = None,
+    overwrite: bool = False,
+) -> Path:
+    """Writes a run's model as one ONNX file, by default model.onnx in its folder, and gives that.
+
+    It needs the extra ``[export]``. ``stage`` and ``model`` are as for `load`.
+    """
+    path = Path(run, "model.onnx").expanduser() if out is None else Path(out).expanduser()
+    with warnings.catch_warnings():
+        from camels_train.serving import export as exporting
+
+        exporting.export(load(run, model=model, stage=stage), path, overwrite)
+    return path
 
 
 def table(
@@ -148,6 +256,50 @@ def table(
         return format_table([runs] if is_one else runs, format)  # type: ignore[arg-type,list-item]
 
 
+def _as_flags(settings: dict[str, Any]) -> None:
+    if settings.get("device") is not None:
+        settings["device"] = str(settings["device"])
+    for name in ("task_shares", "ignore_columns", "category_columns", "number_columns"):
+        if isinstance(settings.get(name), list | tuple):
+            settings[name] = ",".join(map(str, settings[name]))
+
+
+@contextlib.contextmanager
+def _following(on_progress: "Callable[[Progress], None] | None") -> Iterator[None]:
+    from camels_train.runs.request import Progress
+
+    def relay(_: str, done: int, total: int) -> None:
+        if on_progress:
+            on_progress(Progress(0, 1, done / total, math.nan))
+
+    token = progress.listener.set(progress.listener.get() or relay)
+    try:
+        yield
+    finally:
+        progress.listener.reset(token)
+
+
+def _call(
+    data: Any,
+    test: Any,
+    settings: dict[str, Any],
+    on_note: Callable[[str], None] | None,
+    allowed: Collection[str],
+    command: str,
+) -> "Call":
+    from camels_train.fitting.session import Call
+
+    _as_flags(settings)
+    if isinstance(data, str | os.PathLike):
+        settings["data"], data = data, None
+    if isinstance(test, str | os.PathLike):
+        settings["test_data"], test = test, None
+    if data is None and test is not None:
+        raise UserError("test= must be a path, as data= is.")
+    given = {name: value for name, value in settings.items() if value is not None}
+    return Call(checked(given, allowed, command), data, test, on_note or (lambda _: None))
+
+
 def _request(
     parts: dict[str, Any],
     settings: dict[str, Any],
@@ -160,11 +312,7 @@ def _request(
     from camels_train.runs.folder import RunFolder
     from camels_train.runs.request import Objects, Request
 
-    if settings.get("device") is not None:
-        settings["device"] = str(settings["device"])
-    for name in ("task_shares", "ignore_columns", "category_columns", "number_columns"):
-        if isinstance(settings.get(name), list | tuple):
-            settings[name] = ",".join(map(str, settings[name]))
+    _as_flags(settings)
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
     if isinstance(parts["test"], str | os.PathLike):

@@ -1,3 +1,6 @@
+import importlib.util
+
+
 class UserError(ValueError):
     """A fault that the user can mend. The command prints the message, with no traceback."""
 
@@ -8,6 +11,14 @@ class Diverged(UserError):
 
 class AlreadyLearned(UserError):
     """A further stage was given the data of the last one."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise UserError(
+            f"{purpose} needs the extra camels-ext[{extra}] ({', '.join(missing)} not found). "
+            f'In the source folder: pip install ".[train,{extra}]"'
+        )
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -26,6 +26,22 @@ class Range(NamedTuple):
     is_whole: bool
 
 
+class Framing(NamedTuple):
+    """How an image becomes one of a given size."""
+
+    crop: float | None = None  # the share kept of its largest central part; None stretches it all
+    resample: str = "bicubic"
+
+    def apply(self, image: Image.Image, width: int, height: int) -> Image.Image:
+        box = None
+        if self.crop is not None:
+            scale = self.crop * min(image.width / width, image.height / height)
+            left = max(image.width - scale * width, 0) / 2
+            top = max(image.height - scale * height, 0) / 2
+            box = left, top, image.width - left, image.height - top
+        return image.resize((width, height), Image.Resampling[self.resample.upper()], box)
+
+
 def levels_for(ranges: Sequence[Range]) -> list[float]:
     """The value that is black, and the first beyond white. They differ by a power of two."""
     black = min(0, *(each.low for each in ranges))
@@ -77,7 +93,11 @@ def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Imag
 
 
 def _decode(
-    path: str, shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
+    path: str,
+    shape: Sequence[int],
+    levels: Sequence[float] | None,
+    most_pixels: int,
+    framing: Framing,
 ) -> tuple[Array, Range | None]:
     with Image.open(path, formats=_FORMATS) as file:
         if (size := file.width * file.height) > most_pixels:
@@ -92,12 +112,16 @@ def _decode(
             image = Image.alpha_composite(white, image.convert("RGBA"))
         mode = "RGB" if shape[0] == 3 else "L"
         image = image if image.mode == mode else image.convert(mode)
-        pixels = np.asarray(image.resize((shape[2], shape[1])))
+        pixels = np.asarray(framing.apply(image, shape[2], shape[1]))
     return np.atleast_3d(pixels).transpose(2, 0, 1), own
 
 
 def decode(
-    paths: Sequence[str], shape: Sequence[int], levels: Sequence[float] | None, most_pixels: int
+    paths: Sequence[str],
+    shape: Sequence[int],
+    levels: Sequence[float] | None,
+    most_pixels: int,
+    framing: Framing,
 ) -> tuple[Array, list[Range | str | None]]:
     """The images, and for each its range if it is deep, or why it could not be read.
 
@@ -107,7 +131,7 @@ def decode(
     remarks: list[Range | str | None] = [None] * len(paths)
     for row, path in enumerate(paths):
         try:
-            images[row], remarks[row] = _decode(path, shape, levels, most_pixels)
+            images[row], remarks[row] = _decode(path, shape, levels, most_pixels, framing)
         except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
             remarks[row] = f"could not read the image {path} ({error})."
     return images, remarks

@@ -6,6 +6,9 @@ from typing import Any
 import click
 
 from camels_train.cli.doctor import doctor
+from camels_train.cli.evaluate import evaluate
+from camels_train.cli.export import export
+from camels_train.cli.fit import fit
 from camels_train.cli.learn import learn
 from camels_train.cli.predict import predict
 from camels_train.cli.report import report
@@ -41,9 +44,12 @@ def camels() -> None:
     """Continual learning by the CAMELS method."""
 
 
+camels.add_command(fit)
 camels.add_command(train)
 camels.add_command(learn)
 camels.add_command(predict)
+camels.add_command(evaluate)
+camels.add_command(export)
 camels.add_command(reproduce)
 camels.add_command(table)
 camels.add_command(report)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from camels_train import methods
+from camels_train.config.fitting import FIT_FLAGS, FitSettings
 from camels_train.config.settings import FLAGS, MODELS, flag
 
 Command = Callable[..., None]
@@ -44,6 +45,21 @@ def setting_flags(only: Collection[str] = ()) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def fit_flags(command: Command) -> Command:
+    first = ("data", *FitSettings.declared())
+    for name in reversed([*first, *(name for name in FIT_FLAGS if name not in first)]):
+        setting = FIT_FLAGS[name]
+        default = f"  [default: {setting.default}]" if setting.default else ""
+        command = click.option(
+            flag(name),
+            is_flag=setting.kind is bool,
+            default=None,
+            type=click.Choice(setting.choices) if setting.choices else setting.kind,
+            help=setting.help + default,
+        )(command)
+    return command
 
 
 def run_flags(command: Command) -> Command:

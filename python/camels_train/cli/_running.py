@@ -1,4 +1,4 @@
-"""What `camels train` and `camels learn` do around their call."""
+"""What `camels train`, `camels fit` and `camels learn` do around their call."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from camels_train.cli import display
 
 
 @contextlib.contextmanager
-def showing_progress(is_leader: bool, to_continue: str) -> Iterator[dict[str, Any]]:
+def showing_progress(is_leader: bool, to_continue: str | None) -> Iterator[dict[str, Any]]:
     """Gives the callbacks for the call."""
     import torch
 
@@ -23,5 +23,6 @@ def showing_progress(is_leader: bool, to_continue: str) -> Iterator[dict[str, An
         with display.progress() as callbacks:
             yield callbacks
     except KeyboardInterrupt:
-        click.echo(f"Interrupted. To continue, add: {to_continue}", err=True)
+        advice = f"To continue, add: {to_continue}" if to_continue else "Give the command again."
+        click.echo(f"Interrupted. {advice}", err=True)
         raise SystemExit(130) from None

@@ -19,6 +19,23 @@ def print_table(table: Table) -> None:
     Console(markup=False, highlight=False, emoji=False, width=10_000).print(table)
 
 
+def print_rows(rows: list[list[str]]) -> None:
+    """The first is the header."""
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False)
+    for place, heading in enumerate(rows[0]):
+        table.add_column(heading, justify="right" if place else "left")
+    for row in rows[1:]:
+        table.add_row(*row)
+    print_table(table)
+
+
+def show_stage(results: Any) -> None:
+    """Of a run of `camels fit`."""
+    from camels_train.fitting.summary import sentences
+
+    print("\n".join([*sentences(results), f"Model: {results.folder}"]))
+
+
 @contextlib.contextmanager
 def progress() -> Iterator[dict[str, Any]]:
     """A bar on a terminal, and a line for each task in a log. Gives the callbacks that feed it."""
@@ -44,6 +61,8 @@ def progress() -> Iterator[dict[str, Any]]:
                 console.print(description)
 
         def update_step(step: str, done: int, total: int) -> None:
+            if bar.tasks[row].finished:
+                bar.reset(row)
             bar.update(row, completed=done, total=total, description=f"{step} {done:,}/{total:,}")
 
         token = listener.set(update_step)

@@ -16,18 +16,26 @@ from camels_train.errors import AlreadyLearned
 @_flags.setting_flags(only=FOR_A_LATER_STAGE)
 @_flags.run_flags
 def learn(run: Path, **flags: Any) -> None:
-    """Teach a finished run a further task, new classes included, without its old data.
+    """Teach a run further data, new classes included, without its old data.
 
-    The result is a new stage, in RUN/stage-N, and earlier stages stay as they are. Settings come
-    from the run, except that --epochs suits the new data, and --device and the flags that
-    describe one file (such as --decimal and --encoding) start anew. --resume and --overwrite apply
-    to a stage that is unfinished.
+    The result is a new stage, and earlier stages stay as they are. Settings come from the run,
+    but --device and the flags that describe one file (such as --decimal and --encoding) start anew.
+
+    In a run of `camels train`, the stage is RUN/stage-N, --epochs suits the new data, and --resume
+    and --overwrite apply to a stage that is unfinished.
     """
     from camels_train.engine.distributed import joined
+    from camels_train.fitting.summary import CANNOT_KNOW
+    from camels_train.runs.fit_folder import FitFolder
     from camels_train.runs.folder import RunFolder
     from camels_train.runs.stages import read_chain
 
     with joined() as ranks:
+        if FitFolder(run).holds_a_run():
+            with _running.showing_progress(True, None) as callbacks:
+                results = api.learn(run, **_flags.given(flags), **callbacks)
+            display.show_stage(results)
+            return
         try:
             with _running.showing_progress(ranks.is_leader, "--resume") as callbacks:
                 results = api.learn(run, **_flags.given(flags), **callbacks)
@@ -42,4 +50,6 @@ def learn(run: Path, **flags: Any) -> None:
         known = read_chain(RunFolder(run)).finished[-2].read_results()["output_names"]
         if results["config"]["target"] == "classes":
             click.echo(f"New classes: {', '.join(results['output_names'][len(known) :]) or 'none'}")
-        click.echo("To score earlier tasks, give `camels predict` a labelled file of theirs.")
+        click.echo(
+            f"Earlier stages: the figures above do not say what happened to them. {CANNOT_KNOW}"
+        )

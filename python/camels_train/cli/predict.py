@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from camels_train import api
 from camels_train.cli import _flags, display
 from camels_train.config.settings import FOR_PREDICTING
 from camels_train.engine.metrics import ERROR
@@ -43,6 +44,8 @@ def _error(predicted: list[float], truth: Any) -> str | None:
 @click.option("--out", type=_OUTPUT, help="The CSV file to write.  [default: standard output]")
 @click.option("--embeddings", type=_OUTPUT, help="An .npy file for the unit embeddings.")
 @click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")
+@click.option("--stage", type=int, help="The stage that answers, from 1.  [default: the newest]")
+@click.option("--top-k", type=int, help="Also give the next best labels, up to this many in all.")
 @_flags.setting_flags(only=(*FOR_PREDICTING, "device"))
 def predict(
     run: Path,
@@ -50,9 +53,11 @@ def predict(
     out: Path | None,
     embeddings: Path | None,
     overwrite: bool,
+    stage: int | None,
+    top_k: int | None,
     **flags: Any,
 ) -> None:
-    """Label INPUT: a table, an image, a folder of images, an .npz or an .npy.
+    """Label INPUT: a table, an image, a folder of images, an .npz, an .npy, or a .txt of texts.
 
     If INPUT has labels, the accuracy or the error is shown too.
     """
@@ -64,12 +69,18 @@ def predict(
 
     from camels_train.config.unused import unused_by_reader
     from camels_train.runs.files import write_atomically
-    from camels_train.runs.prediction import Estimate, load_predictor, predict_file
+    from camels_train.runs.predictor import Estimate
 
     given = _flags.given(flags)
-    predictor = load_predictor(run, given.pop("device", "cpu"))
+    predictor = api.load(run, device=given.pop("device", "cpu"), stage=stage)
     with display.progress():
-        query, found = predict_file(predictor, source, {"decimal": "auto"} | given)
+        query = predictor._read_file(source, {"decimal": "auto"} | given)
+        is_number = top_k is None and predictor._inputs.target
+        found = (
+            predictor._predict(query)
+            if is_number
+            else predictor._rank(query, 1 if top_k is None else top_k)
+        )
     for sentence in unused_by_reader(given, query.settings_read, str(source)):
         warnings.warn(sentence, stacklevel=1)
     if flags["label_column"] and query.labels is None:
@@ -82,10 +93,16 @@ def predict(
         writer.writerows(zip(names, (f"{v:.10g}" for v in found.values.tolist()), strict=True))
         score = _error(found.values.tolist(), query.labels)
     else:
-        writer.writerow(["input", "label", "confidence"])
-        chances = (f"{chance:.4f}" for chance in found.confidence.tolist())
-        writer.writerows(zip(names, map(for_spreadsheets, found.labels), chances, strict=True))
-        score = _accuracy(found.labels, query.labels, predictor.classes)
+        ranks = ["", *(f"_{rank + 1}" for rank in range(1, found.confidence.shape[1]))]
+        writer.writerow(
+            ["input", *(f"{kind}{rank}" for rank in ranks for kind in ("label", "confidence"))]
+        )
+        for name, labels, chances in zip(
+            names, found.labels, found.confidence.tolist(), strict=True
+        ):
+            pairs = zip(map(for_spreadsheets, labels), map("{:.4f}".format, chances), strict=True)
+            writer.writerow([name, *(cell for pair in pairs for cell in pair)])
+        score = _accuracy([labels[0] for labels in found.labels], query.labels, predictor.classes)
     content = table.getvalue().encode(errors="replace")
     if embeddings:
         array = io.BytesIO()

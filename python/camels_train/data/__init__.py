@@ -28,6 +28,7 @@ __all__ = [
     "Samples",
     "load_dataset",
     "load_query",
+    "load_source",
 ]
 
 
@@ -63,14 +64,13 @@ def _read(settings: DataSettings, prior: Prior) -> Source:
         if path.is_file() and path.suffix.lower() in formats.ARRAYS:
             return arrays.read(path, test, settings, prior)
         fault = "is none of those" if path.exists() else "does not exist"
-    raise UserError(
-        f"--data must be one of {', '.join(NAMED_DATA)}, {formats.ALL}, and {path} {fault}."
-    )
+    names = "" if prior.for_fit or prior.inputs else f"one of {', '.join(NAMED_DATA)}, "
+    raise UserError(f"--data must be {names}{formats.ALL}, and {path} {fault}.")
 
 
 def _read_from_memory(given: InMemory, settings: DataSettings, prior: Prior) -> Source:
     if not formats.holds_frames(given.data):
-        return tensors.read(given.data, given.test, settings, prior.inputs, given.for_own_model)
+        return tensors.read(given.data, given.test, settings, prior, given.for_own_model)
     from camels_train.data import table
 
     if given.test is not None and not formats.holds_frames(given.test):
@@ -93,6 +93,22 @@ def _as_source(name: str, dataset: Dataset, inputs: InputFormat) -> Source:
 _load_named = functools.lru_cache(maxsize=1)(named.load)  # the runs of one table share their data
 
 
+def _check_target(settings: DataSettings, given: InMemory | None) -> None:
+    is_folder = given is None and Path(settings.data).expanduser().is_dir()
+    if settings.target == "regression" and (is_folder or settings.data in NAMED_DATA):
+        raise UserError(f"--target regression needs a table or arrays, not {settings.data}.")
+
+
+def load_source(settings: DataSettings, prior: Prior, given: InMemory | None = None) -> Source:
+    """A user's data as it is, with no rows held out."""
+    _check_target(settings, given)
+    if given is None and settings.data in NAMED_DATA and not Path(settings.data).exists():
+        raise UserError(
+            f"{settings.data} is a data set of `camels train`. Give a file or a folder."
+        )
+    return _read(settings, prior) if given is None else _read_from_memory(given, settings, prior)
+
+
 def load_dataset(
     settings: DataSettings,
     prior: Prior | None = None,
@@ -101,9 +117,7 @@ def load_dataset(
 ) -> Dataset:
     """``stages`` is how many to cut from data in time order."""
     prior = prior or Prior()
-    is_folder = given is None and Path(settings.data).expanduser().is_dir()
-    if settings.target == "regression" and (is_folder or settings.data in NAMED_DATA):
-        raise UserError(f"--target regression needs a table or arrays, not {settings.data}.")
+    _check_target(settings, given)
     if given is not None:
         source = _read_from_memory(given, settings, prior)
     elif settings.data in NAMED_DATA:

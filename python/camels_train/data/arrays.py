@@ -112,7 +112,8 @@ def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) ->
         tested = other.part(split or "", is_numeric)[0] if split or test else None
 
     def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
-        return prior.inputs or InputFormat.fit(rows_of(x, rows)), []
+        fitting = InputFormat.for_a_head if prior.for_fit else InputFormat.fit
+        return prior.inputs or fitting(rows_of(x, rows)), []
 
     notes = [f"Inputs: {' x '.join(map(str, x.shape[1:]))} values of the type {x.dtype}"]
     notes += [f"Not used: {listed(file.unused)}"] if file.unused else []

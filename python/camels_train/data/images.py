@@ -60,7 +60,11 @@ def _decode(
     size = max(min(_BYTES_PER_JOB // math.prod(inputs.shape), 128 if is_many else 8), 1)
     starts = range(0, len(paths), size)
     decode = partial(
-        pixels.decode, shape=inputs.shape, levels=inputs.levels, most_pixels=limits.PIXELS
+        pixels.decode,
+        shape=inputs.shape,
+        levels=inputs.levels,
+        most_pixels=limits.PIXELS,
+        framing=pixels.Framing(inputs.crop, inputs.resample),
     )
     with warnings.catch_warnings(action="ignore"), _workers(is_many) as pool:
         jobs = pool.map(decode, (list(map(str, paths[start : start + size])) for start in starts))
@@ -158,7 +162,11 @@ def _list(folder: Path, test: Path | None, prior: Prior) -> tuple[list[folders.L
 
 def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
     side = settings.image_size
-    first = prior.inputs or InputFormat((3, side, side), scale=255, as_bytes=True, levels=None)
+    first = (
+        prior.inputs
+        or (prior.for_fit and prior.for_fit.images)
+        or InputFormat.of_images(side, side)
+    )
     listings, notes = _list(folder, test, prior)
     _check_takes_images(first, listings[0].paths[0])
     notes.insert(

@@ -1,7 +1,7 @@
 """The form that a run's inputs take. It is stored, so that later data is read the same way."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ Array = NDArray[Any]
 # A feature that is nearly always the same would otherwise give its rare values a huge size.
 MOST_DEVIATIONS = 8
 _MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
+_LEAST_EMBEDDING, _MOST_UNEVEN = 128, 50
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -37,6 +38,24 @@ class InputFormat:
     # Black and white in images of over 8 bits, or None until such an image has been learned.
     levels: list[float] | None = field(default_factory=lambda: [0.0, 65536.0])
     target: list[float] | None = None  # the centre and the spread of a numeric target
+    # How an image file is brought to `shape`: a `pixels.Framing`.
+    crop: float | None = None
+    resample: str = "bicubic"
+
+    @classmethod
+    def of_images(cls, height: int, width: int, **framing: Any) -> "InputFormat":
+        return cls((3, height, width), scale=255, as_bytes=True, levels=None, **framing)
+
+    @classmethod
+    def for_a_head(cls, x: Array) -> "InputFormat":
+        """As `fit`, but embeddings keep their geometry, and pixels their usual white."""
+        if x.ndim > 2:
+            form = cls.fit(x)
+            is_bytes = form.as_bytes or 1 < form.scale <= 255
+            return replace(form, scale=255 if is_bytes else max(form.scale, 1))
+        sizes = np.sqrt(np.square(x[:: len(x) // 1000 + 1], dtype=np.float64).mean(axis=0))
+        is_even = sizes.max() <= _MOST_UNEVEN * np.median(sizes)
+        return cls(x.shape[1:]) if x.shape[1] >= _LEAST_EMBEDDING and is_even else cls.fit(x)
 
     @classmethod
     def fit(cls, x: Array) -> "InputFormat":
@@ -62,15 +81,25 @@ class InputFormat:
         return {place: kind["room"] for place, kind in kinds if kind["kind"] == "category"}
 
     @property
+    def input_counts(self) -> list[int]:
+        """How many of the encoder's inputs each held number becomes."""
+        return [self._rooms.get(place, 1) for place in range(self.shape[0])]
+
+    @property
+    def text_column(self) -> str | None:
+        kinds = (self.kinds or {}).items()
+        return next((name for name, kind in kinds if kind["kind"] == "text"), None)
+
+    @property
     def has_categories(self) -> bool:
         return bool(self._rooms)
 
     @property
     def needs_a_table(self) -> bool:
         """Whether an array of numbers cannot stand for its columns."""
-        has_dates = any(kind["kind"] == "date" for kind in (self.kinds or {}).values())
+        has_words = any(kind["kind"] in ("date", "text") for kind in (self.kinds or {}).values())
         return bool(self.columns) and (
-            self.has_categories or has_dates or self.shape != (len(self.columns or ()),)
+            self.has_categories or has_words or self.shape != (len(self.columns or ()),)
         )
 
     @property

@@ -20,6 +20,7 @@ _WHOLE_FLOAT = re.compile(r"[+-]?\d+([.,]\d*|([.,]\d*)?[eE][+-]?\d+)")
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _NO_LABEL = {"", "nan", "na", "n/a", "<na>", "null", "\\n", "none", "?", "-"} | _SPREADSHEET_ERRORS
 NO_VALUE = _NO_LABEL | {"--", "."}
+NO_CLASS = "is not a whole number or a name, so it is no class"
 FOR_AMOUNTS = "If the labels are amounts, give --target regression."
 
 
@@ -75,8 +76,7 @@ def parse(cells: Sequence[str], codes: Array, place: Callable[[int], str]) -> La
     for code, value in enumerate(map(_value, names)):
         if value is not None and value != int(value):
             raise UserError(
-                f"{place(int((codes == code).argmax()))}: {cells[code]!r} is not a whole number or "
-                f"a name, so it is no class. {FOR_AMOUNTS}"
+                f"{place(int((codes == code).argmax()))}: {cells[code]!r} {NO_CLASS}. {FOR_AMOUNTS}"
             )
     return _merged([plain(name) if is_number(name) else None for name in names], codes, place)
 

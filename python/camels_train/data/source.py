@@ -13,6 +13,14 @@ from camels_train.data.samples import Samples
 
 
 @dataclass(frozen=True)
+class ForFit:
+    """What `camels fit` asks of a reader for its first stage."""
+
+    text_column: str = ""  # or by default, the one that seems to be the input
+    images: InputFormat | None = None  # as its encoder takes them
+
+
+@dataclass(frozen=True)
 class Prior:
     """What is settled before the data is read, by an earlier stage or by a run that resumes."""
 
@@ -21,6 +29,7 @@ class Prior:
     is_resumed: bool = False
     # The first release took its test data only from test/ or x_test, and its runs resume so.
     exact_splits: bool = False
+    for_fit: ForFit | None = None
 
 
 class Times(NamedTuple):
@@ -38,6 +47,7 @@ class Part:
     tasks: Labels | None = None
     times: Times | None = None
     is_lazy: bool = False  # whether inputs are read each time that they are needed
+    texts: list[str] | None = None  # if these are the inputs. The reader then gives their rows.
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,7 @@ class Query:
     names: list[str]
     labels: list[str] | Array | None = None
     settings_read: tuple[str, ...] = ()
+    texts: list[str] | None = None  # as in `Part`
 
 
 def rows_of(x: Any, rows: Tensor) -> Any:

@@ -22,13 +22,11 @@ _TEST_SHARE = 0.2
 _MANY_CLASSES, _FEWEST_ROWS = 20, 3
 
 
-def _classes(part: Part, known: Sequence[str]) -> list[str]:
+def classes_of(part: Part, known: Sequence[str]) -> list[str]:
     """``known`` classes keep their numbers, and new ones follow them."""
     assert isinstance(part.y, Labels)
     classes = list(dict.fromkeys([*known, *labels.in_order(labels.as_known(part.y.names, known))]))
     limits.check(part.name, len(classes), limits.CLASSES, "classes", labels.FOR_AMOUNTS)
-    if len(classes) < 2:
-        raise UserError(f"{part.name} has the one class {classes[0]!r}, and two are needed.")
     return classes
 
 
@@ -94,7 +92,7 @@ def _with_inputs(
     )
 
 
-def _describe_labels(y: Tensor, classes: list[str]) -> Iterator[str]:
+def describe_labels(y: Tensor, classes: list[str]) -> Iterator[str]:
     if y.is_floating_point():
         low, middle, high = (float(value) for value in (y.min(), y.median(), y.max()))
         yield (
@@ -116,7 +114,11 @@ def to_dataset(
 ) -> Dataset:
     """``stages`` is how many to cut from data in time order that names no tasks."""
     part, is_numeric = source.train, not isinstance(source.train.y, Labels)
-    classes = list(known_classes or [source.label]) if is_numeric else _classes(part, known_classes)
+    classes = (
+        list(known_classes or [source.label]) if is_numeric else classes_of(part, known_classes)
+    )
+    if len(classes) < 2 and not is_numeric:
+        raise UserError(f"{part.name} has the one class {classes[0]!r}, and two are needed.")
     times = part.times
     if times is None and settings.time_order and "time_order" in source.settings_read:
         count = len(part.y.codes if isinstance(part.y, Labels) else part.y)
@@ -147,7 +149,7 @@ def to_dataset(
     if is_numeric and inputs.target is None:
         inputs = replace(inputs, target=[float(v) for v in centre_and_spread(train.y.numpy())])
     use = "validate" if settings.validation else "test"
-    lines = [*source.notes, *remarks, *_describe_labels(everything.y, classes)]
+    lines = [*source.notes, *remarks, *describe_labels(everything.y, classes)]
     lines.append(f"Split: {len(train):,} to train on, {len(test):,} to {use} on ({how})")
     if tasks != [str(number + 1) for number in range(len(tasks))]:
         lines.append(f"{'Stages' if times else 'Tasks'}, in order: {listed(tasks)}")

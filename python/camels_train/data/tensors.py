@@ -13,9 +13,11 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels
-from camels_train.data.inputs import Array, InputFormat, as_array
-from camels_train.data.source import Part, Source, rows_of
+from camels_train.data.inputs import Array, InputFormat, as_array, check_numbers
+from camels_train.data.source import Part, Prior, Source, rows_of
 from camels_train.errors import UserError
+
+_ROWS_TO_FIT = 256  # of a Dataset
 
 
 def _is_pair(data: Any) -> bool:
@@ -111,11 +113,16 @@ def _part(name: str, tasks: list[_Task], inputs: InputFormat, is_divided: bool) 
     return Part(name, lambda _: read, y, task_labels, is_lazy=True)
 
 
-def read(
-    data: Any, test: Any, settings: DataSettings, inputs: InputFormat | None, for_own_model: bool
-) -> Source:
+def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_model: bool) -> Source:
     is_numeric = settings.target == "regression"
     tasks, is_divided = _tasks(data, "data", is_numeric)
+    inputs = prior.inputs
+    if prior.for_fit:
+        first = tasks[0]
+        some = range(0, first.count, first.count // _ROWS_TO_FIT + 1)
+        x = np.concatenate([first.row(row) for row in some]) if first.held is None else first.held
+        check_numbers(x, f"{first.name}: x")
+        inputs = InputFormat.for_a_head(x)
     form = inputs or InputFormat.as_given(tasks[0].row(0), for_own_model)
     test_part = None
     if test is not None:

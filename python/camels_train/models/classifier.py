@@ -26,7 +26,8 @@ class Embedder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.inputs.scaled(x)
-        z: Tensor = self._of_one_sample(x) if len(x) == 1 else self.encoder(x)
+        is_alone = not torch.compiler.is_exporting() and len(x) == 1
+        z: Tensor = self._of_one_sample(x) if is_alone else self.encoder(x)
         return z.flatten(1)
 
     def _of_one_sample(self, x: Tensor) -> Tensor:

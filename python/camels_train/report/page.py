@@ -4,7 +4,6 @@ import base64
 import io
 import os
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,13 @@ from matplotlib.figure import Figure
 from camels_train.config.stored import from_stored
 from camels_train.engine.metrics import shared_measure
 from camels_train.errors import UserError
-from camels_train.report import figures, measures
+from camels_train.fitting import summary
+from camels_train.report import evaluation, figures, measures
 from camels_train.runs.files import reading, write_atomically
+from camels_train.runs.fit_folder import FitFolder
+from camels_train.runs.folder import RunFolder
+from camels_train.serving.evaluation import has_evaluation, kept
+from camels_train.serving.opening import OpenRun, open_run
 
 _SOFTWARE = "camels report"
 _PER_RUN = {
@@ -58,17 +62,53 @@ def _refuse_others_files(page: Path, images: list[Path]) -> None:
             )
 
 
-def write_report(folders: Sequence[Path], out: Path) -> Path:
-    paths = list(dict.fromkeys(folder.resolve() for folder in folders))
+def _render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("camels_train", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template(template).render(**values)
+
+
+def _evaluation(run: OpenRun) -> dict[str, Any] | None:
+    if (found := kept(run)) is None:
+        return None
+    findings = list(evaluation.findings(found))
+    if (scored := len(found["scores"])) < len(run.ids):
+        findings.append(f"Stages after {scored} came later. Run `camels evaluate` again for them.")
+    tables = {"overview": evaluation.overview(found), "by_class": evaluation.by_class(found)}
+    return {"title": evaluation.title(found), "findings": findings, **tables}
+
+
+def _fit_page(paths: Sequence[Path]) -> str:
+    runs = []
+    for path, name in zip(paths, _names(paths), strict=True):
+        manifest = FitFolder(path).read()
+        settings = ([key, str(value)] for key, value in manifest["settings"].items())
+        stages = [
+            each | {"sentences": list(summary.sentences(each))} for each in manifest["stages"]
+        ]
+        runs.append(
+            {
+                "name": name,
+                "stages": stages,
+                "settings": [["setting", "value"], *settings],
+                "evaluation": _evaluation(open_run(path)),
+            }
+        )
+    return _render("fit_page.html", runs=runs)
+
+
+def _training_page(paths: Sequence[Path], out: Path) -> tuple[str, dict[Path, bytes]]:
     runs = list(map(measures.load_run, paths, _names(paths)))
     measure = shared_measure(run.results for run in runs)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"Could not make {out} ({error.strerror}). Choose another --out."
-        ) from error
-
+    evaluations = {
+        number: found
+        for number, path in enumerate(paths)
+        if (found := _evaluation(open_run(path)) if has_evaluation(path) else None)
+        or RunFolder(path).later_stages()
+    }
     images: dict[Path, bytes] = {}
 
     def save(name: str, figure: Figure) -> str:
@@ -85,9 +125,9 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
             {name: save(f"run{number}-{name}", draw(run)) for name, draw in _PER_RUN.items()}
             for number, run in enumerate(runs, start=1)
         ]
-    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    html = environment.from_string(template).render(
+    html = _render(
+        "page.html",
+        evaluations=evaluations,
         runs=runs,
         measure=measure,
         shared=shared,
@@ -96,6 +136,21 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
         quantities=[measures.theorem_quantities(run) for run in runs],
         energy=measures.SUBSPACE_ENERGY,
     )
+    return html, images
+
+
+def write_report(folders: Sequence[Path], out: Path) -> Path:
+    paths = list(dict.fromkeys(folder.resolve() for folder in folders))
+    are_fitted = {FitFolder(path).holds_a_run() for path in paths}
+    if len(are_fitted) > 1:
+        raise UserError("Runs of `camels fit` and of `camels train` need a report each.")
+    html, images = (_fit_page(paths), {}) if are_fitted.pop() else _training_page(paths, out)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Could not make {out} ({error.strerror}). Choose another --out."
+        ) from error
     page = out / "report.html"
     _refuse_others_files(page, list(images))
     for path, content in (images | {page: html.encode(errors="replace")}).items():

@@ -12,7 +12,7 @@ from camels_train.config.settings import shown
 from camels_train.engine import evaluation, metrics, shifts
 from camels_train.engine.trainer import Trainer
 from camels_train.runs.folder import RESULTS_VERSION
-from camels_train.runs.prediction import Predictor
+from camels_train.runs.predictor import Predictor
 
 
 class Results(Mapping[str, Any]):

@@ -20,7 +20,7 @@ from camels_train.runs.checkpoints import Checkpoint
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.live_log import LiveLog, tensorboard_writer
 from camels_train.runs.planning import Plan, make_plan
-from camels_train.runs.prediction import Predictor
+from camels_train.runs.prediction import TrainedPredictor
 from camels_train.runs.request import Progress, Request
 from camels_train.runs.results import Results, collect, probe_embeddings
 from camels_train.runs.workspace import Workspace
@@ -125,7 +125,7 @@ class _Session:
         record = ranks.on_leader(
             lambda: self._finish(trainer, description, backend, plan.dataset.in_time_order)
         )
-        model = Predictor(
+        model = TrainedPredictor(
             trainer.model.eval(),
             trainer.scenario.output_names,
             trainer.prototypes_from,

@@ -101,9 +101,15 @@ def _as_array(columns: features.Columns) -> Array:
 def _reader(
     name: str, columns: features.Columns, inputs: InputFormat
 ) -> Callable[[Tensor], Tensor]:
+    if inputs.text_column:
+        return torch.clone
     if inputs.columns:
         return partial(features.encode, inputs, columns)
     return partial(rows_of, inputs.convert(_as_array(columns), name))  # the model was taught arrays
+
+
+def _texts(columns: features.Columns) -> list[str] | None:
+    return next((each.values.tolist() for each in columns.values() if each.kind == "text"), None)
 
 
 def _interpret(sheet: Sheet, expected: Expected) -> _Table:
@@ -114,12 +120,18 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     columns = features.parse(sheet, found.kinds, expected)
     times = _times(sheet, found.time, columns, expected) if found.time else None
     if not found.kinds and not expected.columns:
+        advice = (
+            ["`camels fit` learns from text"] if roles.FREE_TEXT in found.left_out.values() else []
+        )
+        advice = ["--text-column learns from a column of text"] if expected.for_fit else advice
         sheet.problems.append(
-            ". ".join(["it has no feature columns", *summary.left_out(found)]) + "."
+            ". ".join(["it has no feature columns", *summary.left_out(found), *advice]) + "."
         )
     refuse(sheet.name, sheet.problems)
     assert y is not None
-    part = Part(sheet.name, partial(_reader, sheet.name, columns), y, tasks, times)
+    part = Part(
+        sheet.name, partial(_reader, sheet.name, columns), y, tasks, times, texts=_texts(columns)
+    )
     return _Table(expected, sheet, found, columns, part)
 
 
@@ -163,11 +175,13 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
     """``data`` and ``test`` are paths or data frames."""
     if frames.is_list_of_tasks(data):
         settings = changed(settings, task_column=frames.POSITION)
-    expected = Expected(settings, prior.inputs)
+    expected = Expected(settings, prior.inputs, for_fit=prior.for_fit)
     table = _interpret(_open(data, "data", expected), expected)
     if settings.time_order and not settings.time_column:
         _warn_of_falling_dates(table)
     notes = [*summary.describe(table.roles, table.columns), *table.sheet.notes]
+    if prior.for_fit and not table.part.texts and roles.FREE_TEXT in table.roles.left_out.values():
+        notes.append("To learn from the text instead of the other columns, give --text-column.")
     tested = None if test is None else _read_like(table, test)
     notes += [f"{tested.sheet.name}: {note}" for note in tested.sheet.notes] if tested else []
     used = _settings_read(table.sheet, expected, table.roles)
@@ -182,7 +196,10 @@ def read_query(
     data: Any, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
 ) -> Query:
     expected = Expected(settings, inputs)
-    sheet = _open(data, "inputs", expected)
+    if inputs.text_column and isinstance(data, Path) and data.suffix.lower() == ".txt":
+        sheet = files.one_text_per_line(data, inputs.text_column, expected)
+    else:
+        sheet = _open(data, "inputs", expected)
     found = roles.assign(sheet, expected, is_query=True)
     columns = features.parse(sheet, found.kinds, expected)
     refuse(sheet.name, sheet.problems or ([] if columns else ["it has no feature columns."]))
@@ -199,4 +216,4 @@ def read_query(
     rows = torch.arange(len(sheet.frame))
     samples = Samples(_reader(sheet.name, columns, inputs)(rows), rows)
     places = [f"{sheet.unit} {number}" for number in sheet.frame.index.tolist()]
-    return Query(samples, places, truth, _settings_read(sheet, expected, found))
+    return Query(samples, places, truth, _settings_read(sheet, expected, found), _texts(columns))

@@ -45,7 +45,9 @@ def _on_all_cores(function: Callable[[_In], _Out], items: Iterable[_In]) -> list
 @dataclass(frozen=True)
 class Column:
     kind: str
-    values: Array  # numbers, seconds, or for a category places in `names`. Empty is NaN, or -1.
+    values: (
+        Array  # numbers, seconds, texts, or for a category places in `names`. Empty is NaN, or -1.
+    )
     names: list[str] | None = None
     order: str | None = None  # of day and month
 
@@ -59,6 +61,8 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
         codes, distinct = sheet.coded(name)
         names = [labels.plain(cell) for cell in distinct.tolist()]
         return Column(kind, codes, names)
+    if kind == "text":
+        return Column(kind, sheet.text(name).fillna("").str.strip().to_numpy(object))
     if kind == "date":
         known = ((inputs and inputs.kinds) or {}).get(name, {}).get("order")
         advice = _TO_MEND if inputs else _NOT_A_DATE
@@ -117,6 +121,8 @@ def fit(columns: Columns, rows: Array, time: str | None) -> InputFormat:
     def fit_one(name: str) -> tuple[Kind, float, float]:
         column = columns[name]
         kind: Kind = {"kind": column.kind}
+        if column.kind == "text":
+            return kind, 0.0, 1.0
         if column.kind == "category":
             values = _by_frequency(column, rows)[:_MOST_CATEGORIES]
             room = len(values) + max(len(values) // 4, _LEAST_SPARE)

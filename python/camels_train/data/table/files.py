@@ -56,6 +56,17 @@ def _json_lines(path: Path, expected: Expected) -> Sheet:
     return sheet
 
 
+def one_text_per_line(path: Path, column: str, expected: Expected) -> Sheet:
+    file = TextFile(path, expected.settings.encoding)
+    try:
+        texts = {number: line for number, line in enumerate(file.lines(), 1) if line.strip()}
+    except UnicodeError as error:
+        raise UserError(f"{path} is not in that encoding ({error}). See --encoding.") from error
+    refuse(path, [] if texts else ["it has no text."])
+    frame = pd.DataFrame({column: pd.Series(texts)})
+    return Sheet(str(path), frame, "line", notes=file.notes, settings_read=("encoding",))
+
+
 _READERS = {
     "csv": delimited.read,
     "jsonl": _json_lines,

@@ -15,6 +15,7 @@ from camels_train.config.settings import DataSettings
 from camels_train.data import labels
 from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import listed
+from camels_train.data.source import ForFit
 from camels_train.data.table.header import (
     ROWS_SEARCHED,
     Header,
@@ -51,6 +52,7 @@ class Expected:
     settings: DataSettings
     inputs: InputFormat | None
     is_test: bool = False
+    for_fit: ForFit | None = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -74,7 +76,8 @@ class Expected:
         settings, kinds = self.settings, (self.inputs and self.inputs.kinds) or {}
         names = [*TASK_NAMES, settings.task_column]
         names += names_in(settings.category_columns)
-        names += [name for name, kind in kinds.items() if kind["kind"] == "category"]
+        names += [name for name, kind in kinds.items() if kind["kind"] in ("category", "text")]
+        names += [self.for_fit.text_column] if self.for_fit else []
         return set(map(key, names + (self.labels if settings.target == "classes" else [])))
 
     def is_text(self, name: str) -> bool:

@@ -16,7 +16,7 @@ from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, na
 from camels_train.data.table.sheet import Sheet, is_text
 
 KINDS = ("number", "boolean", "category", "date")
-_FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
+FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
 # Row numbers and ids would give the label away in a sorted file.
 _ROW_NUMBERS = re.compile(r"id|idx|index|unnamed: [\d.]+|level 0|row[ .]?(names?|id|number|no)")
 _ID = re.compile(
@@ -24,6 +24,7 @@ _ID = re.compile(
     r"|(?i:(user|customer|client|passenger|patient|order|item|product|sample|record)id)$"
 )
 _ROWS_TO_JUDGE, _SAMPLE = 20, 1000
+_TEXT_NAMES = ("text", "sentence", "utterance", "review", "message", "tweet", "query")
 
 
 @dataclass
@@ -81,11 +82,11 @@ def _kind_of_text(sheet: Sheet, name: str) -> str:
             return kind
     words = sample.str.count(r"\S+").mean()
     if words >= 5 and sample.nunique() > 100:
-        return _FREE_TEXT
+        return FREE_TEXT
     rows, distinct = len(filled), len(sheet.coded(name)[1])
     if distinct == rows > 2 or distinct > max(rows / 2, _ROWS_TO_JUDGE):
         is_prose = words >= 3 or not sample.str.isascii().any()  # some scripts have no spaces
-        return _FREE_TEXT if is_prose else "names or ids; --category-columns keeps one"
+        return FREE_TEXT if is_prose else "names or ids; --category-columns keeps one"
     return "category"
 
 
@@ -129,6 +130,25 @@ def _is_doubtful(sheet: Sheet, label: str, names: list[str]) -> bool:
     return is_coordinate or (is_inside and any(kind_of(sheet, n) == "category" for n in others))
 
 
+def _text(sheet: Sheet, names: list[str], given: str) -> str | None:
+    """The column that is the whole input: by its name, or as all that stands beside a label."""
+    if given:
+        return _named(sheet, names, given, "text_column")
+    words = [name for name in names if is_text(sheet.frame[name])]
+    prose = [name for name in words if kind_of(sheet, name) == FREE_TEXT]
+    is_pair = len(names) == 2
+    found = _usual(words if is_pair else prose, _TEXT_NAMES) or (prose if is_pair else [])
+    return found[0] if len(found) == 1 else None
+
+
+def _evident_label(sheet: Sheet, names: list[str]) -> list[str]:
+    """The only column that is left, or the only one with words if it stands at either end."""
+    if len(names) > 1:
+        words = [name for name in names if kind_of(sheet, name) == "category"]
+        return words if words in (names[:1], names[-1:]) else []
+    return names if len(sheet.header) > 1 else []
+
+
 def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) -> str | None:
     if given := expected.settings.label_column:
         return (
@@ -137,6 +157,8 @@ def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) 
     found = _usual(names, expected.labels)
     if not found and expected.has_no_header and is_needed:
         return names[-1] if names else None
+    if not found and expected.for_fit:
+        found = _evident_label(sheet, names)
     if len(found) == 1 and (expected.inputs or not _is_doubtful(sheet, found[0], names)):
         return found[0]
     if is_needed and len(sheet.header) == 1:
@@ -195,6 +217,11 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         if name not in stated and _ROW_NUMBERS.fullmatch(key(name)):
             roles.left_out.setdefault(name, _IDS if sheet.frame[name].count() else "empty")
     free = [name for name in free if name not in (roles.task, roles.time)]
+    text = None
+    if wishes := expected.for_fit:
+        unclaimed = [n for n in free if n not in roles.left_out and n not in stated]
+        text = _text(sheet, free if wishes.text_column else unclaimed, wishes.text_column)
+        free = [name for name in free if name != text]
     eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
     roles.label = _label(sheet, eligible, expected, not is_query)
 
@@ -204,7 +231,10 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         if not inputs and name not in stated and kind == "number" and _has_ids(sheet, name):
             kind = _IDS
         (roles.kinds if kind in KINDS else roles.left_out)[name] = kind
-    if inputs and known:
+    if text:
+        roles.left_out |= dict.fromkeys(roles.kinds, "the text is the whole input")
+        roles.kinds = {text: "text"}
+    elif inputs and known:
         kinds = inputs.kinds or {}
         present = [name for name in expected.columns if name in sheet.frame]
         roles.kinds = {name: kinds[name]["kind"] if kinds else "number" for name in present}

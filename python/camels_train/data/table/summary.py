@@ -10,11 +10,19 @@ from camels_train.data.messages import counted, listed, with_counts
 from camels_train.data.table.features import Column, Columns
 from camels_train.data.table.roles import Roles
 
-_HEADINGS = {"number": "Numbers", "boolean": "Booleans", "category": "Categories", "date": "Dates"}
+_HEADINGS = {
+    "number": "Numbers",
+    "boolean": "Booleans",
+    "category": "Categories",
+    "date": "Dates",
+    "text": "Text",
+}
 _ROWS_TO_SEE_AN_ORDER = 100
 
 
 def _empty_cells(column: Column) -> int:
+    if column.kind == "text":
+        return int((column.values == "").sum())
     if column.names is not None:
         return int((column.values < 0).sum())
     return int(np.isnan(column.values).sum()) if column.values.dtype.kind == "f" else 0
@@ -66,4 +74,5 @@ def surprises(inputs: InputFormat, columns: Columns) -> Iterator[str]:
             if unknown := sorted(set(column.names) - {"", *kind["values"]}):
                 yield f"Categories of {name!r} not learned, and read as empty: {listed(unknown)}."
         elif not kind.get("gaps") and (count := _empty_cells(column)):
-            yield f"{name!r} has {counted(count, 'empty cell')}, read as the training rows' mean."
+            stand_in = "a text of no words" if column.kind == "text" else "the training rows' mean"
+            yield f"{name!r} has {counted(count, 'empty cell')}, read as {stand_in}."

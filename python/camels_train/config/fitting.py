@@ -1,0 +1,86 @@
+"""The settings of `camels fit`. Each is a flag of it, and a keyword of `fit`."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from camels_train.config.options import Options, option
+from camels_train.config.settings import FLAGS, FOR_ONE_FILE, DataSettings, Settings, flag
+from camels_train.errors import UserError
+
+DEFAULT_BACKBONES = {
+    "images": "facebook/dinov2-small",
+    "text": "sentence-transformers/all-MiniLM-L6-v2",
+}
+
+
+class FitSettings(Options):
+    backbone: str = option(
+        "",
+        "The encoder: a name of timm, Hugging Face or sentence-transformers, or a folder. By "
+        f"default {DEFAULT_BACKBONES['images']} for images, and "
+        f"{DEFAULT_BACKBONES['text']} for text.",
+    )
+    text_column: str = option("", "A table's column of text, which is then the whole input.")
+    random_features: int = option(
+        3072, "The head's size. Its bytes grow with the square.", at_least=2, below=2**15 + 1
+    )
+    balance: float = option(
+        0.5,
+        "How far small classes are favoured, from 0 (not at all) to 1. For a table's columns the "
+        "default is 0.",
+        at_least=0,
+    )
+    adapt: bool = option(
+        False, "Let the encoder's last stage learn too, under anchoring. This stores samples."
+    )
+    buffer: int = option(2000, "With --adapt, the samples stored for replay.", at_least=40)
+    epochs: int = option(2, "With --adapt, passes over a stage's data.", at_least=0)
+    lr: float = option(
+        0.0, "With --adapt, the learning rate. 0 sets it by the size of the weights.", at_least=0
+    )
+    lambda_anchor: float = option(4.0, "With --adapt, the anchor's weight.", at_least=0)
+    seed: int = option(0, "Seeds the head's random features, and the batches.", at_least=0)
+    device: str = option("cpu", "cpu, cuda, cuda:N or mps: where the encoder runs.")
+
+
+_READING = (
+    name for name in DataSettings.declared() if name not in ("data_dir", "validation", "time_order")
+)
+_OTHERWISE: dict[str, dict[str, Any]] = {
+    "data": {"default": "", "help": "A table, an .npz, or a folder with images for each class."},
+    "image_size": {"default": 0, "at_least": 0, "help": "The images' side, if not the encoder's."},
+    "task_column": {"help": "A table's task column, which is left out of the inputs."},
+    "time_column": {"help": "A column of times. Only its cycles, such as the hour, are inputs."},
+    "target": {"help": "regression learns a number. It is the default if labels have fractions."},
+}
+FIT_FLAGS = {name: replace(FLAGS[name], **_OTHERWISE.get(name, {})) for name in _READING}
+FIT_FLAGS |= FitSettings.declared()
+FOR_ADAPTING = ("buffer", "epochs", "lr", "lambda_anchor")
+# A later stage takes these from its own flags alone.
+NOT_INHERITED = ("data", "test_data", "device", *FOR_ONE_FILE)
+MAY_CHANGE = (
+    *NOT_INHERITED,
+    *("label_column", "task_column", "time_column", "ignore_columns", "number_columns"),
+    *("image_cache", "epochs", "lr", "lambda_anchor"),
+)
+
+
+def checked(given: Mapping[str, Any], allowed: Collection[str], command: str) -> Settings:
+    for name in (name for name in given if name not in allowed):
+        guess = "".join(
+            f" Did you mean {flag(n)}?" for n in difflib.get_close_matches(name, allowed, 1)
+        )
+        raise UserError(
+            f"{command} takes no {flag(name)}.{guess} It takes: {', '.join(map(flag, allowed))}."
+        )
+    return {name: FIT_FLAGS[name].checked(flag(name), value) for name, value in given.items()}
+
+
+def completed(settings: Mapping[str, Any]) -> Settings:
+    return {name: each.default for name, each in FIT_FLAGS.items()} | dict(settings)
+
+
+def for_reading(settings: Mapping[str, Any]) -> DataSettings:
+    return DataSettings.pick({name: each.default for name, each in FLAGS.items()} | dict(settings))

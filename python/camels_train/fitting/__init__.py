@@ -1,0 +1,1 @@
+"""Runs of `camels fit`: a closed-form head, on an encoder that is frozen or anchored."""

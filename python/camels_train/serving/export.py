@@ -1,0 +1,129 @@
+"""A model as one ONNX file, with its class names and its preprocessing in the metadata."""
+
+import contextlib
+import json
+import logging
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from camels_train.data import InputFormat
+from camels_train.errors import UserError, is_out_of_memory, require_extra
+from camels_train.fitting.network import Network
+from camels_train.models.pretrained import TextEncoder
+from camels_train.models.pretrained.base import PADDING
+from camels_train.runs import files
+from camels_train.runs.predictor import Predictor
+from camels_train.serving.table_graph import FromColumns, describe_columns
+
+_VERSION = 1
+
+
+class _Entry(NamedTuple):
+    """How a server's inputs become those that the model holds."""
+
+    examples: dict[str, Tensor]
+    convert: Callable[..., Tensor]
+    preprocessing: dict[str, Any]
+
+
+def _for_text(encoder: TextEncoder) -> _Entry:
+    tokens = encoder.tokenize(["a short text", "another text, which is a little longer"]).long()
+    examples = {"input_ids": tokens.clamp(min=0), "attention_mask": (tokens != PADDING).long()}
+
+    def convert(input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return torch.where(attention_mask > 0, input_ids, PADDING)
+
+    return _Entry(examples, convert, {"kind": "text", **encoder.description()})
+
+
+def _for_images(inputs: InputFormat) -> _Entry:
+    example = torch.zeros(2, *inputs.shape, dtype=torch.uint8)
+    framing = {"crop": inputs.crop, "resample": inputs.resample, "levels": inputs.levels}
+    about = {"kind": "images", "shape": inputs.shape, **framing}
+    return _Entry({"images": example}, lambda images: images, about)
+
+
+def _for_arrays(inputs: InputFormat) -> _Entry:
+    example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype or "float32"))
+    about = {"kind": "array", "shape": inputs.shape}
+    if inputs.centre is None:
+        return _Entry({"x": example}, lambda x: x, about)
+    centre, spread = (torch.tensor(v, dtype=torch.float64) for v in (inputs.centre, inputs.spread))
+    return _Entry({"x": example}, lambda x: ((x.double() - centre) / spread).float(), about)
+
+
+def _entry(model: Predictor) -> _Entry:
+    inputs, network = model._inputs, model.network
+    if isinstance(network, Network) and isinstance(network.encoder.backbone, TextEncoder):
+        return _for_text(network.encoder.backbone)
+    if inputs.columns:
+        example = torch.zeros(2, len(inputs.columns), dtype=torch.float64)
+        about = {"kind": "table", "columns": describe_columns(inputs)}
+        return _Entry({"columns": example}, FromColumns(inputs), about)
+    return _for_images(inputs) if inputs.as_bytes else _for_arrays(inputs)
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Predictor, convert: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.network, self._convert, self._model = model.network, convert, model
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, z = self._model._forward(self._convert(*inputs))
+        if target := self._model._inputs.target:
+            centre, spread = (torch.tensor([value], dtype=torch.float64) for value in target)
+            return outputs[:, 0].double() * spread + centre, F.normalize(z)
+        return outputs.softmax(dim=1), F.normalize(z)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter has much to say about its own workings."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def export(model: Predictor, out: Path, overwrite: bool) -> None:
+    require_extra("export", "Exporting", "onnx", "onnxscript")
+    if out.exists() and not overwrite:
+        raise UserError(f"{out} exists. Replace it with --overwrite, or choose another --out.")
+    entry = _entry(model)
+    axes = {0: "rows"} | ({1: "tokens"} if entry.preprocessing["kind"] == "text" else {})
+    try:
+        with _quietly(), torch.no_grad():
+            program = torch.onnx.export(
+                _Graph(model, entry.convert).eval(),
+                tuple(entry.examples.values()),
+                input_names=list(entry.examples),
+                output_names=["value" if model._inputs.target else "probabilities", "embeddings"],
+                dynamic_shapes=(tuple(axes for _ in entry.examples),),
+                dynamo=True,
+                verbose=False,
+            )
+        assert program is not None
+        program.model.metadata_props.update(
+            camels_format_version=str(_VERSION),
+            classes=json.dumps(model.classes),
+            preprocessing=json.dumps(entry.preprocessing),
+        )
+        for node in program.model.graph:  # these name the files on this machine
+            node.metadata_props.clear()
+        content = program.model_proto.SerializeToString()
+    except Exception as error:  # an operator that ONNX lacks, or a model of over 2 GB
+        if is_out_of_memory(error):
+            raise
+        cause = textwrap.shorten(str(error.__cause__ or error), 300)
+        raise UserError(f"This model cannot be written as one ONNX file: {cause}") from error
+    files.write_atomically(out, content)

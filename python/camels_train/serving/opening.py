@@ -1,0 +1,44 @@
+"""The stages of a run, whether `camels fit` or `camels train` made it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from camels_train.config.options import Option
+from camels_train.errors import UserError
+from camels_train.fitting.model import FittedRun
+from camels_train.models.backbones import Backbone
+from camels_train.runs import prediction, stages
+from camels_train.runs.fit_folder import FitFolder
+from camels_train.runs.folder import RunFolder
+from camels_train.runs.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    path: Path
+    ids: list[str]  # one for each stage. No other run has them.
+    _load: Callable[[int], Predictor]
+
+    def model(self, stage: int | None = None) -> Predictor:
+        """Stages count from 1. By default it is the newest."""
+        number = len(self.ids) if stage is None else Option(kind=int).checked("--stage", stage)
+        if not 1 <= number <= len(self.ids):
+            raise UserError(
+                f"--stage is {number}, and {self.path} has the stages 1 to {len(self.ids)}."
+            )
+        return self._load(number)
+
+
+def open_run(path: Path, device: str = "cpu", backbone: Backbone | None = None) -> OpenRun:
+    if (folder := FitFolder(path)).holds_a_run():
+        if backbone is not None:
+            raise UserError(f"{path} holds its own encoder, so it takes no model=.")
+        run = FittedRun(folder, device)
+        return OpenRun(path, [stage["id"] for stage in run.manifest["stages"]], run.model)
+    usable = prediction.usable_stages(RunFolder(path))
+    return OpenRun(
+        path,
+        [stages.identity(stage.read_results()) if stage.is_finished() else "" for stage in usable],
+        lambda number: prediction.load_predictor(path, usable[number - 1], device, backbone),
+    )
