@@ -21,6 +21,11 @@ def test_a_classifier_keeps_its_earlier_classes(name):
     assert main(capacity=0, epochs=4) < 0.4
 
 
+def test_a_closed_form_head_is_carried_along_with_rehearsal():
+    main = importlib.import_module("closed_form_head").main
+    assert main() > max(0.93, main(carry=False) + 0.02)
+
+
 def test_the_autoencoder_keeps_its_earlier_digits():
     main = importlib.import_module("autoencoder").main
     assert main(epochs=5) < 0.85 * main(capacity=0, epochs=5)

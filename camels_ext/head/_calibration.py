@@ -1,13 +1,10 @@
 """From the ridge scores of classes to logits whose softmax can be believed."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 _KNEE = 0.1
-_MOST_GAIN = 3.0  # with more, a class of a few rows would take many from the others
 _USUAL_SHARPNESS, _PULL_TO_USUAL = 2.5, 2.0
 CANDIDATES = 129
 
@@ -19,13 +16,6 @@ def _candidates(like: Tensor) -> Tensor:
 def squash(scores: Tensor) -> Tensor:
     """A score estimates a probability, so above the noise its logarithm is a logit."""
     return torch.asinh(scores / _KNEE)
-
-
-def gains(sizes: Tensor, balance: float) -> Tensor:
-    """What each class's scores are multiplied by. It is 1 for a class of the typical row's size."""
-    logs = sizes.clamp(min=1).log()
-    typical = (sizes * logs).sum() / sizes.sum().clamp(min=1)
-    return (balance * (typical - logs)).clamp(max=math.log(_MOST_GAIN)).exp()
 
 
 def losses(logits: Tensor, y: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _MOST_LINEAR = 2048
 _OFFSET_SPREAD, _WAVE_FREQUENCY, _WAVE_HEIGHT = 0.5, 1.5, 0.5
 # Coarse enough that an encoder's rounding errors rarely change a row's ticket.
 _TICKET_FREQUENCY = 251.0
-_PULL_TO_IDENTITY = 1.0  # in rows
+_CAUTION = 1.4  # cross-validation alone tends to fit too closely
 
 
 @dataclass
@@ -69,9 +69,23 @@ class Features:
         return (_TICKET_FREQUENCY * (rows.double() @ self.ticket_direction.double())) % 1
 
     def carry(self, before: Tensor, after: Tensor) -> None:
-        """Fits the map from ``after`` to ``before`` by ridge regression toward the identity."""
-        after = after.double()
-        products = _ranks.summed(torch.stack([after.T @ after, after.T @ before.double()]))
-        pull = _PULL_TO_IDENTITY * torch.eye(after.shape[1]).to(after)
-        back = torch.linalg.solve(products[0] + pull, products[1] + pull).float()
+        back = _map_back(before.double(), after.double()).float()
         self.coordinates = back @ self.coordinates if self.coordinates.numel() else back
+
+
+def _map_back(before: Tensor, after: Tensor) -> Tensor:
+    """Ridge regression toward the identity, with a penalty by generalised cross-validation."""
+    moves = before - after
+    gram, cross = _ranks.summed(torch.stack([after.T @ after, after.T @ moves]))
+    rows, moved = _ranks.summed(torch.stack([moves.new_tensor(len(moves)), moves.square().sum()]))
+    spreads, axes = torch.linalg.eigh(gram)
+    spreads, cross = spreads.clamp(min=0), axes.T @ cross
+    penalties = torch.logspace(2, -5, 15).to(gram)[:, None]
+    inverses = 1 / (spreads + penalties)
+    explained = (cross.square().sum(dim=1) * inverses * (2 - spreads * inverses)).sum(dim=1)
+    spare_rows = rows - _CAUTION * (spreads * inverses).sum(dim=1)
+    errors = torch.where(spare_rows > 0, (moved - explained) / spare_rows.square(), math.inf)
+    back: Tensor = torch.eye(len(gram)).to(gram) + axes @ (
+        inverses[errors.argmin(), :, None] * cross
+    )
+    return back

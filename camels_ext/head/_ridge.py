@@ -53,8 +53,8 @@ class RidgeHead(nn.Module):
         random_features: More fit finer detail. The bytes grow with their square.
         normalize: Whether to scale each embedding to unit length. Turn it off for the columns of a
             table, and standardise those.
-        balance: How far small classes are favoured: a class's scores are divided by its size to
-            this power. 0 follows the classes' frequencies.
+        balance: Whether classes count alike whatever their sizes, as far as a row then counts
+            for at most 20. Turn it off where the sizes say how likely each class is.
         seed: Seeds the random features. Every rank needs the same.
 
     Example:
@@ -76,7 +76,7 @@ class RidgeHead(nn.Module):
         target: Literal["classes", "numbers"] = "classes",
         random_features: int = 3072,
         normalize: bool = True,
-        balance: float = 0.5,
+        balance: bool = True,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -84,7 +84,7 @@ class RidgeHead(nn.Module):
         self.target = _checks.check_choice("target", target, ("classes", "numbers"))
         self.random_features = _checks.check_integer("random_features", random_features, minimum=2)
         self.normalize = bool(normalize)
-        self.balance = _checks.check_weight("balance", balance)
+        self.balance = bool(balance)
         # The state is not held in buffers, which .half() would round and DistributedDataParallel
         # would overwrite in each step. It follows this one to its device.
         self.register_buffer("_place", torch.empty(0), persistent=False)
@@ -220,12 +220,12 @@ class RidgeHead(nn.Module):
             self._share()
         if self._sums is None:
             raise ValueError("the head has no rows to solve for: call update first")
-        weights, offsets, penalty = _sums.solve(self._sums, CONSTANT, self.target == "numbers")
+        weights, offsets, penalty = _sums.solve(
+            self._sums, CONSTANT, self.target == "numbers", self.balance
+        )
         offsets = offsets.repeat(2, 1)
         if self.target == "classes":
-            sizes = (self._sums.cross[:, -1].cumsum(dim=0) / CONSTANT).round()
-            weights *= torch.stack([_calibration.gains(n, self.balance) for n in sizes])[:, None]
-            offsets.masked_fill_(sizes == 0, -math.inf)
+            offsets.masked_fill_(self._sums.cross[:, -1].cumsum(dim=0) == 0, -math.inf)
         solved = _Solved(
             weights.float(),
             offsets.float(),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import torch
@@ -12,6 +13,7 @@ _BLOCK = 512
 # Powers of ten, in units of a feature's mean square.
 _FIRST_POWER, _POWERS = 2, range(-3, 7)
 _FEWEST_HELD_OUT = 20
+_MOST_WEIGHT = 20  # of a row. With more, a class of a few rows would take many from the others.
 # Accuracy peaks below the penalty with the least squared error, and absolute error above it.
 _FOR_CLASSES, _FOR_NUMBERS = 1 / 4, 3
 
@@ -101,7 +103,17 @@ def _best_power(grams: list[Tensor], cross: Tensor, unit: float) -> float:
     )
 
 
-def solve(sums: Sums, constant: float, is_numeric: bool) -> Solution:
+def _solve_balanced(gram: Tensor, cross: Tensor, penalty: float, constant: float) -> Tensor:
+    """As if each class had the typical number of rows, and the spread about the means stayed."""
+    sizes = (cross[-1] / constant).round()
+    logs = sizes.clamp(min=1).log()
+    typical = (sizes * logs).sum() / sizes.sum().clamp(min=1)
+    factors = (typical - logs).exp().clamp(max=_MOST_WEIGHT)
+    gram = torch.addmm(gram, cross * ((factors - 1) / logs.exp()), cross.T)
+    return _solve(gram, cross * factors, penalty)
+
+
+def solve(sums: Sums, constant: float, is_numeric: bool, balance: bool) -> Solution:
     """``constant`` is the value of the last feature."""
     grams, cross = [sums.gram(0), sums.gram(1)], sums.cross
     rows = [round(float(gram[-1, -1]) / constant**2) for gram in grams]
@@ -115,6 +127,7 @@ def solve(sums: Sums, constant: float, is_numeric: bool) -> Solution:
         penalty *= _FOR_NUMBERS if is_numeric else _FOR_CLASSES
     else:
         penalty = unit * 10.0**_FIRST_POWER
-    trial = _solve(grams[0], cross[0], penalty)
-    whole = _solve(grams[0].add_(grams[1]), cross.sum(dim=0), penalty)
+    fit = partial(_solve_balanced, constant=constant) if balance and not is_numeric else _solve
+    trial = fit(grams[0], cross[0], penalty)
+    whole = fit(grams[0].add_(grams[1]), cross.sum(dim=0), penalty)
     return Solution(torch.stack([trial, whole]), offsets, penalty)

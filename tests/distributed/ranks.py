@@ -14,6 +14,7 @@ from torch.nn import functional as F
 sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
 import camels_train
 import distributed as example
+from camels_ext.head import RidgeHead
 from camels_ext.rehearsal import Rehearsal
 from camels_train.engine.distributed import joined
 from camels_train.engine.trainer import Trainer
@@ -93,12 +94,29 @@ def uneven_loop(rank):
     }
 
 
+def closed_form(rank, shares):
+    """``shares`` has each stage's classes for each rank. The encoder moves after the first."""
+    generator = torch.Generator().manual_seed(0)
+    y = torch.arange(1200) % 4
+    z = torch.eye(8)[y] + 0.5 * torch.randn(1200, 8, generator=generator)
+    head = RidgeHead(8, random_features=32)
+    for stage, classes in enumerate(shares):
+        own = torch.isin(y, torch.tensor(classes[rank], dtype=torch.int64))
+        if stage == 1:
+            head.carry(z[own], z[own].roll(1, 1))
+        if own.any():
+            head.update(z[own].roll(min(stage, 1), 1), y[own])
+        head.solve()
+    return head(z.roll(1, 1))
+
+
 if __name__ == "__main__":
     with joined() as ranks:
         out, group = Path(sys.argv[1]), weakref.ref(torch.distributed.group.WORLD)
         found = {
             "trainer": train(ranks.rank, out),
             "loop": uneven_loop(ranks.rank),
+            "head": closed_form(ranks.rank, [([0], []), ([1], [2, 3]), ([], [])]),
             "example": example.main(epochs=4),
         }
         gc.collect()  # DistributedDataParallel holds the group

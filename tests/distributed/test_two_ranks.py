@@ -1,4 +1,5 @@
 import os
+import runpy
 import signal
 from pathlib import Path
 
@@ -46,6 +47,13 @@ def test_two_ranks_match_one_process(found, folder, tmp_path, name):
     assert together["average_accuracy"] == pytest.approx(alone["average_accuracy"], abs=0.005)
     weights = RunFolder(tmp_path).read_checkpoint()["model"]
     torch.testing.assert_close(found[0]["trainer"][name][0], weights, atol=2e-4, rtol=0)
+
+
+def test_the_closed_form_head_sums_over_uneven_ranks(found):
+    script = runpy.run_path(str(Path(__file__).with_name("ranks.py")))
+    alone = script["closed_form"](0, [([0],), ([1, 2, 3],), ([],)])
+    assert torch.equal(found[0]["head"], found[1]["head"])
+    torch.testing.assert_close(found[0]["head"], alone, atol=1e-3, rtol=1e-3)
 
 
 def test_the_helper_shares_one_memory_over_uneven_ranks(found):

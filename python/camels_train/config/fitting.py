@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from camels_train.config.options import Options, option
 from camels_train.config.settings import FLAGS, FOR_ONE_FILE, DataSettings, Settings, flag
@@ -26,21 +26,18 @@ class FitSettings(Options):
     random_features: int = option(
         3072, "The head's size. Its bytes grow with the square.", at_least=2, below=2**15 + 1
     )
-    balance: float = option(
-        0.5,
-        "How far small classes are favoured, from 0 (not at all) to 1. For a table's columns the "
-        "default is 0.",
-        at_least=0,
+    class_weights: Literal["auto", "equal", "by-size"] = option(
+        "auto", "What each class counts for. auto is by-size for a table's columns, and else equal."
     )
     adapt: bool = option(
         False, "Let the encoder's last stage learn too, under anchoring. This stores samples."
     )
     buffer: int = option(2000, "With --adapt, the samples stored for replay.", at_least=40)
-    epochs: int = option(2, "With --adapt, passes over a stage's data.", at_least=0)
+    epochs: int = option(3, "With --adapt, passes over a stage's data.", at_least=0)
     lr: float = option(
         0.0, "With --adapt, the learning rate. 0 sets it by the size of the weights.", at_least=0
     )
-    lambda_anchor: float = option(4.0, "With --adapt, the anchor's weight.", at_least=0)
+    lambda_anchor: float = option(8.0, "With --adapt, the anchor's weight.", at_least=0)
     seed: int = option(0, "Seeds the head's random features, and the batches.", at_least=0)
     device: str = option("cpu", "cpu, cuda, cuda:N or mps: where the encoder runs.")
 

@@ -26,8 +26,8 @@ from camels_train.models.pretrained.base import PADDING
 FEWEST_ROWS = 64  # of a stage that moves the encoder
 _BATCH, _REPLAY_BATCH, _WARM_UP_STEPS = 64, 64, 3
 _NEW_ROWS_ANCHOR = 1 / 4  # of the stored rows' weight
-_RELATIVE_RATE, _CLASSIFIER_RATE = 0.015, 1e-3
-_LOGIT_SCALE, _WARM_START_PENALTY = 16.0, 1e-3
+_RELATIVE_RATE, _CLASSIFIER_RATE = 0.04, 1e-3
+_LOGIT_SCALE, _WARM_START_PENALTY = 10.0, 1e-3
 _CHECK_SHARE, _FEWEST_CHECKS = 1 / 4, 30
 _SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 

@@ -87,7 +87,7 @@ class Network(nn.Module):
                 target="classes" if settings["target"] == "classes" else "numbers",
                 random_features=own.random_features,
                 normalize=modality != "columns",
-                balance=own.balance,
+                balance=own.class_weights == "equal",
                 seed=seed,
             )
 

@@ -94,7 +94,7 @@ def _announce(call: Call, data: reading.StageData, settings: Settings, modality:
     sentences = unused_by_reader(given, read, settings["data"])
     unused = {} if settings["adapt"] else dict.fromkeys(fitting.FOR_ADAPTING, "without --adapt")
     unused |= {} if modality == "text" else {"text_column": "for data that is no table"}
-    unused |= {"balance": "for a numeric target"} if data.inputs.target else {}
+    unused |= {"class_weights": "for a numeric target"} if data.inputs.target else {}
     sentences += [f"{flag(n)} is not used {unused[n]}." for n in call.given if n in unused]
     for sentence in sentences:
         warnings.warn(sentence, stacklevel=1)
@@ -158,6 +158,8 @@ def _read_first(call: Call, settings: Settings) -> tuple[reading.StageData, str,
         wishes = ForFit(images=backbone.files)
     data = reading.read(settings, Prior(for_fit=wishes), call.in_memory, "target" not in call.given)
     modality = reading.modality_of(data.inputs)
+    if settings["class_weights"] == "auto":
+        settings["class_weights"] = "by-size" if modality == "columns" else "equal"
     if settings["adapt"] and data.inputs.target:
         raise UserError("--adapt learns classes, and this target is a number. Leave it out.")
     if modality in fitting.DEFAULT_BACKBONES:
@@ -169,8 +171,6 @@ def _read_first(call: Call, settings: Settings) -> tuple[reading.StageData, str,
             f"{flag(name)} is for images and text, and {shown(settings['data'])} holds {modality}. "
             "If one of its columns is the text, name that in --text-column."
         )
-    if modality == "columns" and "balance" not in call.given:
-        settings["balance"] = 0.0
     read_as = {"columns": "standardised columns", "embeddings": "embeddings, scaled to unit length"}
     data.notes.append(f"  No encoder: the inputs are taken as {read_as[modality]}")
     return data, modality, None

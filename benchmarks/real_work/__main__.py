@@ -1,0 +1,157 @@
+"""Runs what is not yet in --out, and prints the tables.
+
+A method with several candidates is tuned on the validation part, with the first seed.
+"""
+
+import argparse
+import itertools
+import json
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
+
+import torch
+
+from real_work import by_class, by_time, data, shortcuts
+
+SEEDS = (0, 1, 2)
+TEXT, IMAGES, STREAMS = (
+    ("Banking77", "CLINC150"),
+    ("CIFAR-100", "EuroSAT"),
+    ("taxi fares", "electricity"),
+)
+Figures = dict[str, float]
+
+
+class Method(NamedTuple):
+    run: Callable[..., Figures]
+    candidates: Sequence[dict[str, Any]] = ({},)
+    shown: str = "score"
+
+
+def grid(**values: Sequence[Any]) -> list[dict[str, Any]]:
+    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+
+def methods_of(work: str) -> dict[str, Method]:
+    if work in STREAMS:
+        losses = {"loss": ["squared_error", "absolute_error"]} if work == "taxi fares" else {}
+        return {
+            "fit": Method(by_time.frozen),
+            "boosting": Method(
+                by_time.boosting, grid(max_leaf_nodes=[4, 31], max_iter=[100, 300], **losses)
+            ),
+            "DER++": Method(by_time.derpp, grid(lr=[3e-4, 1e-3, 3e-3])),
+        }
+    derpp = grid(
+        lr=[3e-3, 1e-2] if work in IMAGES else [1e-3, 3e-3],
+        alpha=[0.2, 1.0] if work in IMAGES else [0.02, 0.2],
+        margin=[0.55],
+    )
+    methods = {
+        "fit": Method(by_class.frozen_at_once if work in IMAGES else by_class.frozen),
+        "DER++": Method(by_class.derpp, derpp),
+        "LDA": Method(by_class.lda, grid(shrinkage=[0.001, 0.03, 0.3])),
+    }
+    if work == "letter":
+        boosting = Method(by_class.boosting, grid(max_iter=[100, 300], early_stopping=[False]))
+        return methods | {"at once": Method(by_class.frozen_at_once), "boosting": boosting}
+    methods["first stage"] = Method(by_class.first_stage_only, shown="adapted alone")
+    if work in TEXT:
+        return methods | {"at once": Method(by_class.frozen_at_once)}
+    methods |= {
+        "--adapt": Method(by_class.adapted),
+        "at once": Method(by_class.adapted_at_once, grid(lambda_anchor=[0, 8]), "adapted alone"),
+        "DER++, 2,500": Method(by_class.derpp, [each | {"capacity": 2500} for each in derpp]),
+    }
+    if work == "CIFAR-100":
+        methods["no anchor"] = Method(by_class.adapted, [{"lambda_anchor": 0}])
+    return methods
+
+
+WORKS = (*TEXT, "letter", *STREAMS, *IMAGES)
+
+
+def file_of(out: Path, *parts: object) -> Path:
+    return out / (re.sub(r"[^\w.+]+", "-", " ".join(map(str, parts))) + ".json")
+
+
+def measure(work: str, name: str, root: Path, out: Path) -> None:
+    method = methods_of(work)[name]
+
+    def figures(settings: dict[str, Any], seed: int, validating: bool) -> Figures:
+        path = file_of(out, work, name, *(("validation", settings) if validating else (seed,)))
+        if not path.exists():
+            load = by_time.load if work in STREAMS else data.load
+            found = method.run(load(work, root, validating), seed, **settings)
+            path.write_text(json.dumps(found | {"settings": settings}))
+            print(path.stem, found, flush=True)
+        stored: Figures = json.loads(path.read_text())
+        return stored
+
+    best, sign = method.candidates[0], -1 if work == "taxi fares" else 1
+    if len(method.candidates) > 1:
+        best = max(method.candidates, key=lambda each: sign * figures(each, 0, True)[method.shown])
+    for seed in SEEDS:
+        figures(best, seed, False)
+
+
+def cell(out: Path, work: str, name: str, key: str | None = None) -> str:
+    paths = [file_of(out, work, name, seed) for seed in SEEDS]
+    if name not in methods_of(work) or not all(path.exists() for path in paths):
+        return ""
+    values = [json.loads(path.read_text())[key or methods_of(work)[name].shown] for path in paths]
+    digits = 2 if work == "taxi fares" else 1
+    return f"{fmean(values):.{digits}f} ± {stdev(values):.{digits}f}"
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print(f"| {' | '.join(row)} |".replace("|  |", "| |").replace("|  |", "| |"))
+    print()
+
+
+def print_tables(out: Path) -> None:
+    names = "fit", "--adapt", "first stage", "DER++", "DER++, 2,500", "LDA", "boosting", "at once"
+    rows = [[work, *(cell(out, work, name) for name in names)] for work in WORKS]
+    rows += [
+        [f"{w}, every block", *(cell(out, w, name, "every block") for name in names)]
+        for w in STREAMS
+    ]
+    print_table(["work", *names], rows)
+    keys = "score", "adapted alone", "not carried"
+    ablations = "--adapt", "no anchor"
+    print_table(
+        ["CIFAR-100", *keys],
+        [[n, *(cell(out, "CIFAR-100", n, key) for key in keys)] for n in ablations],
+    )
+    by_classes = [work for work in WORKS if work not in STREAMS]
+    print_table(
+        ["calibration error", *by_classes],
+        [
+            [name, *(cell(out, work, name, "calibration") for work in by_classes)]
+            for name in names[:2]
+        ],
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", type=Path, default=Path("data"))
+    parser.add_argument("--out", type=Path, default=Path("build/real-work"))
+    parser.add_argument("--only", nargs="*", default=WORKS, metavar="WORK[:METHOD]")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    torch.set_flush_denormal(True)
+    with shortcuts.taken(), warnings.catch_warnings(action="ignore"):
+        for work, _, name in (each.partition(":") for each in arguments.only):
+            for method in [name] if name else methods_of(work):
+                measure(work, method, arguments.data_dir, arguments.out)
+    print_tables(arguments.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""An exported model, served by the example with onnxruntime, answers as ours does."""
+
+import numpy as np
+import pytest
+
+import camels_train
+from support import backbones
+from support.fitted_runs import SMALL, X, Y, trips
+
+pytestmark = pytest.mark.integrations
+
+
+def assert_served_alike(run, theirs, ours, stage=None):
+    from serve_onnx import serve
+
+    model, path = camels_train.load(run, stage=stage), str(camels_train.export(run, stage=stage))
+    classes, probabilities = serve(path, theirs)
+    expected = model.predict(ours)
+    assert [classes[best] for best in probabilities.argmax(axis=1)] == expected.labels
+    np.testing.assert_allclose(probabilities.max(axis=1), expected.confidence, atol=2e-3)
+    np.testing.assert_allclose(serve(path, theirs[:1])[1][0], probabilities[0], atol=2e-3)
+
+
+def test_text_from_an_earlier_stage(tmp_path):
+    bert, run = backbones.save_bert(tmp_path / "bert"), tmp_path / "run"
+    camels_train.fit(run, backbones.sentences(["red", "blue"], 40), backbone=bert, **SMALL)
+    camels_train.learn(run, backbones.sentences(["green"], 20))
+    texts = [*backbones.sentences(["red", "blue", "green"], 9, longest=30, seed=1)[0], "", "Grüße"]
+    assert_served_alike(run, texts, texts, stage=1)
+
+
+def test_images_with_both_encoders_voting(tmp_path, monkeypatch):
+    monkeypatch.setattr("camels_train.fitting.adapting.choose_mixture", lambda *_: [0.3, 0.6])
+    resnet, run = backbones.save_timm(tmp_path / "resnet"), tmp_path / "run"
+    first, second = (
+        backbones.write_images(tmp_path / str(c), c, slice(450)) for c in ([0, 1], [2, 3])
+    )
+    camels_train.fit(run, first, backbone=resnet, image_size=32, adapt=True, epochs=1, **SMALL)
+    camels_train.learn(run, second)
+    assert_served_alike(run, sorted(map(str, second.glob("*/*"))), second)
+
+
+@pytest.mark.filterwarnings("ignore:.*not learned")
+@pytest.mark.parametrize("time_column", ["", "start"])
+def test_a_table_with_every_kind_of_column(command, time_column):
+    from serve_onnx import serve
+
+    settings = {"label_column": "fare", "target": "regression", "time_column": time_column}
+    if time_column:
+        camels_train.fit("run", trips(300), **settings, **SMALL)
+    else:
+        camels_train.train(trips(300), out="run", epochs=3, **settings)
+    trips(200, ("Rome", "Bern", None), seed=1).to_csv("today.csv", index=False)
+    assert command("export run --out m.onnx").exit_code == 0
+    assert "exists" in command.error("export run --out m.onnx")
+    expected = camels_train.load("run").predict("today.csv").values
+    np.testing.assert_allclose(serve("m.onnx", ["today.csv"])[1], expected, atol=2e-3, rtol=0)
+
+
+def test_arrays_are_standardised_in_the_graph(tmp_path):
+    import onnxruntime
+
+    expected = camels_train.fit(tmp_path, (X[:300], Y[:300]), **SMALL).model.predict(X[300:])
+    session = onnxruntime.InferenceSession(camels_train.export(tmp_path))
+    probabilities, embeddings = session.run(None, {"x": X[300:].astype(np.float32)})
+    np.testing.assert_allclose(probabilities.max(axis=1), expected.confidence, atol=2e-3)
+    np.testing.assert_allclose(embeddings, expected.embeddings, atol=1e-5)

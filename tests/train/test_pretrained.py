@@ -1,0 +1,221 @@
+"""`camels fit` on images and text."""
+
+import json
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch.nn import functional as F
+
+import camels_train
+from camels_train.models.pretrained import open_backbone
+from support import backbones
+from support.fitted_runs import SMALL, TEST, TRAIN
+
+pytestmark = pytest.mark.integrations
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    return backbones.save_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="module")
+def resnet(tmp_path_factory):
+    return backbones.save_timm(tmp_path_factory.mktemp("resnet"))
+
+
+def test_the_default_text_encoder_gives_its_own_embeddings(command):
+    from sentence_transformers import SentenceTransformer
+
+    texts = ["my card has not arrived", "where is my new card?", "what is the euro rate", "=1+1"]
+    pd.DataFrame({"text": texts, "category": ["card", "card", "rate", "sum"]}).to_csv("a.csv")
+    assert command("fit run --data a.csv --random-features 64").exit_code == 0
+    Path("today.txt").write_text(
+        "still waiting for the card, sadly\n\nhow many euros for a pound\n"
+    )
+    rows = [row.split(",")[:2] for row in command("predict run today.txt").stdout.splitlines()]
+    assert rows[1:] == [["line 1", "card"], ["line 3", "rate"]]
+    texts.append("a long text " * 200)
+    theirs = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu").encode(
+        texts
+    )
+    np.testing.assert_allclose(
+        camels_train.load("run").predict(texts).embeddings, theirs, atol=1e-5
+    )
+
+
+def their_embeddings(kind, folder, images):
+    import timm
+    import transformers
+
+    if kind == "vit":
+        inputs = transformers.AutoImageProcessor.from_pretrained(folder)(
+            images, return_tensors="pt"
+        )
+        return transformers.AutoModel.from_pretrained(folder)(**inputs).last_hidden_state[:, 0]
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return model(torch.stack([transform(image) for image in images]))
+
+
+@pytest.mark.parametrize("kind", ["vit", "test_resnet", "test_vit"])
+@torch.no_grad()
+def test_an_image_encoder_has_its_own_preprocessing_and_outlives_its_source(tmp_path, kind):
+    folder = tmp_path / "source"
+    backbones.save_vit(folder) if kind == "vit" else backbones.save_timm(folder, kind)
+    photos = backbones.write_images(tmp_path / "photos", range(3), slice(40))
+    theirs = their_embeddings(
+        kind, folder, [Image.open(p).convert("RGB") for p in sorted(photos.glob("*/*"))]
+    )
+    fitted = {
+        size: camels_train.fit(
+            tmp_path / str(size), photos, backbone=folder, image_size=size, **SMALL
+        )
+        for size in (0, 64)
+    }
+    ours = fitted[0].model.predict(photos).embeddings
+    # The libraries round the crop to whole pixels. That must matter far less than the image.
+    theirs = F.normalize(theirs)
+    assert (ours - theirs).norm() < 0.1 * (theirs - theirs.mean(dim=0)).norm()
+    assert not torch.allclose(ours, fitted[64].model.predict(photos).embeddings, atol=1e-3)
+    shutil.rmtree(folder)
+    for size, results in fitted.items():
+        with mock.patch("socket.socket.connect", side_effect=AssertionError):
+            reopened = camels_train.load(tmp_path / str(size)).predict(photos)
+        torch.testing.assert_close(reopened[1:], results.model.predict(photos)[1:])
+
+
+@pytest.mark.parametrize("modality", ["images", "text"])
+def test_a_models_own_code_never_runs(tmp_path, modality):
+    (backbones.save_vit if modality == "images" else backbones.save_bert)(tmp_path)
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((tmp_path / "config.json").read_text())
+    config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModel": "own.M"}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="never runs such code"):
+        open_backbone(str(tmp_path), modality)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_failed_download_says_what_to_do(command):
+    backbones.write_images(command.folder / "photos", range(2), slice(12))
+    with mock.patch("timm.create_model", side_effect=ConnectionError("no route")):
+        said = command.error("fit run --data photos --backbone resnet18.a1_in1k")
+    assert "hf download" in said
+    assert "no route" in said
+    assert not (command.folder / "run").exists()
+
+
+@pytest.mark.parametrize("modality", ["images", "text"])
+def test_the_trunk_and_a_copy_of_the_tail_are_the_encoder(tmp_path, resnet, bert, modality):
+    is_text = modality == "text"
+    data = (
+        backbones.sentences(["red", "blue"], 90)
+        if is_text
+        else backbones.digit_images(range(3), slice(300))
+    )
+    settings = {"backbone": bert} if is_text else {"backbone": resnet, "image_size": 32}
+    frozen = camels_train.fit(tmp_path / "frozen", data, **settings, **SMALL).model
+    adapted = camels_train.fit(tmp_path / "adapted", data, adapt=True, **settings, **SMALL).model
+    assert isinstance(adapted.network.encoder.trunk, torch.nn.Identity) == is_text
+    assert all(("layer.3." if is_text else "layer4.") in name for name in adapted.network.trained)
+    reopened = camels_train.load(tmp_path / "adapted")
+    torch.testing.assert_close(reopened.predict(data[0])[1:], adapted.predict(data[0])[1:])
+    assert not torch.allclose(
+        reopened.predict(data[0]).embeddings, frozen.predict(data[0]).embeddings, atol=1e-3
+    )
+    reopened.network.mixture = [1.0, 0.0]
+    torch.testing.assert_close(
+        reopened.predict(data[0]).confidence, frozen.predict(data[0]).confidence, atol=1e-3, rtol=0
+    )
+
+
+def in_stages(run, stages, test, **settings):
+    results = camels_train.fit(run, stages[0], image_size=32, **SMALL, **settings)
+    for stage in stages[1:]:
+        results = camels_train.learn(run, stage)
+    return results, camels_train.evaluate(run, test)["scores"][-1]
+
+
+@pytest.mark.parametrize("change", ["classes", "domain"])
+def test_adapting_beats_the_frozen_head_and_a_wrecked_encoder_does_not_count(
+    tmp_path, resnet, change
+):
+    if change == "classes":
+        stages = [backbones.digit_images(classes, TRAIN) for classes in (range(5), range(5, 10))]
+        test = backbones.digit_images(range(10), TEST)
+    else:
+        (x, y), (test_x, test_y) = (
+            backbones.digit_images(range(10), part) for part in (TRAIN, TEST)
+        )
+        stages = [(x[:600], y[:600]), (255 - x[600:], y[600:])]
+        test = np.concatenate([test_x, 255 - test_x]), np.tile(test_y, 2)
+    _, frozen = in_stages(tmp_path / "frozen", stages, test, backbone=resnet)
+    results, adapted = in_stages(tmp_path / "adapted", stages, test, backbone=resnet, adapt=True)
+    print(frozen, adapted, results)
+    assert adapted > frozen + 0.005
+    assert results["earlier"]["source"] == "stored"
+    tiny = camels_train.learn(tmp_path / "adapted", (test[0][:5], np.full(5, 77)))
+    assert not tiny["encoder_moved"]
+    assert camels_train.evaluate(tmp_path / "adapted", test)["scores"][-1] > adapted - 0.02
+    results, wrecked = in_stages(
+        tmp_path / "wrecked", stages, test, backbone=resnet, adapt=True, lr=30, lambda_anchor=0
+    )
+    assert (results["adapted_share"], wrecked) == (0, frozen)
+
+
+def test_texts_of_other_lengths_join_the_memory(tmp_path, bert):
+    camels_train.fit(
+        tmp_path,
+        backbones.sentences(["red", "blue"], 100, 5),
+        backbone=bert,
+        adapt=True,
+        buffer=40,
+        **SMALL,
+    )
+    for colour, longest in [("green", 30), ("grey", 4)]:
+        assert camels_train.learn(tmp_path, backbones.sentences([colour], 100, longest))[
+            "encoder_moved"
+        ]
+    test = backbones.sentences(["red", "blue", "green", "grey"], 100, seed=1)
+    assert camels_train.evaluate(tmp_path, test)["scores"][-1] > 0.85
+
+
+def test_images_beyond_the_cache_give_the_same_model(tmp_path, resnet):
+    photos = backbones.write_images(tmp_path / "photos", range(3), slice(300))
+    held, lazy = (
+        camels_train.fit(
+            tmp_path / str(cache),
+            photos,
+            backbone=resnet,
+            image_size=32,
+            adapt=True,
+            epochs=1,
+            image_cache=cache,
+            **SMALL,
+        )
+        for cache in (100, 0)
+    )
+    torch.testing.assert_close(
+        held.model.predict(photos)[1:], lazy.model.predict(photos)[1:], atol=1e-3, rtol=0
+    )
+
+
+def test_frozen_embeddings_are_computed_once(tmp_path, resnet):
+    from camels_train.models.pretrained.base import Pixels
+
+    x, y = backbones.digit_images(range(3), slice(300))
+    with mock.patch.object(Pixels, "forward", autospec=True, side_effect=Pixels.forward) as spy:
+        camels_train.fit(tmp_path, (x[:50], y[:50]), backbone=resnet, image_size=32, **SMALL)
+        camels_train.learn(tmp_path, (x[50:], y[50:]))
+        camels_train.evaluate(tmp_path, (x, y))
+    one_to_find_the_size = 3
+    assert (
+        sum(len(call.args[1]) for call in spy.call_args_list) == 2 * len(x) + one_to_find_the_size
+    )
