@@ -18,7 +18,7 @@ QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
 
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
 	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end \
-	bench-reading bench-rehearsal bench-own-loop bench-old-index clean
+	bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit bench-fit-cost clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -83,12 +83,17 @@ bench-reading: $(VENV)/.dev
 bench-rehearsal: $(VENV)/.dev
 	"$(BIN)/python" benchmarks/rehearsal_cost.py
 
-bench-own-loop: $(VENV)/.dev
-	"$(BIN)/pip" install -q timm
+bench-own-loop: $(VENV)/.integrations
 	"$(BIN)/python" benchmarks/own_loop.py --data-dir "$(DATA_DIR)"
 
 bench-old-index: $(VENV)/.integrations
 	"$(BIN)/python" benchmarks/old_index.py --data-dir "$(DATA_DIR)"
+
+bench-fit: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work --data-dir "$(DATA_DIR)"
+
+bench-fit-cost: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.cost --data-dir "$(DATA_DIR)"
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .

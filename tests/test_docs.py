@@ -35,6 +35,12 @@ def test_the_python_guide_trains_with_our_method_and_with_its_own():
     assert names["results"]["accuracy_matrix"][0][0] > 0.9
 
 
+def test_the_heads_example_tells_its_classes_apart():
+    names = {}
+    exec(examples(ROOT / "docs" / "head.md")[0], names)
+    assert names["probabilities"].argmax(dim=1).tolist() == list(range(6))
+
+
 @pytest.mark.parametrize("page", [README, *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
