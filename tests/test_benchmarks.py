@@ -10,6 +10,19 @@ from cases import CASES, GRAPHED, MILLION, Case, contenders, one_pass
 from support import oracle
 
 
+@pytest.mark.parametrize(("side", "stride"), [(2, 1), (4, 2), (4, 1)])
+def test_the_shortened_convolution_is_the_convolution(side, stride):
+    from real_work.shortcuts import convolve
+
+    layer = torch.nn.Conv2d(3, 5, 3, stride, padding=1, bias=False)
+    x = torch.randn(6, 3, side, side, requires_grad=True)
+    ours, theirs = (
+        (z, *torch.autograd.grad(z.square().sum(), [x, layer.weight]))
+        for z in (convolve(layer, x), layer(x))
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
 def assert_matches_the_oracle(contender, inputs):
     z_current, z_replay, z_ref, task_ids = inputs
     loss, gradients = one_pass(contender, inputs)()

@@ -23,6 +23,15 @@ TEXT, IMAGES, STREAMS = (
     ("CIFAR-100", "EuroSAT"),
     ("taxi fares", "electricity"),
 )
+# The learning rate, the logits' weight, the old-class margin, and the share of rows that it stores.
+_DERPP = [
+    (3e-3, 0.2, 0.55, 1),
+    (3e-3, 0.2, 2.5, 0.5),
+    (3e-3, 0.2, 1.5, 0.25),
+    (3e-3, 0.02, 1.5, 0.25),
+    (1e-2, 0.2, 1.5, 0.25),
+    (1e-3, 0.2, 1.5, 0.25),
+]
 Figures = dict[str, float]
 
 
@@ -46,11 +55,8 @@ def methods_of(work: str) -> dict[str, Method]:
             ),
             "DER++": Method(by_time.derpp, grid(lr=[3e-4, 1e-3, 3e-3])),
         }
-    derpp = grid(
-        lr=[3e-3, 1e-2] if work in IMAGES else [1e-3, 3e-3],
-        alpha=[0.2, 1.0] if work in IMAGES else [0.02, 0.2],
-        margin=[0.55],
-    )
+    rate = 1 if work in IMAGES else 1 / 3
+    derpp = [{"lr": rate * lr, "alpha": a, "margin": m, "share": s} for lr, a, m, s in _DERPP]
     methods = {
         "fit": Method(by_class.frozen_at_once if work in IMAGES else by_class.frozen),
         "DER++": Method(by_class.derpp, derpp),
@@ -65,7 +71,6 @@ def methods_of(work: str) -> dict[str, Method]:
     methods |= {
         "--adapt": Method(by_class.adapted),
         "at once": Method(by_class.adapted_at_once, grid(lambda_anchor=[0, 8]), "adapted alone"),
-        "DER++, 2,500": Method(by_class.derpp, [each | {"capacity": 2500} for each in derpp]),
     }
     if work == "CIFAR-100":
         methods["no anchor"] = Method(by_class.adapted, [{"lambda_anchor": 0}])
@@ -115,7 +120,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_tables(out: Path) -> None:
-    names = "fit", "--adapt", "first stage", "DER++", "DER++, 2,500", "LDA", "boosting", "at once"
+    names = "fit", "--adapt", "first stage", "DER++", "LDA", "boosting", "at once"
     rows = [[work, *(cell(out, work, name) for name in names)] for work in WORKS]
     rows += [
         [f"{w}, every block", *(cell(out, w, name, "every block") for name in names)]

@@ -126,10 +126,8 @@ def boosting(work: Work, seed: int, **settings: Any) -> Figures:
     return {"score": 100 * model.score(*work.test)}
 
 
-def derpp(
-    work: Work, seed: int, lr: float, alpha: float, margin: float, capacity: int = 0
-) -> Figures:
-    """It trains what --adapt trains, or else an MLP. With no ``capacity`` it stores every row."""
+def derpp(work: Work, seed: int, lr: float, alpha: float, margin: float, share: float) -> Figures:
+    """It trains what --adapt trains, or else an MLP. It stores ``share`` of all rows."""
     train, test, encoder = _hidden(work)
     torch.manual_seed(seed)
     is_mlp = isinstance(encoder, nn.Identity)
@@ -143,7 +141,7 @@ def derpp(
     rehearsal = Rehearsal(
         encoder,
         F.cross_entropy,
-        capacity or len(train.y),
+        round(share * len(train.y)),
         method="derpp",
         head=head,
         lambda_logits=alpha,

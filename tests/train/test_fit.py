@@ -103,6 +103,18 @@ def test_fractions_are_learned_as_a_number_and_new_categories_count(tmp_path):
     assert second["held_out"]["score"] < 3
 
 
+def test_wild_targets_are_drawn_in_unless_they_are_to_be_kept(tmp_path):
+    frame, test = trips(800).dropna(), trips(200, seed=1).dropna()
+    frame.loc[frame.index[::50], "fare"] += 300
+    drawn_in, kept = (
+        camels_train.fit(
+            tmp_path / str(keep), frame, test=test, label_column="fare", keep_outliers=keep, **SMALL
+        )
+        for keep in (False, True)
+    )
+    assert drawn_in["test"]["score"] < 0.25 * kept["test"]["score"]
+
+
 def test_data_that_was_learned_is_not_counted_twice(run):
     camels_train.learn(run, digits([4]))
     with pytest.raises(ValueError, match="Stage 1 has learned this data already"):

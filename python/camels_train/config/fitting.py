@@ -29,6 +29,9 @@ class FitSettings(Options):
     class_weights: Literal["auto", "equal", "by-size"] = option(
         "auto", "What each class counts for. auto is by-size for a table's columns, and else equal."
     )
+    keep_outliers: bool = option(
+        False, "Fit a numeric target by plain least squares, without drawing in its far values."
+    )
     adapt: bool = option(
         False, "Let the encoder's last stage learn too, under anchoring. This stores samples."
     )

@@ -94,7 +94,11 @@ def _announce(call: Call, data: reading.StageData, settings: Settings, modality:
     sentences = unused_by_reader(given, read, settings["data"])
     unused = {} if settings["adapt"] else dict.fromkeys(fitting.FOR_ADAPTING, "without --adapt")
     unused |= {} if modality == "text" else {"text_column": "for data that is no table"}
-    unused |= {"class_weights": "for a numeric target"} if data.inputs.target else {}
+    unused |= (
+        {"class_weights": "for a numeric target"}
+        if data.inputs.target
+        else {"keep_outliers": "for classes"}
+    )
     sentences += [f"{flag(n)} is not used {unused[n]}." for n in call.given if n in unused]
     for sentence in sentences:
         warnings.warn(sentence, stacklevel=1)

@@ -13,6 +13,7 @@ from camels_train.data import Samples
 from camels_train.errors import UserError
 from camels_train.fitting import adapting, embedding, reading
 from camels_train.fitting.network import Network
+from camels_train.fitting.outliers import fit_without_outliers
 
 _ROWS_AT_ONCE = 4096
 _HELD_OUT_SHARE = 1 / 8
@@ -85,6 +86,11 @@ class Stage:
     def _learn(self, own: _Scored, held_out: Tensor) -> bool:
         """Gives whether the encoder moved."""
         network, settings = self._network, self._settings
+        if self._data.inputs.target and not settings.keep_outliers:
+            network.head = fit_without_outliers(
+                network.head, own.embeddings[0], own.hidden.y, held_out
+            )
+            return False
         has_two_classes = len(self._data.classes) > 1
         is_enough = int((~held_out).sum()) >= adapting.FEWEST_ROWS and has_two_classes
         if moves := bool(self._memories and settings.epochs and is_enough):
