@@ -10,11 +10,11 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 import torch
 
+from camels_train.report.cells import mean_and_any_deviation
 from real_work import by_class, by_time, data, shortcuts
 
 SEEDS = (0, 1, 2)
@@ -28,9 +28,8 @@ _DERPP = [
     (3e-3, 0.2, 0.55, 1),
     (3e-3, 0.2, 2.5, 0.5),
     (3e-3, 0.2, 1.5, 0.25),
-    (3e-3, 0.02, 1.5, 0.25),
+    (3e-3, 1.0, 1.5, 0.25),
     (1e-2, 0.2, 1.5, 0.25),
-    (1e-3, 0.2, 1.5, 0.25),
 ]
 Figures = dict[str, float]
 
@@ -39,6 +38,7 @@ class Method(NamedTuple):
     run: Callable[..., Figures]
     candidates: Sequence[dict[str, Any]] = ({},)
     shown: str = "score"
+    seeds: Sequence[int] = SEEDS
 
 
 def grid(**values: Sequence[Any]) -> list[dict[str, Any]]:
@@ -65,15 +65,21 @@ def methods_of(work: str) -> dict[str, Method]:
     if work == "letter":
         boosting = Method(by_class.boosting, grid(max_iter=[100, 300], early_stopping=[False]))
         return methods | {"at once": Method(by_class.frozen_at_once), "boosting": boosting}
-    methods["first stage"] = Method(by_class.first_stage_only, shown="adapted alone")
+    methods["first stage"] = Method(
+        by_class.first_stage_only, shown="adapted alone", seeds=SEEDS[:1] if work in TEXT else SEEDS
+    )
     if work in TEXT:
         return methods | {"at once": Method(by_class.frozen_at_once)}
     methods |= {
         "--adapt": Method(by_class.adapted),
-        "at once": Method(by_class.adapted_at_once, grid(lambda_anchor=[0, 8]), "adapted alone"),
+        "at once": Method(
+            by_class.adapted_at_once,
+            grid(lambda_anchor=[0, 2] if work == "EuroSAT" else [2]),
+            "adapted alone",
+        ),
     }
     if work == "CIFAR-100":
-        methods["no anchor"] = Method(by_class.adapted, [{"lambda_anchor": 0}])
+        methods["no anchor"] = Method(by_class.adapted, [{"lambda_anchor": 0}], seeds=SEEDS[:1])
     return methods
 
 
@@ -100,17 +106,18 @@ def measure(work: str, name: str, root: Path, out: Path) -> None:
     best, sign = method.candidates[0], -1 if work == "taxi fares" else 1
     if len(method.candidates) > 1:
         best = max(method.candidates, key=lambda each: sign * figures(each, 0, True)[method.shown])
-    for seed in SEEDS:
+    for seed in method.seeds:
         figures(best, seed, False)
 
 
 def cell(out: Path, work: str, name: str, key: str | None = None) -> str:
-    paths = [file_of(out, work, name, seed) for seed in SEEDS]
-    if name not in methods_of(work) or not all(path.exists() for path in paths):
+    method = methods_of(work).get(name)
+    paths = [file_of(out, work, name, seed) for seed in method.seeds] if method else []
+    if method is None or not all(path.exists() for path in paths):
         return ""
-    values = [json.loads(path.read_text())[key or methods_of(work)[name].shown] for path in paths]
+    values = [json.loads(path.read_text())[key or method.shown] for path in paths]
     digits = 2 if work == "taxi fares" else 1
-    return f"{fmean(values):.{digits}f} ± {stdev(values):.{digits}f}"
+    return " ± ".join(f"{value:.{digits}f}" for value in mean_and_any_deviation(values))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

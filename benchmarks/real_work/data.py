@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,11 +43,12 @@ def _numbered(x: Any, names: Any) -> Rows:
     return Rows(np.asarray(x), torch.tensor(np.unique(np.asarray(names), return_inverse=True)[1]))
 
 
-def _images(folder: Path, start: int, stop: int) -> Rows:
-    """Of each class, by the order of the files' names."""
-    paths = [
-        path for each in sorted(folder.iterdir()) for path in sorted(each.iterdir())[start:stop]
-    ]
+def _images(folder: Path, start: int, stop: int, shuffle: bool = False) -> Rows:
+    """Of each class. CIFAR-100's file names sort by subspecies, so those need ``shuffle``."""
+    paths = []
+    for each in sorted(folder.iterdir()):
+        own = sorted(each.iterdir())
+        paths += (random.Random(0).sample(own, len(own)) if shuffle else own)[start:stop]
     images, _ = pixels.decode(
         list(map(str, paths)), (3, IMAGE_SIZE, IMAGE_SIZE), None, 2**20, _FRAMING
     )
@@ -64,8 +66,8 @@ def load(name: str, root: Path, validating: bool) -> Work:
     for_images = {"backbone": RESNET, "image_size": IMAGE_SIZE}
     if name == "CIFAR-100":
         train, test = root / "cifar100" / "train", root / "cifar100" / "test"
-        scored = _images(train, 100, 140) if validating else _images(test, 0, 100)
-        return Work(_images(train, 0, 100), scored, 10, for_images)
+        scored = _images(train, 100, 140, True) if validating else _images(test, 0, 100)
+        return Work(_images(train, 0, 100, True), scored, 10, for_images)
     if name == "EuroSAT":
         scored = _images(root / "eurosat", *((400, 600) if validating else (600, 1100)))
         return Work(_images(root / "eurosat", 0, 400), scored, 5, for_images)

@@ -3,8 +3,9 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,12 @@ _FORMAT_VERSION = 1
 _HELD_OUT_SHARE = 1 / 8
 _MOST_WAITING, _ROWS_AT_ONCE = 2048, 2048
 _MOST_CLASSES = 2**20
+_P = ParamSpec("_P")
+
+
+def _on_lasting_tensors(method: Callable[_P, None]) -> Callable[_P, None]:
+    """Tensors made in inference mode could be neither updated nor differentiated through later."""
+    return torch.inference_mode(False)(torch.no_grad()(method))
 
 
 @dataclass
@@ -159,7 +166,7 @@ class RidgeHead(nn.Module):
         with self._in_float32():
             return self._features.tickets(self._rows(z)) < _HELD_OUT_SHARE
 
-    @torch.no_grad()
+    @_on_lasting_tensors
     def update(self, z: Tensor, y: Tensor, *, held_out: Tensor | None = None) -> None:
         """Adds rows to the sums. They count from the next `solve`. Bad input changes nothing.
 
@@ -170,12 +177,13 @@ class RidgeHead(nn.Module):
             held_out: Replaces `is_held_out`. These rows choose the regularisation and calibrate
                 the logits, and are then learned like the rest.
         """
+        if self._solved is not None and self._sums is None:
+            raise RuntimeError("this head was loaded without its sums, so it can only predict")
         with self._in_float32():
             rows, y = self._rows(z), self._targets(y, z)
             _check_finite("z", rows.square())
-            if held_out is None:
-                held_out = self.is_held_out(z)
-            elif held_out.dtype != torch.bool or held_out.shape != z.shape[:1]:
+            held_out = self.is_held_out(z) if held_out is None else torch.as_tensor(held_out)
+            if held_out.dtype != torch.bool or held_out.shape != z.shape[:1]:
                 raise ValueError(f"held_out must hold a boolean for each of the {len(z)} rows")
             if len(z) == 0:
                 return
@@ -209,7 +217,7 @@ class RidgeHead(nn.Module):
             new = Sums(_ranks.summed(new.grams), _ranks.summed(new.cross))
             self._sums, self._unshared = self._sums.plus(new) if self._sums else new, None
 
-    @torch.no_grad()
+    @_on_lasting_tensors
     def solve(self) -> None:
         """Chooses the regularisation on the held-out rows, fits all rows, and calibrates.
 
@@ -270,7 +278,7 @@ class RidgeHead(nn.Module):
         with self._in_float32():
             return self._outputs(self._rows(z), self._solution(), 0 if trial else 1)
 
-    @torch.no_grad()
+    @_on_lasting_tensors
     def carry(self, before: Tensor, after: Tensor) -> None:
         """Follows an encoder that has been trained, so that the sums stay valid.
 

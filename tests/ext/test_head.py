@@ -221,3 +221,22 @@ def test_it_says_what_to_call_first():
     head.update(torch.ones(1, 4), torch.tensor([0]))
     with pytest.raises(RuntimeError, match="and then solve"):
         head(torch.ones(1, 4))
+
+
+def test_without_its_sums_it_predicts_and_refuses_to_learn():
+    head, small = fitted(*TRAIN), RidgeHead(64, random_features=128)
+    small.load_state_dict({k: v for k, v in head.state_dict().items() if not k.startswith("sums")})
+    assert torch.equal(small(TEST[0]), head(TEST[0]))
+    with pytest.raises(RuntimeError, match="without its sums"):
+        small.update(*TEST)
+
+
+def test_inference_mode_leaves_it_usable():
+    head = RidgeHead(64, random_features=128)
+    with torch.inference_mode():
+        head.update(TRAIN[0] + 0, TRAIN[1])
+        head.solve()
+    head.update(*TEST, held_out=[False] * len(TEST[1]))
+    z = TEST[0].clone().requires_grad_()
+    head(z).sum().backward()
+    assert z.grad.abs().sum() > 0

@@ -11,6 +11,10 @@ import pytest
 import torch
 
 import camels_train
+from camels_train.config.fitting import for_reading
+from camels_train.data import InMemory, InputFormat, Prior, load_source
+from camels_train.data.source import ForFit
+from camels_train.fitting.reading import in_memory
 from camels_train.runs import files
 from support.fitted_runs import NAMES, SMALL, TEST, TRAIN, X, Y, digits, trips
 
@@ -149,6 +153,7 @@ def test_folders_that_hold_other_things_are_left_alone(command, run):
     before = contents(command.folder)
     assert "already holds a run" in command.error("fit run --data a.csv")
     assert "run of `camels fit`" in command.error("train --out run --overwrite")
+    assert "run of `camels fit`" in command.error("train --out run --seeds 2")
     assert "run of `camels train`" in command.error("fit trained --data a.csv --overwrite")
     assert "not written by camels" in command.error("fit mine --data a.csv --overwrite")
     assert contents(command.folder) == before
@@ -199,3 +204,68 @@ def test_the_callers_random_state_stays_and_progress_is_reported(tmp_path):
     camels_train.load(tmp_path)
     assert torch.equal(torch.get_rng_state(), state)
     assert shares[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("columns", "text", "label"),
+    [
+        (["text", "kind"], "text", "kind"),
+        (["stars", "body"], "body", "stars"),
+        (["text", "source", "label"], "text", "label"),
+        (["body", "stars", "label"], None, "label"),
+    ],
+)
+@pytest.mark.parametrize("rows", [2, 90])
+def test_which_column_is_the_text(columns, text, label, rows):
+    sentences = [f"where is my card number {row % 30}" for row in range(rows)]
+    cells = {"text": sentences, "body": sentences, "stars": np.arange(rows) % 2}
+    frame = pd.DataFrame({name: cells.get(name, ["a", "b"] * (rows // 2)) for name in columns})
+    source = load_source(for_reading({}), Prior(for_fit=ForFit()), InMemory(frame, None, False))
+    assert (source.train.texts, source.label) == (text and sentences, label)
+
+
+def test_a_later_table_may_name_its_text_and_label_otherwise():
+    first = pd.DataFrame({"utterance": ["hi", "bye"], "intent": ["a", "b"]})
+    source = load_source(for_reading({}), Prior(for_fit=ForFit()), InMemory(first, None, False))
+    prior = Prior(source.fit(torch.arange(2))[0], ["a", "b"])
+    for later in [(["so long"], ["c"]), pd.DataFrame({"kind": ["c"], "message": ["so long"]})]:
+        part = load_source(for_reading({}), prior, in_memory(later, None)).train
+        assert (part.texts, part.y.names) == (["so long"], ["c"])
+    with pytest.raises(ValueError, match="one pair"):
+        in_memory([("hi there", "a"), ("bye now", "b")], None)
+
+
+def test_a_datasets_class_names_keep_stages_apart(tmp_path):
+    def numbered_from_0(classes):
+        chosen = np.isin(Y, classes)
+        data = torch.utils.data.TensorDataset(
+            torch.tensor(X[chosen]), torch.tensor(Y[chosen] - classes[0])
+        )
+        data.classes = NAMES[classes].tolist()
+        return torch.utils.data.Subset(data, range(40))
+
+    camels_train.fit(tmp_path, numbered_from_0([0, 1]), **SMALL)
+    assert camels_train.learn(tmp_path, numbered_from_0([4, 5]))["new_classes"] == ["five", "four"]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "message"),
+    [
+        ((-2, 2.6), (-2, 2.6), "Do not normalise"),
+        ((0, 255), (0, 1), "from 0 to 1"),
+        ((0, 1), (0, 255), "no pixel"),
+    ],
+)
+def test_pixels_in_other_units_are_refused(first, later, message):
+    first, later = (np.linspace(*ends, 96).reshape(2, 3, 4, 4) for ends in (first, later))
+    with pytest.raises(ValueError, match=message):
+        InputFormat.for_a_head(first).convert(later, "x")
+
+
+def test_many_new_categories_find_room(tmp_path):
+    def shops(numbers):
+        return pd.DataFrame({"shop": [f"s{n}" for n in numbers], "label": [n % 3 for n in numbers]})
+
+    camels_train.fit(tmp_path, shops([*range(4)] * 20), **SMALL)
+    model = camels_train.learn(tmp_path, shops([*range(4, 36)] * 20)).model
+    assert model.predict(shops(range(36))).labels == [str(n % 3) for n in range(36)]

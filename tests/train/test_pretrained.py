@@ -215,7 +215,5 @@ def test_frozen_embeddings_are_computed_once(tmp_path, resnet):
         camels_train.fit(tmp_path, (x[:50], y[:50]), backbone=resnet, image_size=32, **SMALL)
         camels_train.learn(tmp_path, (x[50:], y[50:]))
         camels_train.evaluate(tmp_path, (x, y))
-    one_to_find_the_size = 3
-    assert (
-        sum(len(call.args[1]) for call in spy.call_args_list) == 2 * len(x) + one_to_find_the_size
-    )
+    probes = 6  # of one image: each call tries the encoder, and finds the size of what it gives
+    assert sum(len(call.args[1]) for call in spy.call_args_list) == 2 * len(x) + probes

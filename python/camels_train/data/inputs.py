@@ -18,6 +18,7 @@ Array = NDArray[Any]
 # A feature that is nearly always the same would otherwise give its rare values a huge size.
 MOST_DEVIATIONS = 8
 _MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
+_OVERSHOOT, _UNDERSHOOT = 1.25, 0.25  # that resizing may leave beyond black and white
 _LEAST_EMBEDDING, _MOST_UNEVEN = 128, 50
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -41,6 +42,7 @@ class InputFormat:
     # How an image file is brought to `shape`: a `pixels.Framing`.
     crop: float | None = None
     resample: str = "bicubic"
+    is_black_to_white: bool = False  # whether pixels must run from 0 to `scale`
 
     @classmethod
     def of_images(cls, height: int, width: int, **framing: Any) -> "InputFormat":
@@ -51,8 +53,8 @@ class InputFormat:
         """As `fit`, but embeddings keep their geometry, and pixels their usual white."""
         if x.ndim > 2:
             form = cls.fit(x)
-            is_bytes = form.as_bytes or 1 < form.scale <= 255
-            return replace(form, scale=255 if is_bytes else max(form.scale, 1))
+            white = 255 if form.as_bytes or form.scale > _OVERSHOOT else 1
+            return replace(form, scale=white, is_black_to_white=True)
         sizes = np.sqrt(np.square(x[:: len(x) // 1000 + 1], dtype=np.float64).mean(axis=0))
         is_even = sizes.max() <= _MOST_UNEVEN * np.median(sizes)
         return cls(x.shape[1:]) if x.shape[1] >= _LEAST_EMBEDDING and is_even else cls.fit(x)
@@ -137,6 +139,8 @@ class InputFormat:
         shaped = shaped.reshape(len(x), *self.shape)
         if self.centre is not None:
             shaped = (shaped - np.array(self.centre)) / np.array(self.spread)
+        if self.is_black_to_white and not self.as_bytes:
+            _check_black_to_white(x, source, self.scale)
         if self.as_bytes and x.dtype != np.uint8:
             fault = "is not a whole number from 0 to 255, as the model's pixels are"
             _refuse_first((x < 0) | (x > 255) | (x != x.round()), x, source, fault)
@@ -188,6 +192,18 @@ def _refuse_first(is_bad: Array, x: Array, source: str, fault: str) -> None:
     if is_bad.any():
         place = np.unravel_index(is_bad.argmax(), x.shape)
         raise UserError(f"{source}[{', '.join(map(str, place))}] = {x[place]} {fault}.")
+
+
+def _check_black_to_white(x: Array, source: str, white: float) -> None:
+    fault = f"is no pixel from 0 to {white:g}. Do not normalise images: the encoder does that"
+    _refuse_first(
+        (x < -_UNDERSHOOT * min(white, max(float(x.max()), 1))) | (x > _OVERSHOOT * white),
+        x,
+        source,
+        fault,
+    )
+    if x.dtype.kind == "f" and 0 < x.max() <= _OVERSHOOT < white:
+        raise UserError(f"{source} has pixels from 0 to 1, and the model takes 0 to {white:g}.")
 
 
 def check_numbers(x: Array, source: str) -> None:

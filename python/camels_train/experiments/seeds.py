@@ -11,6 +11,7 @@ from camels_train.engine.distributed import current_ranks
 from camels_train.engine.metrics import measure_of
 from camels_train.errors import Diverged, UserError
 from camels_train.runs import replacing, session
+from camels_train.runs.fit_folder import FitFolder
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.request import Request
 from camels_train.runs.results import Results
@@ -59,6 +60,7 @@ def _prepare(request: Request, count: int, locks: contextlib.ExitStack) -> tuple
     out, is_resumed = request.folder, request.existing == "resume"
     if out is None:
         return False, {}
+    FitFolder(out.path).refuse_training()
     if out.is_occupied() and not (is_resumed and out.seeds()):
         raise UserError(
             f"{out.path} holds a single run, or files of its names. Choose another --out."

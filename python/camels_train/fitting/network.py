@@ -13,7 +13,7 @@ from camels_train.config.fitting import FitSettings
 from camels_train.data import InputFormat
 from camels_train.models.pretrained import Pretrained
 
-_CATEGORIES_AT_FULL_WEIGHT = 6
+_CATEGORIES_AT_FULL_WEIGHT = 4
 
 
 class Columns(nn.Module):
@@ -26,7 +26,10 @@ class Columns(nn.Module):
         self.inputs = inputs
         counts = torch.tensor(inputs.input_counts)
         # Otherwise a column with many categories would set each row apart from all others.
-        weights = (_CATEGORIES_AT_FULL_WEIGHT / counts).clamp(max=1).sqrt()
+        sizes = torch.ones(len(counts))
+        for place, kind in enumerate((inputs.kinds or {}).values()):
+            sizes[place] = kind.get("at_first", 1)
+        weights = (_CATEGORIES_AT_FULL_WEIGHT / sizes).clamp(max=1).sqrt()
         weights = weights.repeat_interleave(counts) * math.sqrt(counts.sum() / len(counts))
         self.register_buffer("weights", weights, persistent=False)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch.utils.data import Dataset, Subset
 
 from camels_train.config import fitting
 from camels_train.config.settings import Settings
@@ -28,28 +29,55 @@ class StageData:
     notes: list[str]
 
     def digest(self) -> str:
-        """Of all targets and some inputs, which is enough to know the same data again."""
+        """To know the same data again. Of inputs that are read on demand, it takes only some."""
         rows = torch.arange(0, len(self.samples), len(self.samples) // _ROWS_IN_DIGEST + 1)
+        some = self.samples.take(rows) if self.samples.read else self.samples
         digest = hashlib.sha256(repr(self.source.train.texts).encode())
-        for values in (self.samples.y, self.samples.take(rows).x):
+        for values in (self.samples.y, some.x):
             digest.update(values.contiguous().numpy().data)
         return digest.hexdigest()
 
 
-def in_memory(data: Any, test: Any) -> InMemory | None:
-    return None if data is None else InMemory(_texts_as_frame(data), _texts_as_frame(test), False)
+class _WithNames(Dataset[tuple[Any, str]]):
+    """Each ImageFolder numbers its classes from 0, so only their names tell stages apart."""
+
+    def __init__(self, samples: Any, names: Sequence[str]) -> None:
+        self._samples, self._names = samples, names
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, row: int) -> tuple[Any, str]:
+        x, y = self._samples[row][:2]
+        return x, str(self._names[y])
 
 
-def _texts_as_frame(data: Any) -> Any:
-    if not isinstance(data, tuple | list) or len(data) != 2:
-        return data
+def _named(data: Any) -> Any:
+    inner = data
+    while isinstance(inner, Subset):
+        inner = inner.dataset
+    has_names = isinstance(inner, Dataset) and getattr(inner, "classes", None) is not None
+    is_renumbered = getattr(inner, "target_transform", None) is not None
+    return _WithNames(data, inner.classes) if has_names and not is_renumbered else data
+
+
+def _readable(data: Any) -> Any:
+    """A pair of texts and labels becomes a pair of a data frame and labels."""
+    if not isinstance(data, tuple | list) or not data:
+        return _named(data)
     texts = data[0]
     is_column = isinstance(texts, list | tuple) or getattr(texts, "ndim", 0) == 1
     if not is_column or not isinstance(next(iter(texts), None), str):
-        return data
+        return [*map(_named, data)]
+    if len(data) != 2 or (isinstance(data, list) and isinstance(texts, tuple)):
+        raise UserError("Give texts as one pair (texts, labels), and not as a pair for each text.")
     import pandas as pd
 
     return pd.Series(texts).to_frame("text"), data[1]
+
+
+def in_memory(data: Any, test: Any) -> InMemory | None:
+    return None if data is None else InMemory(_readable(data), _readable(test), False)
 
 
 def samples_of(part: Part, inputs: InputFormat, classes: Sequence[str]) -> Samples:

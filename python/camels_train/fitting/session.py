@@ -32,6 +32,8 @@ from camels_train.runs.fit_folder import FitFolder, Manifest
 from camels_train.runs.folder import RunFolder
 from camels_train.runs.results import Results
 
+_MOST_BY_CHANCE = 3  # rows of a stage that may well be those of an earlier one
+
 
 class StageResults(Results):
     """A stage's entry in fit.json, with the ``model`` and the run's ``folder``."""
@@ -139,7 +141,7 @@ def _store(
     kept = {name: settings[name] for name in settings if name not in fitting.NOT_INHERITED}
     predicting, sums = model.network.stored()
     folder.commit(
-        manifest | {"settings": kept, "stages": [*manifest["stages"], record]},
+        {"settings": kept} | manifest | {"stages": [*manifest["stages"], record]},
         {
             "stage": {
                 "classes": data.classes,
@@ -190,7 +192,12 @@ def fit(folder: FitFolder, call: Call, overwrite: bool) -> StageResults:
         _refuse_occupied(folder, overwrite)
         manifest = {"id": uuid.uuid4().hex, "files": stack.enter_context(folder.new_files())}
         if backbone:
-            backbone.save(folder.backbone_folder(manifest))
+            try:
+                backbone.save(folder.backbone_folder(manifest))
+            except Exception as error:  # safetensors has its own type for a full disk
+                raise UserError(
+                    f"Could not store the encoder in {folder.path} ({error})."
+                ) from error
         encoder = make_encoder(backbone, data.inputs, settings)
         samples, hidden, test = _inputs(encoder, data, settings)
         with torch.no_grad():
@@ -201,7 +208,11 @@ def fit(folder: FitFolder, call: Call, overwrite: bool) -> StageResults:
         scores |= {"digest": data.digest(), "seconds": time.perf_counter() - started}
         model = FittedPredictor(network, data.classes, data.inputs, settings)
         first = manifest | {"modality": modality, "stages": []}
-        return _store(folder, first, model, memories, data, scores, settings)
+        results = _store(folder, first, model, memories, data, scores, settings)
+    for left in (folder.path / name for name in ("model.onnx", "report")):
+        if overwrite and left.exists():
+            warnings.warn(f"{left} is of the run that was replaced. Make it anew.", stacklevel=1)
+    return results
 
 
 def _memories(settings: Settings, modality: str) -> Memories | None:
@@ -221,7 +232,8 @@ def learn(folder: FitFolder, call: Call) -> StageResults:
                 memories.load_state_dict(sums.pop("memories"))
         data = reading.read(settings, Prior(before._inputs, before.classes), call.in_memory, False)
         digest = data.digest()
-        for stage in (stage for stage in run.manifest["stages"] if stage["digest"] == digest):
+        same = (stage for stage in run.manifest["stages"] if stage["digest"] == digest)
+        for stage in same if len(data.samples) > _MOST_BY_CHANCE else ():
             raise AlreadyLearned(
                 f"Stage {stage['stage']} has learned this data already, and it would count twice."
             )

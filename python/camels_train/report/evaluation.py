@@ -57,7 +57,8 @@ def findings(evaluation: Mapping[str, Any]) -> Iterator[str]:
         else:
             yield (
                 f"Forgetting: {measure.number(forgetting, 1)} points, the mean fall of each "
-                "stage's classes from their best. It includes rows that later classes have taken."
+                "stage's classes from their best before the last. Later classes "
+                "taking their rows counts too."
             )
     if never_seen:
         names = ", ".join(f"{name} ({rows:,})" for name, rows in never_seen.items())

@@ -73,7 +73,7 @@ def _records(runs: Iterable[Run], seen: set[Path]) -> Iterator[Record]:
             raise UserError(f"Each run must be results or a folder, got a {type(run).__name__}.")
         folders = list(_folders(Path(run).expanduser()))
         if not folders:
-            raise UserError(f"{run} holds no run. Give a folder from `camels train`.")
+            raise UserError(f"{run} holds no run of `camels train`, which a table compares.")
         yield from (f.read_results() for f in folders if f.path.resolve() not in seen)
         seen.update(folder.path.resolve() for folder in folders)
 

@@ -34,6 +34,10 @@ class FitFolder:
         with files.reading(self.manifest_file):
             return _SIGNATURE in self.manifest_file.read_bytes()[:200]
 
+    def refuse_training(self) -> None:
+        if self.holds_a_run():
+            raise UserError(f"{self.path} holds a run of `camels fit`. Choose another --out.")
+
     def read(self) -> Manifest:
         with files.reading(self.manifest_file):
             manifest: Manifest = json.loads(self.manifest_file.read_bytes())
@@ -65,12 +69,13 @@ class FitFolder:
         made = self.path / next(name for name in names if not (self.path / name).exists())
         try:
             made.mkdir()
+        except OSError as error:
+            raise files.write_failed(made, error) from error
+        try:
             yield made.name
-        except BaseException as error:
+        except BaseException:
             if not self.holds_a_run() or f'"{made.name}"' not in self.manifest_file.read_text():
                 shutil.rmtree(made, ignore_errors=True)
-            if isinstance(error, OSError):
-                raise files.write_failed(made, error) from error
             raise
 
     def commit(self, manifest: Manifest, parts: dict[str, dict[str, Any]]) -> None:

@@ -146,7 +146,7 @@ class RunFolder:
             raise UserError(f"Another process is training in {self.path}.") from None
         except OSError as error:
             raise UserError(
-                f"Could not use {self.path} for the run ({error.strerror}). Choose another --out."
+                f"Could not use {self.path} for the run ({error.strerror}). Choose another folder."
             ) from error
         try:
             yield

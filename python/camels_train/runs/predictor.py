@@ -2,6 +2,7 @@
 
 import abc
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -95,7 +96,11 @@ class Predictor(abc.ABC):
         if settings:
             raise UserError(f"{', '.join(settings)} is for files and data frames, not for arrays.")
         if self._inputs.text_column:
-            texts = list(inputs)
+            texts = (
+                list(inputs)
+                if isinstance(inputs, Iterable) and not isinstance(inputs, Mapping)
+                else []
+            )
             if not texts or not all(isinstance(text, str) for text in texts):
                 raise UserError("The model takes a list of texts, a data frame or a path.")
             rows = torch.arange(len(texts))

@@ -12,8 +12,7 @@ from camels_train.runs.request import Request
 
 def _refuse_other_kinds(folder: RunFolder, request: Request) -> None:
     """A run of its own must not take the place of a stage, or of a set of seeds."""
-    if FitFolder(folder.path).holds_a_run():
-        raise UserError(f"{folder.path} holds a run of `camels fit`. Choose another --out.")
+    FitFolder(folder.path).refuse_training()
     if folder.is_a_later_stage():
         raise UserError(f"{folder.path} is a stage of a run. Use `camels learn` on that run.")
     is_being_replaced = folder.replacement.seeds() or folder.successor.seeds()

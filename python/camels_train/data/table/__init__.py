@@ -156,7 +156,7 @@ def _read_like(first: _Table, test: Any) -> _Table:
 
 def _fit(table: _Table, prior: Prior, rows: Tensor) -> tuple[InputFormat, list[str]]:
     if prior.inputs is None:
-        fitted = features.fit(table.columns, rows.numpy(), table.roles.time)
+        fitted = features.fit(table.columns, rows.numpy(), table.roles.time, bool(prior.for_fit))
         return replace(fitted, layout=table.layout), []
     inputs = prior.inputs
     if not prior.is_resumed:

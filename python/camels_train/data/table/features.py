@@ -24,7 +24,7 @@ from camels_train.data.table.sheet import Sheet
 
 _DAY = 86_400.0
 _CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
-_MOST_CATEGORIES, _LEAST_SPARE = 1000, 8
+_MOST_CATEGORIES, _LEAST_SPARE, _ROOMY_SPARE = 1000, 8, 32
 _CELLS_PER_BLOCK = 2**21
 _TO_MEND = "Mend it, or empty the cell."
 _NOT_A_DATE = "Mend it, or name the column in --category-columns or --ignore-columns."
@@ -112,7 +112,8 @@ def _cycles(seconds: Array) -> list[float]:
     return [c for c in _CYCLES if (span >= 2 * c or (is_clock and c == _DAY)) and np.ptp(some % c)]
 
 
-def fit(columns: Columns, rows: Array, time: str | None) -> InputFormat:
+def fit(columns: Columns, rows: Array, time: str | None, is_roomy: bool = False) -> InputFormat:
+    """``is_roomy`` leaves more inputs for the categories of later stages."""
     # Further dates count from the first full one, so that a start and an end give a duration.
     dated = [name for name, column in columns.items() if column.kind == "date"]
     whole = [name for name in dated if not np.isnan(columns[name].values[rows]).any()]
@@ -126,6 +127,9 @@ def fit(columns: Columns, rows: Array, time: str | None) -> InputFormat:
         if column.kind == "category":
             values = _by_frequency(column, rows)[:_MOST_CATEGORIES]
             room = len(values) + max(len(values) // 4, _LEAST_SPARE)
+            if is_roomy:
+                room = len(values) + max(len(values), _ROOMY_SPARE)
+                kind["at_first"] = len(values)
             return kind | {"values": values, "room": room}, 0.0, 1.0
         if column.kind == "date":
             kind["since"] = None if name == first_date else first_date

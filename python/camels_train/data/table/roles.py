@@ -136,8 +136,11 @@ def _text(sheet: Sheet, names: list[str], given: str) -> str | None:
         return _named(sheet, names, given, "text_column")
     words = [name for name in names if is_text(sheet.frame[name])]
     prose = [name for name in words if kind_of(sheet, name) == FREE_TEXT]
-    is_pair = len(names) == 2
-    found = _usual(words if is_pair else prose, _TEXT_NAMES) or (prose if is_pair else [])
+    wordy = [name for name in words if sheet.text(name)[:_SAMPLE].str.count(r"\S+").mean() >= 3]
+    if len(names) <= 2:
+        found = _usual(words, _TEXT_NAMES) or prose or wordy
+    else:
+        found = _usual([name for name in words if name in prose + wordy], _TEXT_NAMES)
     return found[0] if len(found) == 1 else None
 
 
@@ -157,12 +160,18 @@ def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) 
     found = _usual(names, expected.labels)
     if not found and expected.has_no_header and is_needed:
         return names[-1] if names else None
-    if not found and expected.for_fit:
+    has_text = expected.inputs and expected.inputs.text_column and is_needed
+    if not found and (expected.for_fit or has_text):
         found = _evident_label(sheet, names)
+        sheet.notes += [
+            f"{name!r} is a guess at the label. --label-column names another." for name in found
+        ]
     if len(found) == 1 and (expected.inputs or not _is_doubtful(sheet, found[0], names)):
         return found[0]
     if is_needed and len(sheet.header) == 1:
         sheet.problems.append("it has one column. Separate cells by commas, semicolons or tabs.")
+    elif is_needed and not names:
+        sheet.problems.append("it has no column that could be the label.")
     elif is_needed:
         fault = f"no column is named {', '.join(LABEL_NAMES[:-1])} or {LABEL_NAMES[-1]}"
         fault = (
@@ -186,9 +195,20 @@ def _match_the_models_columns(sheet: Sheet, columns: list[str]) -> None:
         sheet.problems.append(f"it lacks the {noun} {listed(lacking)}, which the model takes.")
 
 
+def _match_the_models_text(sheet: Sheet, column: str, expected: Expected) -> None:
+    """As the only input, it cannot be mistaken for another, whatever it is named."""
+    names = [n for n in sheet.header if not _ROW_NUMBERS.fullmatch(key(n))]
+    names = [name for name in names if name not in _usual(names, expected.labels)]
+    if not find(sheet.header, column) and (text := _text(sheet, names, "")):
+        sheet.frame = sheet.frame.rename(columns={text: column})
+        sheet.notes += [] if text == "text" else [f"{text!r} is read as the text."]
+
+
 def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     """A model that knows its columns takes just those, each as the kind that it knows."""
     settings, inputs, roles = expected.settings, expected.inputs, Roles()
+    if inputs and inputs.text_column:
+        _match_the_models_text(sheet, inputs.text_column, expected)
     _match_the_models_columns(sheet, expected.columns)
     known = set(expected.columns)
     free = [name for name in sheet.header if name not in known]

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+import torch
+
 from camels_train.errors import UserError, is_out_of_memory, require_extra
 from camels_train.models.pretrained.base import ImageEncoder, Pretrained, TextEncoder
 
@@ -34,7 +36,8 @@ def _explaining_failure(name: str, modality: Modality) -> Iterator[None]:
         advice = (
             "The folder must hold a model as timm, transformers or sentence-transformers saves it."
             if Path(name).is_dir()
-            else "Check the name and the connection, and set HF_TOKEN if the model is private. "
+            else f"Check that the name is that of a model of {modality}, and check the connection. "
+            "Set HF_TOKEN if the model is private. "
             "Without a network, get it elsewhere with `hf download NAME --local-dir FOLDER`, and "
             "give that folder as --backbone."
         )
@@ -66,4 +69,10 @@ def open_backbone(name: str, modality: Modality, image_size: int = 0) -> Pretrai
                 from camels_train.models.pretrained.hub_images import HubImageEncoder
 
                 encoder = HubImageEncoder(name, image_size)
-    return encoder.eval().requires_grad_(False)
+    encoder.eval().requires_grad_(False)
+    if isinstance(encoder, ImageEncoder) and image_size:
+        try:
+            encoder(torch.zeros(1, *encoder.files.shape))
+        except (RuntimeError, ValueError, AssertionError) as error:
+            raise UserError(f"{name} cannot take --image-size {image_size}: {error}") from error
+    return encoder
