@@ -5,6 +5,7 @@ python serve_onnx.py model.onnx "a text" ...        or photo.jpg ...        or t
 
 import json
 import sys
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,9 @@ def texts(inputs: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_str(json.dumps(about["tokenizer"]))
-    rows = tokenizer.encode_batch([about["prefix"] + text.strip() for text in inputs])
+    rows = tokenizer.encode_batch(
+        [about["prefix"] + unicodedata.normalize("NFC", text.strip()) for text in inputs]
+    )
     return {
         "input_ids": np.array([row.ids for row in rows]),
         "attention_mask": np.array([row.attention_mask for row in rows]),

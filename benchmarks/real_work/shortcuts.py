@@ -41,7 +41,8 @@ def convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
         2 * stride,
     ) or layer.bias is not None:
         return F.conv2d(x, layer.weight, layer.bias, layer.stride, layer.padding)
-    layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    if len(x) > 1:  # so that each tap is a matrix. One image is tried before the model is saved.
+        layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     taps = layer.weight.permute(0, 2, 3, 1).flatten(1, 2).unbind(1)
     pixels = x.permute(2, 3, 0, 1).contiguous().flatten(0, 1).unbind()
     sums: list[Any] = [0] * 4

@@ -228,9 +228,9 @@ def test_a_later_table_may_name_its_text_and_label_otherwise():
     first = pd.DataFrame({"utterance": ["hi", "bye"], "intent": ["a", "b"]})
     source = load_source(for_reading({}), Prior(for_fit=ForFit()), InMemory(first, None, False))
     prior = Prior(source.fit(torch.arange(2))[0], ["a", "b"])
-    for later in [(["so long"], ["c"]), pd.DataFrame({"kind": ["c"], "message": ["so long"]})]:
+    for later in [([" cafe\u0301"], ["c"]), pd.DataFrame({"kind": ["c"], "message": ["café"]})]:
         part = load_source(for_reading({}), prior, in_memory(later, None)).train
-        assert (part.texts, part.y.names) == (["so long"], ["c"])
+        assert (part.texts, part.y.names) == (["café"], ["c"])
     with pytest.raises(ValueError, match="one pair"):
         in_memory([("hi there", "a"), ("bye now", "b")], None)
 

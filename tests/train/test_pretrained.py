@@ -158,7 +158,6 @@ def test_adapting_beats_the_frozen_head_and_a_wrecked_encoder_does_not_count(
         test = np.concatenate([test_x, 255 - test_x]), np.tile(test_y, 2)
     _, frozen = in_stages(tmp_path / "frozen", stages, test, backbone=resnet)
     results, adapted = in_stages(tmp_path / "adapted", stages, test, backbone=resnet, adapt=True)
-    print(frozen, adapted, results)
     assert adapted > frozen + 0.005
     assert results["earlier"]["source"] == "stored"
     tiny = camels_train.learn(tmp_path / "adapted", (test[0][:5], np.full(5, 77)))

@@ -20,7 +20,7 @@ from camels_train.config.settings import (
     Settings,
     flag,
 )
-from camels_train.data import InputFormat, Query, Samples, load_query
+from camels_train.data import InputFormat, Query, Samples, labels, load_query
 from camels_train.data.inputs import as_array
 from camels_train.errors import UserError
 
@@ -104,7 +104,7 @@ class Predictor(abc.ABC):
             if not texts or not all(isinstance(text, str) for text in texts):
                 raise UserError("The model takes a list of texts, a data frame or a path.")
             rows = torch.arange(len(texts))
-            return Query(Samples(rows, rows), [], texts=[text.strip() for text in texts])
+            return Query(Samples(rows, rows), [], texts=list(map(labels.tidy, texts)))
         is_paths = isinstance(inputs, list) and inputs and isinstance(inputs[0], str | os.PathLike)
         is_image = type(inputs).__module__.startswith("PIL.")
         if is_paths or is_image or isinstance(inputs, Dataset | DataLoader):
@@ -150,5 +150,5 @@ class Predictor(abc.ABC):
             raise UserError("--top-k ranks classes, and this model predicts a number.")
         outputs, z = self._finite_outputs(query)
         confidence, chosen = outputs.softmax(dim=1).sort(dim=1, descending=True, stable=True)
-        labels = [[self.classes[index] for index in row] for row in chosen[:, :k].tolist()]
-        return Ranking(labels, confidence[:, :k].clone(), z)
+        names = [[self.classes[index] for index in row] for row in chosen[:, :k].tolist()]
+        return Ranking(names, confidence[:, :k].clone(), z)

@@ -62,7 +62,9 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
         names = [labels.plain(cell) for cell in distinct.tolist()]
         return Column(kind, codes, names)
     if kind == "text":
-        return Column(kind, sheet.text(name).fillna("").str.strip().to_numpy(object))
+        return Column(
+            kind, sheet.text(name).fillna("").str.strip().str.normalize("NFC").to_numpy(object)
+        )
     if kind == "date":
         known = ((inputs and inputs.kinds) or {}).get(name, {}).get("order")
         advice = _TO_MEND if inputs else _NOT_A_DATE
