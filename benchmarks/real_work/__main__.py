@@ -24,13 +24,9 @@ TEXT, IMAGES, STREAMS = (
     ("taxi fares", "electricity"),
 )
 # The learning rate, the logits' weight, the old-class margin, and the share of rows that it stores.
-_DERPP = [
-    (3e-3, 0.2, 0.55, 1),
-    (3e-3, 0.2, 2.5, 0.5),
-    (3e-3, 0.2, 1.5, 0.25),
-    (3e-3, 1.0, 1.5, 0.25),
-    (1e-2, 0.2, 1.5, 0.25),
-]
+_DERPP = [(3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 2.5, 0.5), (3e-3, 0.2, 1.5, 0.25)]
+_DERPP_ON_A_RESNET = [*_DERPP, (3e-3, 0.05, 1.5, 0.25), (1e-3, 0.05, 1.5, 0.25)]
+_DERPP_ON_AN_MLP = [(1e-3, *each[1:]) for each in _DERPP] + [_DERPP[0], _DERPP[2]]
 Figures = dict[str, float]
 
 
@@ -55,8 +51,8 @@ def methods_of(work: str) -> dict[str, Method]:
             ),
             "DER++": Method(by_time.derpp, grid(lr=[3e-4, 1e-3, 3e-3])),
         }
-    rate = 1 if work in IMAGES else 1 / 3
-    derpp = [{"lr": rate * lr, "alpha": a, "margin": m, "share": s} for lr, a, m, s in _DERPP]
+    tried = _DERPP_ON_A_RESNET if work in IMAGES else _DERPP_ON_AN_MLP
+    derpp = [dict(zip(("lr", "alpha", "margin", "share"), each, strict=True)) for each in tried]
     methods = {
         "fit": Method(by_class.frozen_at_once if work in IMAGES else by_class.frozen),
         "DER++": Method(by_class.derpp, derpp),
