@@ -61,7 +61,7 @@ class RidgeHead(nn.Module):
         normalize: Whether to scale each embedding to unit length. Turn it off for the columns of a
             table, and standardise those.
         balance: Whether classes count alike whatever their sizes, as far as a row then counts
-            for at most 20. Turn it off where the sizes say how likely each class is.
+            for at most 10. Turn it off where the sizes say how likely each class is.
         seed: Seeds the random features. Every rank needs the same.
 
     Example:

@@ -13,7 +13,7 @@ _BLOCK = 512
 # Powers of ten, in units of a feature's mean square.
 _FIRST_POWER, _POWERS = 2, range(-3, 7)
 _FEWEST_HELD_OUT = 20
-_MOST_WEIGHT = 20  # of a row. With more, a class of a few rows would take many from the others.
+_MOST_WEIGHT = 10  # of a row. With more, a class of a few rows would take many from the others.
 # Accuracy peaks below the penalty with the least squared error, and absolute error above it.
 _FOR_CLASSES, _FOR_NUMBERS = 1 / 4, 3
 

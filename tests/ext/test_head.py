@@ -112,7 +112,7 @@ def test_small_classes_are_found_at_little_cost_to_the_large():
     train, (z, y) = blobs([400] * 8 + [10] * 2, 1.5), blobs([200] * 10, 1.5)
     plain, balanced = fitted(*train, balance=False), fitted(*train)
     small, large = (z[y >= 8], y[y >= 8]), (z[y < 8], y[y < 8])
-    assert accuracy(balanced, *small) > accuracy(plain, *small) + 0.5
+    assert accuracy(balanced, *small) > accuracy(plain, *small) + 0.4
     assert accuracy(balanced, *large) > accuracy(plain, *large) - 0.01
 
 

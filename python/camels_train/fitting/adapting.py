@@ -189,8 +189,14 @@ def adapt(
 
 
 @torch.no_grad()
-def choose_mixture(network: Network, embeddings: list[Tensor], y: Tensor) -> list[float]:
-    """On held-out rows: the weights with the least cross-entropy, if they beat the frozen head."""
+def choose_mixture(
+    network: Network, embeddings: list[Tensor], y: Tensor, moved: bool
+) -> list[float]:
+    """On held-out rows: the weights with the least cross-entropy, if they beat the frozen head.
+
+    Unless the encoder has moved, the present weights stay until others clearly beat them, so that
+    chance alone does not change the answers.
+    """
     assert network.adapted_head is not None
     frozen = network.head(embeddings[0], trial=True)
     adapted = network.adapted_head(embeddings[1], trial=True)
@@ -203,6 +209,10 @@ def choose_mixture(network: Network, embeddings: list[Tensor], y: Tensor) -> lis
     def losses(mixture: list[float]) -> Tensor:
         return F.cross_entropy(mixture[0] * frozen + mixture[1] * adapted, y, reduction="none")
 
+    def clearly_beats(mixture: list[float], rival: list[float]) -> bool:
+        gains = losses(rival) - losses(mixture)
+        return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
+
     sharpnesses = torch.logspace(-0.3, 0.15, 10).tolist()
     alone, *mixed = (
         min(
@@ -212,8 +222,7 @@ def choose_mixture(network: Network, embeddings: list[Tensor], y: Tensor) -> lis
         for share in _SHARES
     )
     best = min(mixed, key=lambda mixture: float(losses(mixture).mean()))
-    gains = losses(alone) - losses(best)
     logits = best[0] * frozen + best[1] * adapted
     is_as_accurate = (logits.argmax(dim=1) == y).sum() >= (frozen.argmax(dim=1) == y).sum()
-    is_clear = gains.mean() > gains.std() / math.sqrt(len(gains))
-    return best if is_clear and is_as_accurate else [1.0, 0.0]
+    chosen = best if clearly_beats(best, alone) and is_as_accurate else [1.0, 0.0]
+    return chosen if moved or clearly_beats(chosen, network.mixture) else network.mixture

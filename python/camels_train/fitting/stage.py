@@ -111,7 +111,7 @@ class Stage:
             head.solve()
         return moves
 
-    def _mix(self, own: _Scored, held_out: Tensor, checks: _Scored | None) -> None:
+    def _mix(self, own: _Scored, held_out: Tensor, checks: _Scored | None, moved: bool) -> None:
         """The stage's own held-out rows count for no more than its share of the stages."""
         rows = held_out.nonzero()[:, 0]
         parts = []
@@ -123,7 +123,7 @@ class Stage:
             parts.append([*checks.embeddings, checks.hidden.y])
         parts.append([values[rows] for values in (*own.embeddings, own.hidden.y)])
         *embeddings, y = (torch.cat(values) for values in zip(*parts, strict=True))
-        self._network.mixture = adapting.choose_mixture(self._network, embeddings, y)
+        self._network.mixture = adapting.choose_mixture(self._network, embeddings, y, moved)
 
     def run(self, samples: Samples, hidden: Samples, test: Samples | None) -> dict[str, Any]:
         """``hidden`` is what the trunk gives for ``samples``. Gives the scores for the record."""
@@ -143,7 +143,7 @@ class Stage:
         if moved := self._learn(own, held_out):
             scored = {name: self._embedded(rows.hidden) for name, rows in scored.items()}
         if self._memories:
-            self._mix(own, held_out, scored.get("stored"))
+            self._mix(own, held_out, scored.get("stored"), moved)
             self._memories.add(samples, held_out, self._number)
         earlier = [
             {
