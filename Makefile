@@ -18,7 +18,8 @@ QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
 
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
 	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end \
-	bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit bench-fit-cost clean
+	bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit bench-fit-cost \
+	bench-fit-encoders clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -94,6 +95,9 @@ bench-fit: $(VENV)/.integrations
 
 bench-fit-cost: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.cost --data-dir "$(DATA_DIR)"
+
+bench-fit-encoders: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.encoders --data-dir "$(DATA_DIR)"
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .

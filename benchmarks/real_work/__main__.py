@@ -24,9 +24,16 @@ TEXT, IMAGES, STREAMS = (
     ("taxi fares", "electricity"),
 )
 # The learning rate, the logits' weight, the old-class margin, and the share of rows that it stores.
-_DERPP = [(3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 2.5, 0.5), (3e-3, 0.2, 1.5, 0.25)]
-_DERPP_ON_A_RESNET = [*_DERPP, (3e-3, 0.05, 1.5, 0.25), (1e-3, 0.05, 1.5, 0.25)]
-_DERPP_ON_AN_MLP = [(1e-3, *each[1:]) for each in _DERPP] + [_DERPP[0], _DERPP[2]]
+_DERPP_ON_A_RESNET = [
+    *((3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 2.5, 0.5), (3e-3, 0.2, 1.5, 0.25)),
+    *((3e-3, 0.05, 1.5, 0.25), (1e-3, 0.05, 1.5, 0.25), (3e-3, 0.05, 2.5, 0.5)),
+    (3e-3, 0.01, 1.5, 0.5),
+]
+_DERPP_ON_AN_MLP = [
+    *((1e-3, 0.2, 0.55, 1), (1e-3, 0.2, 2.5, 0.5), (1e-3, 0.2, 1.5, 0.25)),
+    *((3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 1.5, 0.25), (3e-3, 0.05, 0.55, 1)),
+    (1e-2, 0.2, 0.55, 1),
+]
 Figures = dict[str, float]
 
 
@@ -91,7 +98,7 @@ def measure(work: str, name: str, root: Path, out: Path) -> None:
 
     def figures(settings: dict[str, Any], seed: int, validating: bool) -> Figures:
         path = file_of(out, work, name, *(("validation", settings) if validating else (seed,)))
-        if not path.exists():
+        if not path.exists() or json.loads(path.read_text())["settings"] != settings:
             load = by_time.load if work in STREAMS else data.load
             found = method.run(load(work, root, validating), seed, **settings)
             path.write_text(json.dumps(found | {"settings": settings}))
@@ -133,7 +140,7 @@ def print_tables(out: Path) -> None:
     keys = "score", "adapted alone", "not carried"
     ablations = "--adapt", "no anchor"
     print_table(
-        ["CIFAR-100", *keys],
+        ["CIFAR-100", "mixed with the frozen head", "adapted head alone", "that head, not carried"],
         [[n, *(cell(out, "CIFAR-100", n, key) for key in keys)] for n in ablations],
     )
     by_classes = [work for work in WORKS if work not in STREAMS]
