@@ -27,12 +27,12 @@ TEXT, IMAGES, STREAMS = (
 _DERPP_ON_A_RESNET = [
     *((3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 2.5, 0.5), (3e-3, 0.2, 1.5, 0.25)),
     *((3e-3, 0.05, 1.5, 0.25), (1e-3, 0.05, 1.5, 0.25), (3e-3, 0.05, 2.5, 0.5)),
-    (3e-3, 0.01, 1.5, 0.5),
+    *((3e-3, 0.01, 1.5, 0.5), (3e-3, 0.05, 2.5, 1), (3e-3, 0.05, 4, 0.5)),
 ]
 _DERPP_ON_AN_MLP = [
     *((1e-3, 0.2, 0.55, 1), (1e-3, 0.2, 2.5, 0.5), (1e-3, 0.2, 1.5, 0.25)),
     *((3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 1.5, 0.25), (3e-3, 0.05, 0.55, 1)),
-    (1e-2, 0.2, 0.55, 1),
+    *((1e-2, 0.2, 0.55, 1), (1e-2, 0.05, 0.55, 1), (3e-3, 0.01, 0.55, 1)),
 ]
 Figures = dict[str, float]
 
@@ -40,7 +40,6 @@ Figures = dict[str, float]
 class Method(NamedTuple):
     run: Callable[..., Figures]
     candidates: Sequence[dict[str, Any]] = ({},)
-    shown: str = "score"
     seeds: Sequence[int] = SEEDS
 
 
@@ -61,7 +60,7 @@ def methods_of(work: str) -> dict[str, Method]:
     tried = _DERPP_ON_A_RESNET if work in IMAGES else _DERPP_ON_AN_MLP
     derpp = [dict(zip(("lr", "alpha", "margin", "share"), each, strict=True)) for each in tried]
     methods = {
-        "fit": Method(by_class.frozen_at_once if work in IMAGES else by_class.frozen),
+        "fit": Method(by_class.frozen),
         "DER++": Method(by_class.derpp, derpp),
         "LDA": Method(by_class.lda, grid(shrinkage=[0.001, 0.03, 0.3])),
     }
@@ -69,17 +68,13 @@ def methods_of(work: str) -> dict[str, Method]:
         boosting = Method(by_class.boosting, grid(max_iter=[100, 300], early_stopping=[False]))
         return methods | {"at once": Method(by_class.frozen_at_once), "boosting": boosting}
     methods["first stage"] = Method(
-        by_class.first_stage_only, shown="adapted alone", seeds=SEEDS[:1] if work in TEXT else SEEDS
+        by_class.first_stage_only, seeds=SEEDS[:1] if work in TEXT else SEEDS
     )
     if work in TEXT:
         return methods | {"at once": Method(by_class.frozen_at_once)}
     methods |= {
         "--adapt": Method(by_class.adapted),
-        "at once": Method(
-            by_class.adapted_at_once,
-            grid(lambda_anchor=[0, 2] if work == "EuroSAT" else [2]),
-            "adapted alone",
-        ),
+        "at once": Method(by_class.adapted_at_once, grid(lambda_anchor=[0, 2])),
     }
     if work == "CIFAR-100":
         methods["no anchor"] = Method(by_class.adapted, [{"lambda_anchor": 0}], seeds=SEEDS[:1])
@@ -108,17 +103,17 @@ def measure(work: str, name: str, root: Path, out: Path) -> None:
 
     best, sign = method.candidates[0], -1 if work == "taxi fares" else 1
     if len(method.candidates) > 1:
-        best = max(method.candidates, key=lambda each: sign * figures(each, 0, True)[method.shown])
+        best = max(method.candidates, key=lambda each: sign * figures(each, 0, True)["score"])
     for seed in method.seeds:
         figures(best, seed, False)
 
 
-def cell(out: Path, work: str, name: str, key: str | None = None) -> str:
+def cell(out: Path, work: str, name: str, key: str = "score") -> str:
     method = methods_of(work).get(name)
     paths = [file_of(out, work, name, seed) for seed in method.seeds] if method else []
     if method is None or not all(path.exists() for path in paths):
         return ""
-    values = [json.loads(path.read_text())[key or method.shown] for path in paths]
+    values = [json.loads(path.read_text())[key] for path in paths]
     digits = 2 if work == "taxi fares" else 1
     return " ± ".join(f"{value:.{digits}f}" for value in mean_and_any_deviation(values))
 
@@ -138,10 +133,10 @@ def print_tables(out: Path) -> None:
     ]
     print_table(["work", *names], rows)
     keys = "score", "adapted alone", "not carried"
-    ablations = "--adapt", "no anchor"
+    ablations = ("CIFAR-100", "--adapt"), ("CIFAR-100", "no anchor"), ("EuroSAT", "--adapt")
     print_table(
-        ["CIFAR-100", "mixed with the frozen head", "adapted head alone", "that head, not carried"],
-        [[n, *(cell(out, "CIFAR-100", n, key) for key in keys)] for n in ablations],
+        ["run", "mixed with the frozen head", "adapted head alone", "that head, not carried"],
+        [[", ".join(run), *(cell(out, *run, key) for key in keys)] for run in ablations],
     )
     by_classes = [work for work in WORKS if work not in STREAMS]
     print_table(

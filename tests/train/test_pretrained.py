@@ -170,6 +170,15 @@ def test_adapting_beats_the_frozen_head_and_a_wrecked_encoder_does_not_count(
     assert (results["adapted_share"], wrecked) == (0, frozen)
 
 
+def test_a_few_rows_keep_the_mixture_though_too_few_are_stored_to_check_it(tmp_path, resnet):
+    x, y = backbones.digit_images(range(10), TRAIN)
+    first = camels_train.fit(
+        tmp_path, (x[5:], y[5:]), backbone=resnet, image_size=32, adapt=True, buffer=40, **SMALL
+    )
+    tiny = camels_train.learn(tmp_path, (x[:5], y[:5]))
+    assert tiny["adapted_share"] == first["adapted_share"] > 0
+
+
 def test_texts_of_other_lengths_join_the_memory(tmp_path, bert):
     camels_train.fit(
         tmp_path,

@@ -195,14 +195,14 @@ def choose_mixture(
     """On held-out rows: the weights with the least cross-entropy, if they beat the frozen head.
 
     Unless the encoder has moved, the present weights stay until others clearly beat them, so that
-    chance alone does not change the answers.
+    chance seldom changes the answers.
     """
     assert network.adapted_head is not None
     frozen = network.head(embeddings[0], trial=True)
     adapted = network.adapted_head(embeddings[1], trial=True)
     is_learned = frozen[torch.arange(len(y)), y].isfinite()
     if is_learned.sum() < _FEWEST_CHECKS:
-        return [1.0, 0.0]
+        return [1.0, 0.0] if moved else network.mixture
     frozen, adapted = (logits[is_learned].nan_to_num(neginf=-1e4) for logits in (frozen, adapted))
     y = y[is_learned]
 
