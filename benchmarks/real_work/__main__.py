@@ -16,6 +16,7 @@ import torch
 
 from camels_train.report.cells import mean_and_any_deviation
 from real_work import by_class, by_time, data, shortcuts
+from real_work.by_class import Figures
 
 SEEDS = (0, 1, 2)
 TEXT, IMAGES, STREAMS = (
@@ -25,16 +26,27 @@ TEXT, IMAGES, STREAMS = (
 )
 # The learning rate, the logits' weight, the old-class margin, and the share of rows that it stores.
 _DERPP_ON_A_RESNET = [
-    *((3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 2.5, 0.5), (3e-3, 0.2, 1.5, 0.25)),
-    *((3e-3, 0.05, 1.5, 0.25), (1e-3, 0.05, 1.5, 0.25), (3e-3, 0.05, 2.5, 0.5)),
-    *((3e-3, 0.01, 1.5, 0.5), (3e-3, 0.05, 2.5, 1), (3e-3, 0.05, 4, 0.5)),
+    (3e-3, 0.2, 0.55, 1),
+    (3e-3, 0.2, 2.5, 0.5),
+    (3e-3, 0.2, 1.5, 0.25),
+    (3e-3, 0.05, 1.5, 0.25),
+    (1e-3, 0.05, 1.5, 0.25),
+    (3e-3, 0.05, 2.5, 0.5),
+    (3e-3, 0.01, 1.5, 0.5),
+    (3e-3, 0.05, 2.5, 1),
+    (3e-3, 0.05, 4, 0.5),
 ]
 _DERPP_ON_AN_MLP = [
-    *((1e-3, 0.2, 0.55, 1), (1e-3, 0.2, 2.5, 0.5), (1e-3, 0.2, 1.5, 0.25)),
-    *((3e-3, 0.2, 0.55, 1), (3e-3, 0.2, 1.5, 0.25), (3e-3, 0.05, 0.55, 1)),
-    *((1e-2, 0.2, 0.55, 1), (1e-2, 0.05, 0.55, 1), (3e-3, 0.01, 0.55, 1)),
+    (1e-3, 0.2, 0.55, 1),
+    (1e-3, 0.2, 2.5, 0.5),
+    (1e-3, 0.2, 1.5, 0.25),
+    (3e-3, 0.2, 0.55, 1),
+    (3e-3, 0.2, 1.5, 0.25),
+    (3e-3, 0.05, 0.55, 1),
+    (1e-2, 0.2, 0.55, 1),
+    (1e-2, 0.05, 0.55, 1),
+    (3e-3, 0.01, 0.55, 1),
 ]
-Figures = dict[str, float]
 
 
 class Method(NamedTuple):
