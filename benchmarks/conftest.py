@@ -1,11 +1,13 @@
 """Chooses the contenders for the device, collects their results, and ends with the tables."""
 
+import itertools
 from collections import defaultdict
 
 import pytest
 import torch
 
 import tables
+import token_cases
 from camels_ext.backends import native_status
 from capture_trials import capture_problems
 from cases import ALL_CASES, GRAPHED, MILLION, contenders
@@ -14,6 +16,7 @@ from cases import ALL_CASES, GRAPHED, MILLION, contenders
 LAPS = 5
 
 _results = defaultdict(lambda: defaultdict(tables.Result))  # by case, then by contender
+_token_results = defaultdict(lambda: defaultdict(tables.Result))
 _rates = defaultdict(float)  # of torch.mm at its best, in FLOP/s, by type
 _not_captured = {}
 
@@ -38,6 +41,11 @@ def pytest_generate_tests(metafunc):
             for contender in contenders(case, device)
         ]
         metafunc.parametrize(("case", "lap", "contender"), turns)
+    elif "token_contender" in metafunc.fixturenames:
+        turns = itertools.product(
+            token_cases.TOKEN_CASES, range(LAPS), (*token_cases.CONTENDERS, "floor")
+        )
+        metafunc.parametrize(("token_case", "lap", "token_contender"), list(turns))
     elif "lap" in metafunc.fixturenames:
         metafunc.parametrize("lap", range(LAPS))
 
@@ -72,7 +80,8 @@ def _collect(benchmark):
     if benchmark.group == "ceilings":
         _rates[info["type"]] = max(_rates[info["type"]], info["flops"] / min(seconds))
     else:
-        result = _results[benchmark.group][info["contender"]]
+        results = _token_results if benchmark.group in token_cases.TOKEN_CASES else _results
+        result = results[benchmark.group][info["contender"]]
         result.seconds += seconds
         result.peak_bytes = info["peak_bytes"]
 
@@ -88,13 +97,18 @@ def pytest_terminal_summary(terminalreporter, config):
     if _not_captured:
         reasons = (f"{name} on {case}: {why}" for (case, name), why in _not_captured.items())
         show("not timed, since no CUDA graph could be captured", reasons)
+    times = (
+        f"median ± half the interquartile range, ms ({native_status(device).detail}, "
+        f"{torch.get_num_threads()} threads, torch {torch.__version__})"
+    )
+    if _token_results:
+        show(f"tokens: {times}", tables.token_times(_token_results))
+        show("tokens: native speed", tables.token_speedups(_token_results, device))
+        title = "tokens: peak memory beyond the inputs and the gradient, MiB"
+        show(title, tables.memory(_token_results, token_cases.CONTENDERS))
     if not _results:
         return
-    show(
-        f"median ± half the interquartile range, ms ({native_status(device).detail}, "
-        f"{torch.get_num_threads()} threads, torch {torch.__version__})",
-        tables.times(_results, device),
-    )
+    show(times, tables.times(_results, device))
     show("native speed", tables.speedups(_results, device))
     if len(_rates) == 2:
         single, double = _rates["float32"], _rates["float64"]

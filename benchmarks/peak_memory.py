@@ -5,13 +5,15 @@ import functools
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
+import token_cases
 from cases import ALL_CASES, CONTENDERS, contenders, one_pass
 from own_process import run_script
+from token_cases import TOKEN_CASES, token_pass
 
 _M_MMAP_THRESHOLD = -3
 
@@ -21,16 +23,25 @@ def status_bytes(field: str) -> int:
     return int(kilobytes) * 1024
 
 
+def _passes(case: str) -> Iterator[tuple[str, Callable[[], object]]]:
+    if case in TOKEN_CASES:
+        tokens = TOKEN_CASES[case].inputs()
+        for contender in token_cases.CONTENDERS:
+            yield contender, token_pass(TOKEN_CASES[case], contender, tokens)
+        return
+    rows = ALL_CASES[case].inputs()
+    for contender in contenders(ALL_CASES[case], "cpu"):
+        if contender in CONTENDERS:
+            yield contender, one_pass(contender, rows)
+
+
 def _measure(case: str) -> dict[str, int]:
     # Resident memory, as torch's profiler would miss the kernels' own scratch. Each block gets its
     # own mapping, so that freed ones leave at once and none is reused from the warm-up.
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, 4096)
-    inputs, peaks = ALL_CASES[case].inputs(), {}
-    for contender in contenders(ALL_CASES[case], "cpu"):
-        if contender not in CONTENDERS:
-            continue
-        run = one_pass(contender, inputs)
+    peaks = {}
+    for contender, run in _passes(case):
         run()
         libc.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")

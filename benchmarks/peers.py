@@ -49,8 +49,8 @@ def _group(task_ids: Tensor) -> tuple[Tensor, list[int]]:
     return order, ordered.unique_consecutive(return_counts=True)[1].tolist()
 
 
-def _unit(z: Tensor) -> tuple[Tensor, Tensor]:
-    length = torch.linalg.vector_norm(z, dim=1, keepdim=True)
+def unit_and_length(z: Tensor) -> tuple[Tensor, Tensor]:
+    length = torch.linalg.vector_norm(z, dim=-1, keepdim=True)
     return z / length, length
 
 
@@ -72,23 +72,23 @@ def _block(now: Tensor, then: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor
 def blocks(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: Tensor) -> Tensor:
     """Per-task blocks and D x D Gram matrices, in as few calls as possible, under autograd."""
     if _is_small(z_replay):
-        now, then = _unit(z_replay)[0], _unit(z_ref)[0]
+        now, then = unit_and_length(z_replay)[0], unit_and_length(z_ref)[0]
         change = torch.addmm(then @ then.T, now, now.T, beta=-1)
         total = _square_sum(change * (task_ids[:, None] == task_ids))
     else:
         order, counts = _group(task_ids)
-        parts = (_unit(z.index_select(0, order))[0].split(counts) for z in (z_replay, z_ref))
+        parts = (unit_and_length(z.index_select(0, order))[0].split(counts) for z in (z_replay, z_ref))
         total = torch.stack([_block(*pair)[0] for pair in zip(*parts, strict=True)]).sum()
     if z_current is None:
         return total / len(z_ref) ** 2
-    energy = _square_sum(_unit(z_current)[0] @ _basis_by_qr(z_ref))
+    energy = _square_sum(unit_and_length(z_current)[0] @ _basis_by_qr(z_ref))
     return torch.add(
         total * (LAMBDA_MAN / len(z_ref) ** 2), energy, alpha=LAMBDA_ORTH / len(z_current)
     )
 
 
-def _raw_gradient(direction: Tensor, unit: Tensor, factor: Tensor) -> Tensor:
-    radial = torch.linalg.vecdot(direction, unit)[:, None]
+def raw_gradient(direction: Tensor, unit: Tensor, factor: Tensor) -> Tensor:
+    radial = torch.linalg.vecdot(direction, unit)[..., None]
     return direction.addcmul_(radial, unit, value=-1).mul_(factor)
 
 
@@ -104,30 +104,30 @@ class _ByHand(torch.autograd.Function):
     ) -> Tensor:
         weight = (1 if z_current is None else LAMBDA_MAN) / len(z_ref) ** 2
         if _is_small(z_replay):
-            (now, length), then = _unit(z_replay), _unit(z_ref)[0]
+            (now, length), then = unit_and_length(z_replay), unit_and_length(z_ref)[0]
             change = torch.addmm(then @ then.T, now, now.T, beta=-1)
             change *= task_ids[:, None] == task_ids
             loss = _square_sum(change) * weight
-            grad_replay = _raw_gradient(change @ now, now, 4 * weight / length)
+            grad_replay = raw_gradient(change @ now, now, 4 * weight / length)
         else:
             order, counts = _group(task_ids)
             grad_replay, totals = torch.empty_like(z_replay), []
             for rows in order.split(counts):
-                now, length = _unit(z_replay.index_select(0, rows))
-                total, products = _block(now, _unit(z_ref.index_select(0, rows))[0])
+                now, length = unit_and_length(z_replay.index_select(0, rows))
+                total, products = _block(now, unit_and_length(z_ref.index_select(0, rows))[0])
                 direction = torch.mm(*products[0])
                 for left, right in products[1:]:
                     direction.addmm_(left, right, alpha=-1)
-                grad_replay.index_copy_(0, rows, _raw_gradient(direction, now, 4 * weight / length))
+                grad_replay.index_copy_(0, rows, raw_gradient(direction, now, 4 * weight / length))
                 totals.append(total)
             loss = torch.stack(totals).sum() * weight
         grad_current = None
         if z_current is not None:
             weight = LAMBDA_ORTH / len(z_current)
-            (unit, length), basis = _unit(z_current), find_basis(z_ref)
+            (unit, length), basis = unit_and_length(z_current), find_basis(z_ref)
             coordinates = unit @ basis
             loss.add_(_square_sum(coordinates), alpha=weight)
-            grad_current = _raw_gradient(coordinates @ basis.T, unit, 2 * weight / length)
+            grad_current = raw_gradient(coordinates @ basis.T, unit, 2 * weight / length)
         ctx.gradients = grad_current, grad_replay
         return loss
 

@@ -1,23 +1,13 @@
 """Forward plus backward in float32, beside the peers. Nothing here fails for being slow."""
 
 import functools
-import time
 
 import pytest
 import torch
 
 from cases import ALL_CASES, CONTENDERS, GRAPHED, one_pass
 from peak_memory import cpu_peak_bytes, gpu_peak_bytes
-
-SECONDS_PER_TURN = {"cpu": 0.3, "cuda": 0.05}
-
-
-def take_turn(benchmark, run, device):
-    """The first call refills the caches, and tells how many fit in a turn."""
-    started = time.perf_counter()
-    run()
-    rounds = int(SECONDS_PER_TURN[device] / (time.perf_counter() - started))
-    return benchmark.pedantic(run, rounds=max(rounds, 2))
+from turns import take_turn
 
 
 @functools.lru_cache(maxsize=1)

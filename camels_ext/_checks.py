@@ -1,4 +1,4 @@
-"""Argument checks and once-only warnings. They read shapes and types, never values."""
+"""Argument checks and once-only warnings. None makes the host wait for a device."""
 
 import math
 import numbers
@@ -42,10 +42,14 @@ def _check_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
 
 
-def check_matrix(name: str, z: Tensor, shape: str = "(rows, D)") -> None:
+def check_floats(name: str, z: Tensor) -> None:
     _check_tensor(name, z)
     if z.dtype not in _FLOATS:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, got {z.dtype}")
+
+
+def check_matrix(name: str, z: Tensor, shape: str = "(rows, D)") -> None:
+    check_floats(name, z)
     if z.ndim != 2:
         raise ValueError(f"{name} must have the shape {shape}, got {tuple(z.shape)}")
 
@@ -75,14 +79,69 @@ def check_current(name: str, z: Tensor, z_ref: Tensor) -> None:
         )
 
 
-def check_replay(name: str, z: Tensor, z_ref: Tensor, task_ids: Tensor | None) -> None:
-    check_matrix(name, z)
-    check_device("z_ref", z_ref, name, z)
+def check_same_shape(name: str, z: Tensor, z_ref: Tensor) -> None:
     if z.shape != z_ref.shape:
         raise ValueError(
             f"{name} and z_ref must have the same shape, got {tuple(z.shape)} and "
             f"{tuple(z_ref.shape)}"
         )
+
+
+def check_rows_or_tokens(z: Tensor, z_ref: Tensor) -> None:
+    """Their widths may differ."""
+    check_floats("z", z)
+    check_floats("z_ref", z_ref)
+    for name, own in ("z", z), ("z_ref", z_ref):
+        if own.ndim not in (2, 3):
+            raise ValueError(
+                f"{name} must have the shape (rows, D) or (B, N, D), got {tuple(own.shape)}"
+            )
+    check_device("z_ref", z_ref, "z", z)
+    if z.shape[:-1] != z_ref.shape[:-1]:
+        raise ValueError(
+            f"z_ref must have the shape ({', '.join(map(str, z.shape[:-1]))}, width), one "
+            f"reference for each embedding in z, got {tuple(z_ref.shape)}"
+        )
+
+
+def check_mask(mask: Tensor | None, z: Tensor) -> Tensor | None:
+    """Returns it as booleans."""
+    if mask is None:
+        return None
+    _check_tensor("mask", mask)
+    if mask.dtype != torch.bool and mask.dtype not in _INTEGERS and mask.dtype not in _FLOATS:
+        raise TypeError(f"mask must be boolean, or hold 0 and 1, got {mask.dtype}")
+    if mask.shape != z.shape[:-1]:
+        raise ValueError(
+            f"mask must have the shape {tuple(z.shape[:-1])}, one value for each embedding in z, "
+            f"got {tuple(mask.shape)}"
+        )
+    check_device("mask", mask, "z", z)
+    if mask.dtype == torch.bool:
+        return mask
+    counts = mask != 0
+    # Weights or an additive mask would be misread. Only here does looking cost no wait or graph.
+    is_readable = type(mask) is Tensor and mask.is_cpu and not torch.compiler.is_compiling()
+    if is_readable and not torch_internals.is_transformed() and (counts & (mask != 1)).any():
+        raise ValueError("mask must hold only 0 and 1, with 1 where an embedding counts")
+    return counts
+
+
+def check_columns(name: str, values: Tensor | None, z: Tensor) -> Tensor | None:
+    """Returns them as a constant."""
+    if values is None:
+        return None
+    check_floats(name, values)
+    if values.shape != z.shape[-1:]:
+        raise ValueError(
+            f"{name} must have the shape ({z.shape[-1]},), one value for each column of z, "
+            f"got {tuple(values.shape)}"
+        )
+    check_device(name, values, "z", z)
+    return values.detach()
+
+
+def check_task_ids(task_ids: Tensor | None, name: str, z: Tensor) -> None:
     if task_ids is None:
         return
     _check_tensor("task_ids", task_ids)
@@ -123,7 +182,10 @@ def check_batch(
             return
     check_matrix("z_ref", z_ref)
     check_current("z_current", z_current, z_ref)
-    check_replay("z_replay", z_replay, z_ref, task_ids)
+    check_matrix("z_replay", z_replay)
+    check_device("z_ref", z_ref, "z_replay", z_replay)
+    check_same_shape("z_replay", z_replay, z_ref)
+    check_task_ids(task_ids, "z_replay", z_replay)
 
 
 def check_weight(name: str, value: float) -> float:

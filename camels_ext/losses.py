@@ -1,26 +1,30 @@
 """The CAMELS regularisers.
 
-Every function takes raw embeddings, one per row, and normalises them itself. Ẑ below is Z with
-unit rows, and R is ``z_ref``: the embeddings that were stored with the replayed samples. R is a
-constant, and gets no gradient. A loss is float64 for float64 embeddings, and otherwise float32.
+Every function takes raw embeddings, one per row, and normalises them itself. :func:`manifold_loss`
+and :func:`anchor_loss` also take tokens, of shape (B, N, D). Ẑ below is Z with unit rows, and R is
+``z_ref``: the stored embeddings, or a teacher's. R is a constant, and gets no gradient. A loss is
+float64 for float64 embeddings, and otherwise float32.
 
 ``backend`` is ``"auto"`` (the fused kernels where they are built, else the reference with one
 warning), ``"native"`` (the kernels or an error) or ``"reference"``.
 """
 
 import numbers
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, get_args, overload
 
 import torch
 from torch import Tensor, nn
 
-from camels_ext import _checks, reference
-from camels_ext._native import autograd, ops
+from camels_ext import _checks, _means, reference
+from camels_ext._native import ops, paths
 from camels_ext._native.autograd import Objective
 
 __all__ = [
+    "AnchorLoss",
     "CamelsLoss",
     "CamelsTerms",
+    "ManifoldLoss",
+    "anchor_loss",
     "camels_loss",
     "manifold_loss",
     "orthogonality_loss",
@@ -30,6 +34,9 @@ __all__ = [
 
 _Backend = Literal["auto", "native", "reference"]
 _Reduction = Literal["batch", "pairs"]
+_ManifoldReduction = Literal["batch", "pairs", "none"]
+_AnchorReduction = Literal["mean", "none"]
+_MANIFOLD_REDUCTIONS, _ANCHOR_REDUCTIONS = get_args(_ManifoldReduction), get_args(_AnchorReduction)
 
 
 class CamelsTerms(NamedTuple):
@@ -52,7 +59,7 @@ def _evaluate(
     if z_current is not None and objective.lambda_orth != 0:
         _checks.warn_if_span_is_full(objective.z_ref)
     if native:
-        return autograd.camels_terms(z_current, z_replay, objective, with_terms)
+        return paths.camels_terms(z_current, z_replay, objective, with_terms)
     loss, terms = reference.camels_terms(z_current, z_replay, **objective._asdict())
     return (loss, terms) if with_terms else loss
 
@@ -62,29 +69,87 @@ def manifold_loss(
     z_ref: Tensor,
     task_ids: Tensor | None = None,
     *,
-    reduction: _Reduction = "batch",
+    mask: Tensor | None = None,
+    reduction: _ManifoldReduction = "batch",
     backend: _Backend = "auto",
 ) -> Tensor:
-    """How far the cosines between replayed samples of one task have moved: ‖M ∘ (ẐẐᵀ − R̂R̂ᵀ)‖² / m².
+    """How far the cosines within each group have moved: the squares of ẐẐᵀ − R̂R̂ᵀ.
+
+    For rows, a group is a task, and the value is ‖M ∘ (ẐẐᵀ − R̂R̂ᵀ)‖² / m². For tokens, a group is
+    a sample, and the value is the mean over all pairs of unmasked tokens within a sample, the
+    diagonal included. That is Gram anchoring.
 
     Args:
-        z: The replayed samples' embeddings now, of shape (m, D).
-        z_ref: Their stored embeddings, of shape (m, D).
-        task_ids: Integers of shape (m,). M is 1 where two of them are equal. None means one task.
-        reduction: ``"batch"`` divides by m². ``"pairs"`` averages over the same-task pairs i ≠ j,
-            so that a weight keeps its meaning as tasks accumulate.
+        z: The embeddings now: rows of shape (m, D), or tokens of shape (B, N, D).
+        z_ref: Their references, of the same shape but for the width, which may be any.
+        task_ids: For rows, integers of shape (m,). M is 1 where two of them are equal. None means
+            one task. Tokens have no tasks, so for them the third argument is the mask.
+        mask: For tokens, of shape (B, N): True or 1 where a token counts.
+        reduction: ``"batch"`` gives the value above. ``"pairs"`` averages over the pairs i ≠ j
+            within a group, so that a weight keeps its meaning as tasks accumulate. ``"none"`` gives
+            each sample's own mean, of shape (B,), or each row's squares over m, of shape (m,).
         backend: See the module's description.
 
     Example:
-        >>> z_ref = torch.eye(2)
-        >>> manifold_loss(torch.ones(2, 2), z_ref, backend="reference")
+        >>> manifold_loss(torch.ones(2, 2), torch.eye(2), backend="reference")
         tensor(0.5000)
+        >>> student, teacher = torch.ones(2, 2, 3), torch.eye(2, 8).expand(2, 2, 8)
+        >>> mask = torch.tensor([[1, 1], [0, 0]])
+        >>> manifold_loss(student, teacher, mask=mask, reduction="none", backend="reference")
+        tensor([0.5000, 0.0000])
     """
-    _checks.check_matrix("z_ref", z_ref)
-    _checks.check_replay("z", z, z_ref, task_ids)
-    objective = Objective(z_ref, task_ids, lambda_man=1.0, per_pair=_checks.is_per_pair(reduction))
-    loss: Tensor = _evaluate(None, z, objective, backend)
-    return loss
+    _checks.check_rows_or_tokens(z, z_ref)
+    _checks.check_choice("reduction", reduction, _MANIFOLD_REDUCTIONS)
+    if z.ndim == 2:
+        if mask is not None:
+            raise ValueError("mask is for tokens of shape (B, N, D). For rows, pass z[mask].")
+        _checks.check_task_ids(task_ids, "z", z)
+        return _means.manifold_of_rows(z, z_ref, task_ids, reduction, _checks.use_native(backend, z))
+    if task_ids is not None:
+        if mask is not None or (isinstance(task_ids, Tensor) and task_ids.ndim == 1):
+            raise ValueError("task_ids is for rows. With tokens, each sample is a group of its own.")
+        mask = task_ids
+    mask = _checks.check_mask(mask, z)
+    return _means.manifold_of_tokens(z, z_ref, mask, reduction, _checks.use_native(backend, z))
+
+
+def anchor_loss(
+    z: Tensor,
+    z_ref: Tensor,
+    *,
+    mask: Tensor | None = None,
+    center: Tensor | None = None,
+    scale: Tensor | None = None,
+    reduction: _AnchorReduction = "mean",
+    backend: _Backend = "auto",
+) -> Tensor:
+    """How far each embedding has turned from its reference: the mean of ‖ẑ − r̂‖².
+
+    ẑ and r̂ are the unit vectors of (z − center) / scale and (z_ref − center) / scale.
+
+    Args:
+        z: The embeddings now: rows of shape (m, D), or tokens of shape (B, N, D).
+        z_ref: Their references, of the same shape and of any float type.
+        mask: Of shape (m,) or (B, N): True or 1 where an embedding counts.
+        center: A constant of shape (D,), such as the references' mean. None means 0.
+        scale: A constant of shape (D,) with no zero in it, such as their spread. None means 1.
+        reduction: ``"mean"`` averages over all that count. ``"none"`` gives a value for each row,
+            of shape (m,), or the mean over each sample's tokens, of shape (B,).
+        backend: See the module's description.
+
+    Example:
+        >>> z, z_ref = torch.tensor([[11.0, 10.0]]), torch.tensor([[10.0, 11.0]])
+        >>> anchor_loss(z, z_ref, backend="reference")
+        tensor(0.0090)
+        >>> anchor_loss(z, z_ref, center=torch.tensor([10.0, 10.0]), backend="reference")
+        tensor(2.)
+    """
+    _checks.check_rows_or_tokens(z, z_ref)
+    _checks.check_same_shape("z", z, z_ref)
+    _checks.check_choice("reduction", reduction, _ANCHOR_REDUCTIONS)
+    mask = _checks.check_mask(mask, z)
+    center, scale = _checks.check_columns("center", center, z), _checks.check_columns("scale", scale, z)
+    return _means.anchor(z, z_ref, mask, center, scale, reduction, _checks.use_native(backend, z))
 
 
 def orthogonality_loss(z: Tensor, z_ref: Tensor, *, backend: _Backend = "auto") -> Tensor:
@@ -236,6 +301,68 @@ class CamelsLoss(nn.Module):
         return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
 
 
+class ManifoldLoss(nn.Module):
+    """:func:`manifold_loss` as a module, which holds its options. It has no parameters or state.
+
+    Example:
+        >>> ManifoldLoss(backend="reference")(torch.ones(1, 2, 2), torch.eye(2)[None])
+        tensor(0.5000)
+    """
+
+    def __init__(self, *, reduction: _ManifoldReduction = "batch", backend: _Backend = "auto") -> None:
+        super().__init__()
+        _checks.check_choice("reduction", reduction, _MANIFOLD_REDUCTIONS)
+        _checks.check_backend(backend)
+        self.reduction = reduction
+        self.backend = backend
+
+    def forward(
+        self, z: Tensor, z_ref: Tensor, task_ids: Tensor | None = None, *, mask: Tensor | None = None
+    ) -> Tensor:
+        return manifold_loss(z, z_ref, task_ids, mask=mask, reduction=self.reduction, backend=self.backend)
+
+    def extra_repr(self) -> str:
+        return f"reduction={self.reduction!r}, backend={self.backend!r}"
+
+
+class AnchorLoss(nn.Module):
+    """:func:`anchor_loss` as a module. ``center`` and ``scale`` are copied into its buffers, so they
+    move and are saved with it.
+
+    Example:
+        >>> criterion = AnchorLoss(center=torch.ones(2), backend="reference")
+        >>> criterion(torch.tensor([[2.0, 1.0]]), torch.tensor([[0.0, 1.0]]))
+        tensor(4.)
+    """
+
+    center: Tensor | None
+    scale: Tensor | None
+
+    def __init__(
+        self,
+        *,
+        center: Tensor | None = None,
+        scale: Tensor | None = None,
+        reduction: _AnchorReduction = "mean",
+        backend: _Backend = "auto",
+    ) -> None:
+        super().__init__()
+        _checks.check_choice("reduction", reduction, _ANCHOR_REDUCTIONS)
+        _checks.check_backend(backend)
+        for name, values in ("center", center), ("scale", scale):
+            if values is not None:
+                _checks.check_floats(name, values)
+            self.register_buffer(name, None if values is None else values.detach().clone())
+        self.reduction = reduction
+        self.backend = backend
+
+    def forward(self, z: Tensor, z_ref: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        return anchor_loss(z, z_ref, mask=mask, center=self.center, scale=self.scale, reduction=self.reduction, backend=self.backend)
+
+    def extra_repr(self) -> str:
+        return f"reduction={self.reduction!r}, backend={self.backend!r}"
+
+
 def _check_truncation(rank: int | None, energy: float | None) -> None:
     if rank is not None and energy is not None:
         raise ValueError(f"give rank or energy, not both; got rank={rank} and energy={energy}")
@@ -316,5 +443,5 @@ def projection_loss(z: Tensor, basis: Tensor, *, backend: _Backend = "auto") -> 
         )
     if not _checks.use_native(backend, z):
         return reference.projection_term(z, basis, reference.compute_dtype(z))
-    loss: Tensor = autograd.projection_term(z, basis)
+    loss: Tensor = paths.projection_term(z, basis)
     return loss

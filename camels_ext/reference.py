@@ -1,7 +1,7 @@
 """The losses in plain PyTorch: their readable definition, and the fallback for the kernels.
 
 Call them through :mod:`camels_ext.losses` with ``backend="reference"``, which checks the inputs.
-The manifold term here holds an m x m matrix, so its memory is quadratic in the replay rows.
+The manifold term here holds an m x m matrix, so its memory is quadratic in the rows or tokens.
 """
 
 import contextlib
@@ -28,15 +28,21 @@ def without_autocast(device: torch.device) -> contextlib.AbstractContextManager[
     return torch.autocast(device.type, enabled=False)
 
 
+def _widened(z: Tensor) -> Tensor:
+    # Neither autocast nor TF32 can lower float64, in forward or in backward. Apple's GPUs lack it.
+    return z.to(torch.float32 if z.is_mps else torch.float64)
+
+
 def unit_rows(z: Tensor) -> Tensor:
     """Each row over its length. A row of zeros stays zero, and gets a zero gradient."""
-    # Neither autocast nor TF32 can lower float64, in forward or in backward. Apple's GPUs lack it.
-    z = z.to(torch.float32 if z.is_mps else torch.float64)
+    z = _widened(z)
+    if z.shape[-1] == 0:
+        return z
     # Dividing by the largest entry first keeps the squares in range, and changes no derivative.
-    largest = z.detach().abs().amax(dim=1, keepdim=True)
+    largest = z.detach().abs().amax(dim=-1, keepdim=True)
     is_zero = largest == 0
     z = torch.where(is_zero, 1, z / torch.where(is_zero, 1, largest))
-    return torch.where(is_zero, 0, z / z.square().sum(dim=1, keepdim=True).sqrt())
+    return torch.where(is_zero, 0, z / z.square().sum(dim=-1, keepdim=True).sqrt())
 
 
 def zero_term(z: Tensor, dtype: torch.dtype) -> Tensor:
@@ -70,6 +76,43 @@ def anchor_term(z: Tensor, z_ref: Tensor, dtype: torch.dtype) -> Tensor:
         return zero_term(z, dtype)
     loss = (unit_rows(z) - unit_rows(z_ref.detach())).square().sum() / z.shape[0]
     return (loss * torch.where(loss.isfinite(), 1, torch.nan)).to(dtype)
+
+
+def zero_masked(z: Tensor, mask: Tensor | None) -> Tensor:
+    """Masked tokens become zeros and get a zero gradient, whatever they hold."""
+    return z if mask is None else z.masked_fill(~mask[..., None], 0)
+
+
+def gram_sums(
+    z: Tensor, z_ref: Tensor, mask: Tensor | None, task_ids: Tensor | None, per_pair: bool
+) -> Tensor:
+    """The squares in each row of M ∘ (ẐẐᵀ − R̂R̂ᵀ), for rows or for each sample's tokens."""
+    with without_autocast(z.device):
+        now, then = unit_rows(zero_masked(z, mask)), unit_rows(zero_masked(z_ref.detach(), mask))
+        change = now @ now.mT - then @ then.mT
+    if task_ids is not None:
+        task_ids = task_ids.long()
+        change = change.masked_fill(task_ids[:, None] != task_ids, 0)
+    if per_pair:  # a product, so that a NaN on the diagonal stays
+        change = change * ~torch.eye(z.shape[-2], dtype=torch.bool, device=z.device)
+    return change.square().sum(dim=-1).to(compute_dtype(z))
+
+
+def anchor_distances(
+    z: Tensor, z_ref: Tensor, mask: Tensor | None, center: Tensor | None, scale: Tensor | None
+) -> Tensor:
+    """For each token, ‖ẑ − r̂‖² after both are standardised. It is 0 for a masked one."""
+
+    def unit(x: Tensor) -> Tensor:
+        x = _widened(x)
+        if center is not None:
+            x = x - center.to(x.dtype)
+        if scale is not None:
+            x = x * scale.to(x.dtype).reciprocal()
+        return unit_rows(zero_masked(x, mask))
+
+    distances = (unit(zero_masked(z, mask)) - unit(z_ref.detach())).square().sum(dim=-1)
+    return distances.to(compute_dtype(z))
 
 
 def projection_term(z: Tensor, basis: Tensor, dtype: torch.dtype) -> Tensor:

@@ -27,7 +27,8 @@ struct BFloat16 {
     bits = value != value ? 0x7fc0 : uint16_t((wide + 0x7fff + (wide >> 16 & 1)) >> 16);
   }
 
-  CAMELS_ANYWHERE operator float() const { return bit_cast<float>(uint32_t{bits} << 16); }
+  CAMELS_ANYWHERE static float widen(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
+  CAMELS_ANYWHERE operator float() const { return widen(bits); }
 };
 
 struct Half {
@@ -48,12 +49,14 @@ struct Half {
   }
 
   // Branch-free, so that it vectorises, and with no subnormal float for flush-to-zero to lose.
-  CAMELS_ANYWHERE operator float() const {
+  CAMELS_ANYWHERE static float widen(uint16_t bits) {
     const uint32_t exponent = bits >> 10 & 31, fraction = bits & 1023;
     const auto significand = int32_t(fraction | uint32_t{exponent != 0} << 10);
     const uint32_t power = (exponent + (exponent == 0) + 102) | (exponent == 31) * 255;
     return float(significand) * bit_cast<float>(uint32_t(bits >> 15) << 31 | power << 23);
   }
+
+  CAMELS_ANYWHERE operator float() const { return widen(bits); }
 };
 
 }  // namespace camels

@@ -74,9 +74,13 @@ class Placement {
     return {tensor.const_data_ptr(), bytes, tensor.stride(0)};
   }
 
-  // A contiguous tensor of at most two dimensions.
+  // A contiguous tensor of at most four dimensions.
   Tensor empty(std::initializer_list<int64_t> sizes, int32_t dtype) const {
-    const int64_t strides[2] = {sizes.size() == 2 ? std::max<int64_t>(sizes.begin()[1], 1) : 1, 1};
+    int64_t strides[4] = {}, stride = 1;
+    for (size_t dim = sizes.size(); dim-- > 0;) {
+      strides[dim] = stride;
+      stride *= std::max<int64_t>(sizes.begin()[dim], 1);
+    }
     AtenTensorHandle handle;
     const auto error = aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.begin(),
                                                 strides, dtype, type_, index_, &handle);

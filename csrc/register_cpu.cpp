@@ -1,11 +1,12 @@
 // Declares the operators and binds the CPU kernels to them, on PyTorch's stable ABI.
+#include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <atomic>
 #include <string>
 
 #include "cpu/kernels.h"
-#include "operators.h"
+#include "token_operators.h"
 
 namespace camels {
 namespace {
@@ -15,11 +16,32 @@ std::atomic<const cpu::Kernels*>& active_kernels() {
   return active;
 }
 
+std::atomic<bool>& uses_own_products() {
+  static std::atomic<bool> own{cpu::own_products_are_faster()};
+  return own;
+}
+
+// A tensor over memory that it does not own.
+Tensor borrow(const Matrix& matrix) {
+  return torch::stable::from_blob(const_cast<void*>(matrix.data), {matrix.rows, matrix.cols},
+                                  {matrix.row_stride, matrix.col_stride},
+                                  torch::stable::Device(torch::headeronly::DeviceType::CPU),
+                                  matrix.type == Float::f64 ? ScalarType::Double : ScalarType::Float);
+}
+
+// This goes straight to torch's CPU kernel, so autocast cannot lower it.
+void torch_multiply(const cpu::Product& product) {
+  const Matrix &left = product.left, &right = product.right;
+  const Tensor out = borrow({product.out, left.type, left.rows, right.cols, product.out_stride, 1});
+  TORCH_ERROR_CODE_CHECK(aoti_torch_cpu_mm_out(out.get(), borrow(left).get(), borrow(right).get()));
+}
+
 cpu::ThreadPool torch_pool() {
   return {torch::stable::get_num_threads(),
           [](int64_t workers, void (*work)(void*), void* context) {
             torch::stable::parallel_for(0, workers, 1, [&](int64_t, int64_t) { work(context); });
-          }};
+          },
+          uses_own_products() ? nullptr : torch_multiply};
 }
 
 struct CpuBackend {
@@ -39,6 +61,12 @@ std::string select_cpu_isa(const std::string& name) {
   return active_kernels().load()->isa;
 }
 
+// Switches who multiplies large matrices of rows, "own" or "torch". Returns the one in use.
+std::string select_cpu_products(const std::string& name) {
+  if (name == "own" || name == "torch") uses_own_products() = name == "own";
+  return uses_own_products() ? "own" : "torch";
+}
+
 }  // namespace
 
 STABLE_TORCH_LIBRARY(camels_ext, library) {
@@ -53,15 +81,29 @@ STABLE_TORCH_LIBRARY(camels_ext, library) {
   library.def(
       "scale_gradients(Tensor scale, Tensor first, ScalarType first_type, Tensor second, "
       "ScalarType second_type) -> (Tensor, Tensor)");
+  library.def(
+      "anchor_distances(Tensor z, Tensor z_ref, Tensor? mask, Tensor? center, "
+      "Tensor? inverse_scale) -> Tensor");
+  library.def(
+      "anchor_gradient(Tensor z, Tensor z_ref, Tensor? mask, Tensor? center, "
+      "Tensor? inverse_scale, Tensor weights) -> Tensor");
+  library.def("unit_factors(Tensor z, Tensor? z_ref, Tensor? mask, float gain, ScalarType type) -> Tensor");
+  library.def("unit_gradient(Tensor z, Tensor? mask, Tensor directions, Tensor weights) -> Tensor");
+  library.def(
+      "gram_change(Tensor first, Tensor second, float first_weight, float second_weight, "
+      "bool zero_diagonal, ScalarType type) -> (Tensor change, Tensor squares)");
   library.def("select_cpu_isa(str name) -> str");
+  library.def("select_cpu_products(str name) -> str");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(camels_ext, CPU, library) {
   register_operators<CpuBackend>(library);
+  register_token_operators<CpuBackend>(library);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(camels_ext, CompositeExplicitAutograd, library) {
   library.impl("select_cpu_isa", TORCH_BOX(&select_cpu_isa));
+  library.impl("select_cpu_products", TORCH_BOX(&select_cpu_products));
 }
 
 }  // namespace camels

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cuda/kernels.h"
-#include "operators.h"
+#include "token_operators.h"
 
 namespace camels {
 namespace {
@@ -57,6 +57,7 @@ struct CudaBackend {
 
 STABLE_TORCH_LIBRARY_IMPL(camels_ext, CUDA, library) {
   register_operators<CudaBackend>(library);
+  register_token_operators<CudaBackend>(library);
 }
 
 }  // namespace camels

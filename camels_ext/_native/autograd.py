@@ -1,4 +1,4 @@
-"""Autograd for the native operators. Forward computes the gradients, and backward scales them."""
+"""Autograd for the operators on rows. Forward computes the gradients, and backward scales them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,20 +28,20 @@ class Objective(NamedTuple):
 # Only create_graph reads the constants again, so it checks their versions itself. save_for_backward
 # would refuse references that were made in inference mode, and a memory that is updated in place
 # between forward and backward.
-def _joint_version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
+def joint_version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
     version = torch_internals.version(matrix)
     return version if task_ids is None else version + torch_internals.version(task_ids)
 
 
-def _check_unchanged(version: int, matrix: Tensor, task_ids: Tensor | None = None) -> None:
-    if _joint_version(matrix, task_ids) != version:
+def check_unchanged(version: int, matrix: Tensor, task_ids: Tensor | None = None) -> None:
+    if joint_version(matrix, task_ids) != version:
         raise RuntimeError(
             "backward(create_graph=True) needs z_ref, task_ids and basis as they were in the "
             "forward pass, but one of them has been modified in place. Pass a clone."
         )
 
 
-def _differentiable_gradients(
+def differentiable_gradients(
     loss: Tensor, inputs: Sequence[Tensor | None], scale: Tensor
 ) -> list[Tensor | None]:
     """Saved gradients carry no second derivative, so create_graph goes through the reference."""
@@ -76,7 +76,7 @@ class _CamelsLoss(torch.autograd.Function):
         )
         if not torch.compiler.is_compiling():
             ctx.objective = objective
-            ctx.version = _joint_version(objective.z_ref, objective.task_ids)
+            ctx.version = joint_version(objective.z_ref, objective.task_ids)
         if not with_terms:
             return loss
         ctx.mark_non_differentiable(terms)
@@ -86,11 +86,11 @@ class _CamelsLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         z_current, z_replay, grad_current, grad_replay = ctx.saved_tensors
         if torch.is_grad_enabled():
-            _check_unchanged(ctx.version, ctx.objective.z_ref, ctx.objective.task_ids)
+            check_unchanged(ctx.version, ctx.objective.z_ref, ctx.objective.task_ids)
             # Aliases keep the two gradients apart where one input is, or derives from, the other.
             inputs = _alias(z_current), _alias(z_replay)
             loss, _terms = reference.camels_terms(*inputs, **ctx.objective._asdict())
-            return *_differentiable_gradients(loss, inputs, scale), None, None
+            return *differentiable_gradients(loss, inputs, scale), None, None
         for_current, for_replay = ops.scale_gradients(
             scale,
             grad_current,
@@ -110,48 +110,40 @@ class _CamelsLoss(torch.autograd.Function):
 _apply_directly = torch_internals.direct_apply(_CamelsLoss)
 
 
+def _project(z: Tensor, basis: Tensor, by_torch: bool, want_grad: bool) -> Any:
+    """The loss and its gradient: from one fused operator, or around torch's two products."""
+    if not by_torch:
+        return ops.projection_loss(z, basis, want_grad)
+    dtype, rows = reference.compute_dtype(z), z.shape[0]
+    z, basis = z.to(dtype)[None], basis.to(dtype)
+    with reference.without_autocast(z.device):
+        coordinates = ops.unit_factors(z, None, None, 1.0, dtype)[0] @ basis
+        loss = coordinates.square().sum() / rows
+        loss = torch.where(loss.isfinite(), loss, torch.nan)
+        if not want_grad:
+            return loss, None
+        weights = z.new_full((1, rows), 2 / rows)
+        return loss, ops.unit_gradient(z, None, coordinates @ basis.T, weights)[0]
+
+
 class _ProjectionLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, z: Tensor, basis: Tensor) -> Any:
-        loss, gradient = ops.projection_loss(z, basis, True)
+    def forward(ctx: Any, z: Tensor, basis: Tensor, by_torch: bool) -> Any:
+        loss, gradient = _project(z, basis, by_torch, want_grad=True)
         ctx.save_for_backward(z, gradient)
         if not torch.compiler.is_compiling():
-            ctx.basis, ctx.version = basis, _joint_version(basis)
+            ctx.basis, ctx.version = basis, joint_version(basis)
         return loss
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         z, gradient = ctx.saved_tensors
         if torch.is_grad_enabled():
-            _check_unchanged(ctx.version, ctx.basis)
+            check_unchanged(ctx.version, ctx.basis)
             loss = reference.projection_term(z, ctx.basis, gradient.dtype)
-            return *_differentiable_gradients(loss, [z], scale), None
+            return *differentiable_gradients(loss, [z], scale), None, None
         for_z, _ = ops.scale_gradients(scale, gradient, z.dtype, gradient[:0], z.dtype)
-        return for_z, None
-
-
-def _weights_vary(objective: Objective) -> bool:
-    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
-
-    weights = objective.lambda_man, objective.lambda_orth, objective.lambda_anchor
-    return not all(has_static_value(weight) for weight in weights)
-
-
-def _weighted_outside(
-    z_current: Tensor | None, z_replay: Tensor | None, objective: Objective, with_terms: bool
-) -> Any:
-    """torch.compile would recompile for each value of a scheduled weight that an operator took."""
-    z_ref, task_ids, lambda_man, lambda_orth, lambda_anchor, per_pair = objective
-    only_manifold = Objective(
-        z_ref, task_ids, lambda_man=1.0 if lambda_man != 0 else 0.0, per_pair=per_pair
-    )
-    only_orthogonality = Objective(z_ref, lambda_orth=1.0 if lambda_orth != 0 else 0.0)
-    only_anchor = Objective(z_ref, lambda_anchor=1.0 if lambda_anchor != 0 else 0.0)
-    manifold = camels_terms(None, z_replay, only_manifold)
-    orthogonality = camels_terms(z_current, None, only_orthogonality)
-    anchor = camels_terms(None, z_replay, only_anchor)
-    loss = lambda_man * manifold + lambda_orth * orthogonality + lambda_anchor * anchor
-    return (loss, torch.stack([manifold, orthogonality, anchor]).detach()) if with_terms else loss
+        return for_z, None, None
 
 
 def camels_terms(
@@ -163,9 +155,6 @@ def camels_terms(
     """The weighted loss, paired with the unweighted terms if ``with_terms``."""
     if objective.z_ref.requires_grad:
         objective = objective._replace(z_ref=objective.z_ref.detach())
-    compiling = torch.compiler.is_compiling()
-    if compiling and _weights_vary(objective):
-        return _weighted_outside(z_current, z_replay, objective, with_terms)
     tracked = torch.is_grad_enabled()
     want_current = tracked and z_current is not None and z_current.requires_grad
     want_replay = tracked and z_replay is not None and z_replay.requires_grad
@@ -176,13 +165,13 @@ def camels_terms(
         return (loss, terms) if with_terms else loss
     if z_current is z_replay:  # torch.compile refuses a Function that is given one tensor twice
         z_replay = _alias(z_replay)
-    if compiling:
+    if torch.compiler.is_compiling():
         return _CamelsLoss.apply(z_current, z_replay, objective, with_terms)
     return _apply_directly(z_current, z_replay, objective, with_terms)
 
 
-def projection_term(z: Tensor, basis: Tensor) -> Any:
+def projection_term(z: Tensor, basis: Tensor, by_torch: bool) -> Any:
     if z.requires_grad and torch.is_grad_enabled():
-        return _ProjectionLoss.apply(z, basis.detach())
-    loss, _ = ops.projection_loss(z, basis.detach(), False)
+        return _ProjectionLoss.apply(z, basis.detach(), by_torch)
+    loss, _ = _project(z, basis.detach(), by_torch, want_grad=False)
     return loss

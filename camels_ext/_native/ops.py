@@ -1,9 +1,11 @@
 """The native operators and their fake implementations.
 
-Each loss operator returns its gradients as outputs, and has no autograd formula of its own: one
-registered through torch.library would cost more per call than the whole kernel at the paper's
-size. `autograd` wraps them.
+No operator has an autograd formula of its own: one registered through torch.library would cost more
+per call than the whole kernel at the paper's size. `autograd` and `tokens` wrap them.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,12 +56,57 @@ def _fake_scale_gradients(
     )
 
 
+def _fake_anchor_distances(z: Tensor, *_: Tensor | None) -> Tensor:
+    return z.new_empty(z.shape[:2], dtype=compute_dtype(z))
+
+
+def _fake_anchor_gradient(z: Tensor, *_: Tensor | None) -> Tensor:
+    return z.new_empty(z.shape)
+
+
+_fake_unit_gradient = _fake_anchor_gradient
+
+
+def _fake_unit_factors(
+    z: Tensor, z_ref: Tensor | None, mask: Tensor | None, gain: float, dtype: torch.dtype
+) -> Tensor:
+    return z.new_empty(1 if z_ref is None else 3, *z.shape, dtype=dtype)
+
+
+def _fake_gram_change(
+    first: Tensor,
+    second: Tensor,
+    first_weight: float,
+    second_weight: float,
+    zero_diagonal: bool,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor]:
+    samples, rows, cols = first.shape
+    change = first.new_empty(first.shape, dtype=dtype)
+    patches = ((rows + 63) // 64) * ((cols + 63) // 64)  # as in csrc/token_problem.h
+    return change, first.new_empty(samples, patches, dtype=compute_dtype(change))
+
+
+def _with_fake(name: str, fake: Callable[..., Any]) -> Any:
+    operator = getattr(torch.ops.camels_ext, name).default
+    torch.library.register_fake(operator, fake)
+    return operator
+
+
+def define(name: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """An operator in Python. torch.library.custom_op would load the compiler at its first call."""
+    torch.library.define(f"camels_ext::{name}", torch.library.infer_schema(function, mutates_args=()))
+    torch.library.impl(f"camels_ext::{name}", "default", function)
+    return _with_fake(name, fake)
+
+
 if library.PROBLEMS["cpu"] is None:
-    camels_loss = torch.ops.camels_ext.camels_loss.default
-    projection_loss = torch.ops.camels_ext.projection_loss.default
-    span_basis = torch.ops.camels_ext.span_basis.default
-    scale_gradients = torch.ops.camels_ext.scale_gradients.default
-    torch.library.register_fake(camels_loss, _fake_camels_loss)
-    torch.library.register_fake(projection_loss, _fake_projection_loss)
-    torch.library.register_fake(span_basis, _fake_span_basis)
-    torch.library.register_fake(scale_gradients, _fake_scale_gradients)
+    camels_loss = _with_fake("camels_loss", _fake_camels_loss)
+    projection_loss = _with_fake("projection_loss", _fake_projection_loss)
+    span_basis = _with_fake("span_basis", _fake_span_basis)
+    scale_gradients = _with_fake("scale_gradients", _fake_scale_gradients)
+    anchor_distances = _with_fake("anchor_distances", _fake_anchor_distances)
+    anchor_gradient = _with_fake("anchor_gradient", _fake_anchor_gradient)
+    unit_factors = _with_fake("unit_factors", _fake_unit_factors)
+    unit_gradient = _with_fake("unit_gradient", _fake_unit_gradient)
+    gram_change = _with_fake("gram_change", _fake_gram_change)

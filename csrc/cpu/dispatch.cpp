@@ -27,4 +27,12 @@ std::vector<const Kernels*> supported_kernels() {
   return supported;
 }
 
+bool own_products_are_faster() {
+#ifdef CAMELS_X86
+  return supported_kernels().front() == &avx512::kKernels && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 }  // namespace camels::cpu

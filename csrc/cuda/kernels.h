@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "../problem.h"
+#include "../token_problem.h"
 
 namespace camels::cuda {
 
@@ -25,6 +25,10 @@ void run(const LossProblem& problem, const Device& device);
 void run(const ProjectionProblem& problem, const Device& device);
 void run(const BasisProblem& problem, const Device& device);
 void run(const ScaleProblem& problem, const Device& device);
+void run(const AnchorProblem& problem, const Device& device);
+void run(const FactorProblem& problem, const Device& device);
+void run(const ChangeProblem& problem, const Device& device);
+void run(const UnitGradientProblem& problem, const Device& device);
 
 // Allocations also fail once a kernel has faulted, and a smaller batch is no cure for that.
 std::string why_allocation_failed(int device_index);

@@ -1,4 +1,4 @@
-// The entry points of the CUDA back end.
+// The entry points of the CUDA back end for rows.
 #include "operators.cuh"
 
 namespace camels::cuda {

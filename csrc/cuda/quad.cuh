@@ -41,6 +41,11 @@ __device__ Quad<T> operator*(T factor, Quad<T> quad) {
 }
 
 template <class T>
+__device__ Quad<T> operator*(Quad<T> a, Quad<T> b) {
+  return make_quad([&](int i) { return rounded_product(a[i], b[i]); });
+}
+
+template <class T>
 __device__ Quad<T> add_scaled(Quad<T> sum, T factor, Quad<T> quad) {
   return make_quad([&](int i) { return multiply_add(factor, quad[i], sum[i]); });
 }

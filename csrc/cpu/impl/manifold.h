@@ -30,9 +30,12 @@ double manifold_term(const LossProblem& problem, const ThreadPool& pool) {
   std::vector<int64_t> small;
   double small_flops = 0;
   for (int64_t group = 0; group < groups.size(); ++group) {
-    const double cost = block_flops(groups.count(group), z.cols);
-    if (cost > 0.6 * flops / pool.threads && cost > 4 * kFlopsPerWorker * pool.threads) {
+    const int64_t count = groups.count(group);
+    const double cost = block_flops(count, z.cols);
+    if (prefers_host_product(pool, count, count, z.cols)) {
       compute(group, pool);
+    } else if (cost > 0.6 * flops / pool.threads && cost > 4 * kFlopsPerWorker * pool.threads) {
+      compute(group, with_own_tiles(pool));
     } else {
       small.push_back(group);
       small_flops += cost;

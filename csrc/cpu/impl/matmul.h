@@ -104,13 +104,6 @@ void multiply_add(LeftFactor<T> a, Rows<const T> b, Rows<Out> c, int64_t rows, i
   }
 }
 
-// c = a b over the first `rows` rows of a, and its first `depth` > 0 columns.
-template <class T>
-void multiply(const Panel<T>& a, const Panel<T>& b, Panel<T>& c, int64_t rows, int64_t depth) {
-  multiply_add<T, T>({a[0], a.stride, 1}, {b[0], b.stride}, {c[0], c.stride}, rows, b.width, depth,
-                     /*add=*/false);
-}
-
 // c[i][j] = a[i] . b[j] for i in [begin, end) and j in [0, count). With `lower_only`, entries
 // with j > i may be left out.
 template <class T>

@@ -5,7 +5,6 @@
 // a block is worked in double, even for a float32 loss.
 #pragma once
 
-#include "matmul.h"
 #include "task_block.h"
 
 namespace camels::cpu::CAMELS_ISA {
@@ -18,9 +17,14 @@ class Moments {
       : block_(block), pool_(pool), half_(padded<T>(block.z.cols)), weights_(2 * half_, half_) {
     // Fixed by the shape alone, so that the order of summation is too.
     const int64_t slabs =
+        pool.multiply != nullptr ? 1 :
         std::clamp<int64_t>(block.count / std::max<int64_t>(1024, 8 * half_), 1, kMaxSlabs);
     Panel<double> moments(slabs * 2 * half_, 2 * half_);
-    accumulate(moments, slabs);
+    if (pool.multiply != nullptr) {
+      accumulate_by_host(moments);
+    } else {
+      accumulate(moments, slabs);
+    }
     mirror_upper_triangle(moments, 2 * half_);
     reduce(moments);
   }
@@ -34,19 +38,20 @@ class Moments {
   void store_gradient(const BlockGradient<Out>& gradient) const {
     if (gradient.data == nullptr) return;
     const int64_t step = band_height(block_.count, 2 * half_ * half_, pool_);
-    run_workers(pool_, ceil_div(block_.count, step), pass_flops(), [&](WorkQueue& queue) {
+    const int64_t bands = ceil_div(block_.count, step);
+    run_bands(pool_, bands, pass_flops(), [&](WorkQueue& queue, const ThreadPool& threads) {
       Panel<T> x(step, 2 * half_), direction(step, half_);
       std::vector<double> inverse(step);
-      double unused = 0;
       for (int64_t band; queue.take(band);) {
         const int64_t begin = band * step, height = std::min(step, block_.count - begin);
-        for (int64_t i = 0; i < height; ++i) {
+        for_rows(threads, height, 2 * half_, [&](int64_t i) {
+          double unused = 0;
           inverse[i] = block_.load_rows<T>(begin + i, {x[i], nullptr, x[i] + half_}, unused);
-        }
-        multiply(x, weights_, direction, height, 2 * half_);
-        for (int64_t i = 0; i < height; ++i) {
+        });
+        multiply(x, weights_, direction, height, 2 * half_, threads);
+        for_rows(threads, height, half_, [&](int64_t i) {
           gradient.store_row(block_, begin + i, direction[i], x[i], inverse[i]);
-        }
+        });
       }
     });
   }
@@ -107,6 +112,30 @@ class Moments {
         add_scaled(moments[i] + j, 1.0, moments[slab * size + i] + j, size - j);
       }
     }
+  }
+
+  // Fills the same entries, a strip of columns at a time.
+  void accumulate_by_host(Panel<double>& moments) {
+    const int64_t size = 2 * half_, step = std::min(kHostBand, block_.count);
+    Panel<T> x(step, size), strip(size, kColumnsPerItem);
+    std::vector<double> diagonals(step);
+    for (int64_t begin = 0; begin < block_.count; begin += step) {
+      const int64_t height = std::min(step, block_.count - begin);
+      for_rows(pool_, height, size, [&](int64_t i) {
+        block_.load_rows<T>(begin + i, {nullptr, x[i], x[i] + half_}, diagonals[i]);
+      });
+      for (int64_t left = 0; left < size; left += kColumnsPerItem) {
+        const int64_t width = std::min(kColumnsPerItem, size - left), right = left + width;
+        pool_.multiply({as_matrix(x, height, right).transposed(), as_matrix(x, height, width, left),
+                        strip[0], strip.stride});
+        for_rows(pool_, right, width, [&](int64_t i) {
+          double* row = moments[i] + left;
+          if (begin == 0) std::fill_n(row, width, 0.0);
+          for (int64_t j = 0; j < width; j += kLanes<T>) add_vector<T>(row + j, load(strip[i] + j));
+        });
+      }
+    }
+    sums_.diagonal = std::accumulate(diagonals.begin(), diagonals.end(), 0.0);
   }
 
   // |SE' + ES'|^2 / 4 = (<S'S, E'E> + <S'E, E'S>) / 2.

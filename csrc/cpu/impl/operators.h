@@ -2,6 +2,7 @@
 #pragma once
 
 #include "anchor.h"
+#include "gram.h"
 #include "manifold.h"
 #include "projection.h"
 #include "span.h"
@@ -113,6 +114,10 @@ const Kernels kKernels = {
     in_compute_type<ProjectionProblem, projection_loss_as<float>, projection_loss_as<double>>,
     in_compute_type<BasisProblem, span_basis_as<float>, span_basis_as<double>>,
     in_compute_type<ScaleProblem, scale_gradients_as<float>, scale_gradients_as<double>>,
+    in_compute_type<AnchorProblem, anchor_tokens_as<float>, anchor_tokens_as<double>>,
+    in_compute_type<FactorProblem, unit_factors_as<float>, unit_factors_as<double>>,
+    in_compute_type<ChangeProblem, gram_change_as<float>, gram_change_as<double>>,
+    in_compute_type<UnitGradientProblem, unit_gradient_as<float>, unit_gradient_as<double>>,
 };
 
 }  // namespace camels::cpu::CAMELS_ISA

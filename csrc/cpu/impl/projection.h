@@ -1,9 +1,7 @@
 // The mean squared projection of unit rows on some directions.
 #pragma once
 
-#include "matmul.h"
-#include "parallel.h"
-#include "rows.h"
+#include "products.h"
 
 namespace camels::cpu::CAMELS_ISA {
 
@@ -23,38 +21,46 @@ Panel<T> transposed(const Panel<T>& rows, int64_t count, const ThreadPool& pool)
   return columns;
 }
 
+// The rows in a band for our tiles. Tall bands reuse large directions; with small ones, short bands
+// keep all in the nearest cache.
+inline int64_t own_band(const Matrix& z, int64_t directions, const ThreadPool& pool) {
+  const int64_t most = directions * z.cols > 4096 ? 96 : 2 * kTileRows;
+  const int64_t bands = round_up(ceil_div(z.rows, most), pool.threads);
+  return round_up(ceil_div(z.rows, bands), kTileRows);
+}
+
 // Returns the unweighted term for the first `count` > 0 directions, and writes the weighted term's
 // gradient.
 template <class T>
 double projection_term(const Matrix& z, const Panel<T>& directions, int64_t count, double weight,
                        T* grad, const ThreadPool& pool) {
-  constexpr int64_t kMaxBand = 96;
+  const bool by_host = prefers_host_product(pool, z.rows, count, z.cols);
   const Panel<T> columns = transposed(directions, count, pool);
   const double flops = double(z.rows) * z.cols * (4.0 * count + 2 * kElementFlops);
-  // Tall bands reuse large directions; with small ones, short bands keep all in the nearest cache.
-  const int64_t band_rows = count * z.cols > 4096 ? kMaxBand : 2 * kTileRows;
-  const int64_t bands = round_up(ceil_div(z.rows, band_rows), pool.threads);
-  const int64_t step = round_up(ceil_div(z.rows, bands), kTileRows);
+  const int64_t step = by_host ? std::min(kHostBand, z.rows) : own_band(z, count, pool);
   std::vector<T> energies(z.rows);
-  run_workers(pool, ceil_div(z.rows, step), flops, [&](WorkQueue& queue) {
+  std::vector<double> inverse(z.rows);
+  const auto worker = [&](WorkQueue& queue, const ThreadPool& threads) {
     Panel<T> unit(step, z.cols), coordinates(step, count), projected(step, z.cols);
-    double inverse[kMaxBand];
     for (int64_t band; queue.take(band);) {
       const int64_t begin = band * step, height = std::min(step, z.rows - begin);
-      for (int64_t i = 0; i < height; ++i) inverse[i] = load_unit_row(z, begin + i, unit[i]);
-      multiply(unit, columns, coordinates, height, z.cols);
-      for (int64_t i = 0; i < height; ++i) {
+      for_rows(threads, height, z.cols, [&](int64_t i) {
+        inverse[begin + i] = load_unit_row(z, begin + i, unit[i]);
+      });
+      multiply(unit, columns, coordinates, height, z.cols, threads);
+      for_rows(threads, height, count, [&](int64_t i) {
         energies[begin + i] = dot(coordinates[i], coordinates[i], coordinates.width);
-      }
+      });
       if (grad == nullptr) continue;
-      multiply(coordinates, directions, projected, height, count);
-      for (int64_t i = 0; i < height; ++i) {
+      multiply(coordinates, directions, projected, height, count, threads);
+      for_rows(threads, height, z.cols, [&](int64_t i) {
         // A projection's part along its unit row is its squared length.
         store_row_gradient(projected[i], unit[i], energies[begin + i],
-                           2 * weight / z.rows * inverse[i], z.cols, grad + (begin + i) * z.cols);
-      }
+                           2 * weight / z.rows * inverse[begin + i], z.cols, grad + (begin + i) * z.cols);
+      });
     }
-  });
+  };
+  run_bands(by_host ? pool : with_own_tiles(pool), ceil_div(z.rows, step), flops, worker);
   return mean_over_rows(energies, z, grad);
 }
 

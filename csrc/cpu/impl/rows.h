@@ -21,7 +21,7 @@ CAMELS_INLINE void convert_row(const Matrix& matrix, int64_t row, T* __restrict 
 
 CAMELS_INLINE void prefetch_row(const Matrix& matrix, int64_t row) {
   if (matrix.col_stride != 1) return;
-  const int64_t size = matrix.type == Float::f64 ? 8 : matrix.type == Float::f32 ? 4 : 2;
+  const int64_t size = bytes_of(matrix.type);
   const char* start = static_cast<const char*>(matrix.data) + row * matrix.row_stride * size;
   const int64_t bytes = std::min<int64_t>(matrix.cols * size, 512);
   for (int64_t offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(start + offset);
@@ -41,6 +41,13 @@ void load_row(const Matrix& matrix, int64_t row, T* out) {
     case Float::f64:
       return convert_row<double>(matrix, row, out);
   }
+}
+
+// Whether a row with this sum of squares can be worked in T.
+template <class T>
+CAMELS_INLINE bool is_in_range(T squares) {
+  constexpr T safe = std::is_same_v<T, float> ? 1e24 : 1e240;
+  return squares > 1 / safe && squares < safe;
 }
 
 // load_unit_row for a row that is zero, not finite, or whose squares leave the range of T.
@@ -78,7 +85,6 @@ struct MeasuredRow {
 // Leaves the row where it is if it can be used there, and otherwise puts it in `scratch`.
 template <class T>
 CAMELS_INLINE MeasuredRow<T> measure_row(const Matrix& matrix, int64_t row, T* scratch) {
-  constexpr T safe = std::is_same_v<T, float> ? 1e24 : 1e240;
   const int64_t width = padded<T>(matrix.cols);
   const T* values = scratch;
   if (matrix.type == kFloatType<T> && matrix.col_stride == 1 && matrix.cols == width) {
@@ -87,9 +93,7 @@ CAMELS_INLINE MeasuredRow<T> measure_row(const Matrix& matrix, int64_t row, T* s
     load_row(matrix, row, scratch);
   }
   const T squares = dot(values, values, width);
-  if (!(squares > 1 / safe && squares < safe)) {
-    return {scratch, 1, load_extreme_row(matrix, row, scratch)};
-  }
+  if (!is_in_range(squares)) return {scratch, 1, load_extreme_row(matrix, row, scratch)};
   const T inverse = 1 / std::sqrt(squares);
   return {values, inverse, inverse};
 }

@@ -5,8 +5,7 @@
 // would leave an error of fixed size in an ever smaller loss.
 #pragma once
 
-#include "parallel.h"
-#include "rows.h"
+#include "products.h"
 
 namespace camels::cpu::CAMELS_ISA {
 
@@ -95,6 +94,8 @@ constexpr int64_t kTallBand = 4 * kBand;
 // left to share between the threads.
 inline int64_t band_height(int64_t rows, int64_t values, const ThreadPool& pool) {
   constexpr int64_t kCachedValues = 1 << 18, kBandsPerThread = 4;
+  static_assert(kHostBand % kBand == 0);
+  if (pool.multiply != nullptr) return std::min(kHostBand, round_up(rows, kBand));
   if (values <= kCachedValues) return kBand;
   return std::clamp(rows / (kBandsPerThread * pool.threads) / kBand * kBand, kBand, kTallBand);
 }

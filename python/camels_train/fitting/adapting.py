@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext.losses import camels_loss
+from camels_ext.losses import anchor_loss
 from camels_ext.memory import ReplayMemory
 from camels_train import progress, seeding
 from camels_train.config.fitting import FitSettings
@@ -145,9 +145,7 @@ def _train(network: Network, groups: list[_Rows], settings: FitSettings, stage: 
         for group, some, own, anchor in zip(groups, rows, z, anchors, strict=False):
             references = group.references[some].to(device)
             loss = loss + F.cross_entropy(classifier(own), group.hidden.y[some].to(device))
-            loss = loss + camels_loss(
-                own[:0], own, references, lambda_man=0, lambda_orth=0, lambda_anchor=anchor
-            )
+            loss = loss + anchor * anchor_loss(own, references)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
