@@ -77,7 +77,9 @@ def blocks(z_current: Tensor | None, z_replay: Tensor, z_ref: Tensor, task_ids: 
         total = _square_sum(change * (task_ids[:, None] == task_ids))
     else:
         order, counts = _group(task_ids)
-        parts = (unit_and_length(z.index_select(0, order))[0].split(counts) for z in (z_replay, z_ref))
+        parts = (
+            unit_and_length(z.index_select(0, order))[0].split(counts) for z in (z_replay, z_ref)
+        )
         total = torch.stack([_block(*pair)[0] for pair in zip(*parts, strict=True)]).sum()
     if z_current is None:
         return total / len(z_ref) ** 2

@@ -13,7 +13,13 @@ AIMS = {
     "cuda": dict.fromkeys(ALL_CASES, 2.0) | {"step": 5},
 }
 # For the manifold term on tokens in float32, over the best under autograd, on a CPU.
-_TOKEN_AIMS = {"patches": 2.5, "many-patches": 1.8, "wide-patches": 1.8, "long": 1.8, "teacher": 1.6}
+_TOKEN_AIMS = {
+    "patches": 2.5,
+    "many-patches": 1.8,
+    "wide-patches": 1.8,
+    "long": 1.8,
+    "teacher": 1.6,
+}
 _NEAR_THE_FLOOR = 1.15  # which meets any of those aims
 _UNDER_AUTOGRAD = "eager", "compiled", "blocks"
 _PEERS = tuple(name for name in (*CONTENDERS, *GRAPHED) if not name.startswith("native"))

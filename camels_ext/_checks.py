@@ -99,8 +99,8 @@ def check_rows_or_tokens(z: Tensor, z_ref: Tensor) -> None:
     check_device("z_ref", z_ref, "z", z)
     if z.shape[:-1] != z_ref.shape[:-1]:
         raise ValueError(
-            f"z_ref must have the shape ({', '.join(map(str, z.shape[:-1]))}, width), one "
-            f"reference for each embedding in z, got {tuple(z_ref.shape)}"
+            "z and z_ref must have the same shape, but for their widths, got "
+            f"{tuple(z.shape)} and {tuple(z_ref.shape)}"
         )
 
 

@@ -104,10 +104,14 @@ def manifold_loss(
         if mask is not None:
             raise ValueError("mask is for tokens of shape (B, N, D). For rows, pass z[mask].")
         _checks.check_task_ids(task_ids, "z", z)
-        return _means.manifold_of_rows(z, z_ref, task_ids, reduction, _checks.use_native(backend, z))
+        return _means.manifold_of_rows(
+            z, z_ref, task_ids, reduction, _checks.use_native(backend, z)
+        )
     if task_ids is not None:
         if mask is not None or (isinstance(task_ids, Tensor) and task_ids.ndim == 1):
-            raise ValueError("task_ids is for rows. With tokens, each sample is a group of its own.")
+            raise ValueError(
+                "task_ids is for rows. With tokens, each sample is a group of its own."
+            )
         mask = task_ids
     mask = _checks.check_mask(mask, z)
     return _means.manifold_of_tokens(z, z_ref, mask, reduction, _checks.use_native(backend, z))
@@ -148,7 +152,10 @@ def anchor_loss(
     _checks.check_same_shape("z", z, z_ref)
     _checks.check_choice("reduction", reduction, _ANCHOR_REDUCTIONS)
     mask = _checks.check_mask(mask, z)
-    center, scale = _checks.check_columns("center", center, z), _checks.check_columns("scale", scale, z)
+    center, scale = (
+        _checks.check_columns("center", center, z),
+        _checks.check_columns("scale", scale, z),
+    )
     return _means.anchor(z, z_ref, mask, center, scale, reduction, _checks.use_native(backend, z))
 
 
@@ -309,7 +316,9 @@ class ManifoldLoss(nn.Module):
         tensor(0.5000)
     """
 
-    def __init__(self, *, reduction: _ManifoldReduction = "batch", backend: _Backend = "auto") -> None:
+    def __init__(
+        self, *, reduction: _ManifoldReduction = "batch", backend: _Backend = "auto"
+    ) -> None:
         super().__init__()
         _checks.check_choice("reduction", reduction, _MANIFOLD_REDUCTIONS)
         _checks.check_backend(backend)
@@ -317,17 +326,23 @@ class ManifoldLoss(nn.Module):
         self.backend = backend
 
     def forward(
-        self, z: Tensor, z_ref: Tensor, task_ids: Tensor | None = None, *, mask: Tensor | None = None
+        self,
+        z: Tensor,
+        z_ref: Tensor,
+        task_ids: Tensor | None = None,
+        *,
+        mask: Tensor | None = None,
     ) -> Tensor:
-        return manifold_loss(z, z_ref, task_ids, mask=mask, reduction=self.reduction, backend=self.backend)
+        return manifold_loss(
+            z, z_ref, task_ids, mask=mask, reduction=self.reduction, backend=self.backend
+        )
 
     def extra_repr(self) -> str:
         return f"reduction={self.reduction!r}, backend={self.backend!r}"
 
 
 class AnchorLoss(nn.Module):
-    """:func:`anchor_loss` as a module. ``center`` and ``scale`` are copied into its buffers, so they
-    move and are saved with it.
+    """:func:`anchor_loss` as a module. It keeps copies of ``center`` and ``scale`` as buffers.
 
     Example:
         >>> criterion = AnchorLoss(center=torch.ones(2), backend="reference")
@@ -357,7 +372,15 @@ class AnchorLoss(nn.Module):
         self.backend = backend
 
     def forward(self, z: Tensor, z_ref: Tensor, *, mask: Tensor | None = None) -> Tensor:
-        return anchor_loss(z, z_ref, mask=mask, center=self.center, scale=self.scale, reduction=self.reduction, backend=self.backend)
+        return anchor_loss(
+            z,
+            z_ref,
+            mask=mask,
+            center=self.center,
+            scale=self.scale,
+            reduction=self.reduction,
+            backend=self.backend,
+        )
 
     def extra_repr(self) -> str:
         return f"reduction={self.reduction!r}, backend={self.backend!r}"

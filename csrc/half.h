@@ -27,7 +27,9 @@ struct BFloat16 {
     bits = value != value ? 0x7fc0 : uint16_t((wide + 0x7fff + (wide >> 16 & 1)) >> 16);
   }
 
-  CAMELS_ANYWHERE static float widen(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
+  CAMELS_ANYWHERE static float widen(uint16_t bits) {
+    return bit_cast<float>(uint32_t{bits} << 16);
+  }
   CAMELS_ANYWHERE operator float() const { return widen(bits); }
 };
 

@@ -5,6 +5,10 @@
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/tensor.h>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -92,7 +96,11 @@ class Placement {
   Tensor empty(std::initializer_list<int64_t> sizes, Float type) const {
     const int32_t dtypes[] = {aoti_torch_dtype_float16(), aoti_torch_dtype_bfloat16(),
                               aoti_torch_dtype_float32(), aoti_torch_dtype_float64()};
-    return empty(sizes, dtypes[static_cast<int>(type)]);
+    Tensor tensor = empty(sizes, dtypes[static_cast<int>(type)]);
+    int64_t bytes = bytes_of(type);
+    for (const int64_t size : sizes) bytes *= size;
+    if (type_ == aoti_torch_device_type_cpu()) prefer_huge_pages(tensor, bytes);
+    return tensor;
   }
 
   // A gradient that is not wanted has no rows, and leaves `data` null.
@@ -103,6 +111,20 @@ class Placement {
   }
 
  private:
+  // glibc maps so large a block afresh for each call, and its first write would spend longer in
+  // faults on small pages than the kernels spend on their work. This is only advice.
+  static void prefer_huge_pages([[maybe_unused]] const Tensor& tensor,
+                                [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+    constexpr uintptr_t kHugePage = 2 << 20;
+    if (bytes < 32 << 20) return;
+    const auto start = reinterpret_cast<uintptr_t>(tensor.mutable_data_ptr());
+    const uintptr_t skipped = -start % kHugePage;
+    madvise(reinterpret_cast<void*>(start + skipped), (bytes - skipped) / kHugePage * kHugePage,
+            MADV_HUGEPAGE);
+#endif
+  }
+
   static int32_t device_type(const Tensor& tensor) {
     int32_t type = 0;
     TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(tensor.get(), &type));

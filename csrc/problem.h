@@ -4,9 +4,15 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "half.h"
+
 namespace camels {
 
 enum class Float { f16, bf16, f32, f64 };
+
+CAMELS_ANYWHERE constexpr int64_t bytes_of(Float type) {
+  return type == Float::f64 ? 8 : type == Float::f32 ? 4 : 2;
+}
 
 // A read-only matrix. Strides count elements and may be zero.
 struct Matrix {

@@ -23,10 +23,11 @@ std::atomic<bool>& uses_own_products() {
 
 // A tensor over memory that it does not own.
 Tensor borrow(const Matrix& matrix) {
-  return torch::stable::from_blob(const_cast<void*>(matrix.data), {matrix.rows, matrix.cols},
-                                  {matrix.row_stride, matrix.col_stride},
-                                  torch::stable::Device(torch::headeronly::DeviceType::CPU),
-                                  matrix.type == Float::f64 ? ScalarType::Double : ScalarType::Float);
+  return torch::stable::from_blob(
+      const_cast<void*>(matrix.data), {matrix.rows, matrix.cols},
+      {matrix.row_stride, matrix.col_stride},
+      torch::stable::Device(torch::headeronly::DeviceType::CPU),
+      matrix.type == Float::f64 ? ScalarType::Double : ScalarType::Float);
 }
 
 // This goes straight to torch's CPU kernel, so autocast cannot lower it.
@@ -87,7 +88,12 @@ STABLE_TORCH_LIBRARY(camels_ext, library) {
   library.def(
       "anchor_gradient(Tensor z, Tensor z_ref, Tensor? mask, Tensor? center, "
       "Tensor? inverse_scale, Tensor weights) -> Tensor");
-  library.def("unit_factors(Tensor z, Tensor? z_ref, Tensor? mask, float gain, ScalarType type) -> Tensor");
+  library.def(
+      "fused_gram_sums(Tensor z, Tensor z_ref, Tensor? mask, bool per_pair, float gain, "
+      "bool want_directions) -> (Tensor sums, Tensor directions)");
+  library.def("bfloat16_errors(Tensor z, Tensor z_ref, Tensor? mask) -> Tensor");
+  library.def(
+      "unit_factors(Tensor z, Tensor? z_ref, Tensor? mask, float gain, ScalarType type) -> Tensor");
   library.def("unit_gradient(Tensor z, Tensor? mask, Tensor directions, Tensor weights) -> Tensor");
   library.def(
       "gram_change(Tensor first, Tensor second, float first_weight, float second_weight, "
@@ -99,6 +105,8 @@ STABLE_TORCH_LIBRARY(camels_ext, library) {
 STABLE_TORCH_LIBRARY_IMPL(camels_ext, CPU, library) {
   register_operators<CpuBackend>(library);
   register_token_operators<CpuBackend>(library);
+  library.impl("bfloat16_errors", TORCH_BOX(&bfloat16_errors_op<CpuBackend>));
+  library.impl("fused_gram_sums", TORCH_BOX(&fused_gram_sums_op<CpuBackend>));
 }
 
 STABLE_TORCH_LIBRARY_IMPL(camels_ext, CompositeExplicitAutograd, library) {

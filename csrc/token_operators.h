@@ -19,8 +19,9 @@ inline Tokens tokens(const Placement& place, const Tensor& tensor, const char* n
 inline Tokens tokens_like(const Placement& place, const Tensor& tensor, const char* name,
                           const Tokens& z) {
   const Tokens own = tokens(place, tensor, name);
-  STD_TORCH_CHECK(own.samples == z.samples && own.length() == z.length() && own.width() == z.width(),
-                  name, " must have the shape of z");
+  STD_TORCH_CHECK(
+      own.samples == z.samples && own.length() == z.length() && own.width() == z.width(), name,
+      " must have the shape of z");
   return own;
 }
 
@@ -98,6 +99,39 @@ Tensor anchor_gradient_op(const Tensor& z, const Tensor& z_ref, const std::optio
   Tensor grad = ask_for_gradient(problem, place, weights);
   Backend::run(problem, place);
   return grad;
+}
+
+template <class Backend>
+std::tuple<Tensor, Tensor> fused_gram_sums_op(const Tensor& z, const Tensor& z_ref,
+                                              const std::optional<Tensor>& mask, bool per_pair,
+                                              double gain, bool want_directions) {
+  const Placement place(z, Backend::why_allocation_failed);
+  auto problem = token_problem<GramProblem>(place, z, mask);
+  problem.reference = tokens_like(place, z_ref, "z_ref", problem.z);
+  problem.per_pair = per_pair;
+  problem.gain = gain;
+  const int64_t samples = problem.z.samples;
+  Tensor sums = place.empty({samples, 1}, problem.compute);
+  Tensor directions = place.empty(
+      {want_directions ? samples : 0, problem.z.length(), problem.z.width()}, problem.compute);
+  problem.sums = sums.mutable_data_ptr();
+  if (want_directions) problem.directions = directions.mutable_data_ptr();
+  Backend::run(problem, place);
+  return {sums, directions};
+}
+
+template <class Backend>
+Tensor bfloat16_errors_op(const Tensor& z, const Tensor& z_ref, const std::optional<Tensor>& mask) {
+  const Placement place(z, Backend::why_allocation_failed);
+  auto problem = token_problem<TrialProblem>(place, z, mask);
+  problem.reference = tokens(place, z_ref, "z_ref");
+  STD_TORCH_CHECK(problem.reference.samples == problem.z.samples &&
+                      problem.reference.length() == problem.z.length(),
+                  "z_ref must have a token for each of z's");
+  Tensor errors = place.empty({problem.z.samples}, Float::f32);
+  problem.errors = static_cast<float*>(errors.mutable_data_ptr());
+  Backend::run(problem, place);
+  return errors;
 }
 
 template <class Backend>

@@ -3,14 +3,9 @@
 // Outputs are contiguous. A masked token is never read, and all that is written for it is zero.
 #pragma once
 
-#include "half.h"
 #include "problem.h"
 
 namespace camels {
-
-CAMELS_ANYWHERE constexpr int64_t bytes_of(Float type) {
-  return type == Float::f64 ? 8 : type == Float::f32 ? 4 : 2;
-}
 
 // A read-only tensor of shape (samples, tokens, width), with any strides.
 struct Tokens {
@@ -62,6 +57,23 @@ struct AnchorProblem : TokenProblem {
   void* grad = nullptr;       // of z's type
 };
 
+// For the CPU alone, all of the manifold term's forward pass: each sample's |ZZ' - RR'|^2, and
+// gain * (ZZ' - RR') Z, less each row's part along Z's.
+struct GramProblem : TokenProblem {
+  Tokens reference;
+  bool per_pair = false;  // leaves the diagonal out
+  double gain = 1;
+  void* sums = nullptr;  // both of type `compute`
+  void* directions = nullptr;
+};
+
+// For the CPU alone: the share by which bfloat16 products would move each sample's gradient. The
+// reference may have another width.
+struct TrialProblem : TokenProblem {
+  Tokens reference;
+  float* errors = nullptr;
+};
+
 // The factors of the matrix products, each of z's shape and times `gain`. With the unit rows Z and
 // R, these are Z alone, or Z, (Z + R) / 2 and Z - R.
 struct FactorProblem : TokenProblem {
@@ -80,7 +92,8 @@ struct UnitGradientProblem : TokenProblem {
 };
 
 // change = first_weight * first + second_weight * second', for each sample. Its squares are summed
-// before it is rounded to `type`, in patches of kPatch x kPatch entries.
+// before it is rounded to `type`, into one part for each patch of kPatch x kPatch entries.
+// Only the total of a sample's parts has a meaning.
 struct ChangeProblem {
   static constexpr int kPatch = 64;
 

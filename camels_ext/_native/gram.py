@@ -22,10 +22,15 @@ from camels_ext.reference import compute_dtype, without_autocast
 # Directions are the product of one of each, and so carry its square.
 GAIN = 2.0**13
 
+# The most tokens along a tile's side, and about the most values of scratch. A GPU wants few
+# launches, and a CPU wants its scratch in the cache.
+_CPU_BAND, _CPU_SCRATCH = 1024, 2**22
+_GPU_BAND, _GPU_SCRATCH = 4096, 2**28
+
 # A CPU returns its bfloat16 products in bfloat16. They serve where they move the gradient of a few
-# tokens by less than this share. On well-spread tokens they move it by 0.4%.
+# tokens by less than this share. That is 0.4% for well-spread tokens, and far more near a rotation
+# of the references or in a narrow cone.
 _MOST_BFLOAT16_ERROR = 0.0075
-_TRIAL_TOKENS = 16
 CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and any(
     map(torch.cpu.get_capabilities().get, ("amx_bf16", "avx512_bf16"))
 )
@@ -57,18 +62,22 @@ def _slices(count: int, most: int) -> list[slice]:
     return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
 
 
-def _plan(z: Tensor, z_ref: Tensor) -> tuple[list[slice], list[slice]]:
+def _plan(z: Tensor, z_ref: Tensor, dtype: torch.dtype) -> tuple[list[slice], list[slice]]:
     """The samples that are worked together, and the bands of their tokens."""
     samples, tokens, width = z.shape
-    # A GPU wants few launches, and a CPU wants its scratch in the cache.
-    band, scratch_values = (4096, 2**28) if on_gpu(z) else (1024, 2**21)
-    if z_ref.shape[2] != width and not on_gpu(z):
-        band = min(band, max(128, math.ceil(tokens / 3)))  # then symmetry saves a third of the work
-    per_sample = min(band, tokens) ** 2 + tokens * (2 * width + z_ref.shape[2])
-    return _slices(samples, max(1, scratch_values // max(per_sample, 1))), _slices(tokens, band)
+    values = 3 * width if z.shape == z_ref.shape else width + z_ref.shape[2]  # for each token
+    band, scratch = (_GPU_BAND, _GPU_SCRATCH) if on_gpu(z) else (_CPU_BAND, _CPU_SCRATCH)
+    band = min(band, max(256, scratch // max(values, 1)))
+    if z.shape != z_ref.shape and not on_gpu(z):
+        # Symmetry saves a third of the Gram matrices in three bands, and a quarter in two.
+        band = min(band, max(128, math.ceil(tokens / (2 if dtype == torch.bfloat16 else 3))))
+    side = max(1, min(band, tokens))
+    return _slices(samples, max(1, scratch // (side * (side + values)))), _slices(tokens, band)
 
 
-def _band(z: Tensor, z_ref: Tensor, mask: Tensor | None, tokens: slice, dtype: torch.dtype) -> _Band:
+def _band(
+    z: Tensor, z_ref: Tensor, mask: Tensor | None, tokens: slice, dtype: torch.dtype
+) -> _Band:
     z, z_ref, mask = z[:, tokens], z_ref[:, tokens], None if mask is None else mask[:, tokens]
     if z.shape == z_ref.shape:
         unit, *others = ops.unit_factors(z, z_ref, mask, GAIN, dtype).unbind()
@@ -102,13 +111,15 @@ def _change(rows: _Band, cols: _Band, per_pair: bool) -> tuple[Tensor, Tensor]:
 def _tiles(
     z: Tensor, z_ref: Tensor, mask: Tensor | None, per_pair: bool, dtype: torch.dtype
 ) -> Iterator[_Tile]:
-    """Those on and above the diagonal, row by row."""
-    groups, parts = _plan(z, z_ref)
+    """Those on and above the diagonal, row by row. Factors are formed again, and never kept."""
+    groups, parts = _plan(z, z_ref, dtype)
     for samples in groups:
         inputs = z[samples], z_ref[samples], None if mask is None else mask[samples]
-        bands = [_band(*inputs, tokens, dtype) for tokens in parts]
-        for index, rows in enumerate(bands):
-            for cols in bands[index:]:
+        for index, tokens in enumerate(parts):
+            rows = _band(*inputs, tokens, dtype)
+            yield _Tile(samples, rows, rows, *_change(rows, rows, per_pair))
+            for later in parts[index + 1 :]:
+                cols = _band(*inputs, later, dtype)
                 yield _Tile(samples, rows, cols, *_change(rows, cols, per_pair))
 
 
@@ -124,53 +135,14 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor, is_first: bool) -> 
 def _add_directions(directions: Tensor, tile: _Tile) -> None:
     """Adds a tile's part, and that of its mirror image. The first row of tiles starts each sum."""
     own, is_first = directions[tile.samples], tile.rows.tokens.start == 0
-    _add_product(own[:, tile.cols.tokens], tile.change.mT, tile.rows.unit, is_first)
     if tile.rows is not tile.cols:
-        _add_product(own[:, tile.rows.tokens], tile.change, tile.cols.unit, is_first=False)
+        _add_product(own[:, tile.cols.tokens], tile.change.mT, tile.rows.unit, is_first)
+        is_first = False
+    _add_product(own[:, tile.rows.tokens], tile.change, tile.cols.unit, is_first)
 
 
-def _new_directions(z: Tensor, wanted: bool) -> Tensor:
-    return z.new_empty(z.shape[0] if wanted else 0, *z.shape[1:], dtype=compute_dtype(z))
-
-
-def _sums_in(
-    dtype: torch.dtype,
-    z: Tensor,
-    z_ref: Tensor,
-    mask: Tensor | None,
-    per_pair: bool,
-    want_directions: bool,
-) -> tuple[Tensor, Tensor]:
-    sums = z.new_zeros(z.shape[0], 1, dtype=compute_dtype(z))
-    directions = _new_directions(z, want_directions)
-    for tile in _tiles(z, z_ref, mask, per_pair, dtype):
-        copies = 1 if tile.rows is tile.cols else 2
-        sums[tile.samples].add_(tile.squares.sum(1, keepdim=True), alpha=copies / GAIN**2)
-        if want_directions:
-            _add_directions(directions, tile)
-    return sums, directions
-
-
-def _bfloat16_is_accurate(z: Tensor, z_ref: Tensor, mask: Tensor | None) -> bool:
-    """Tries it on a few tokens of each sample. It fails near a rotation, or in a narrow cone."""
-    samples, tokens, _ = z.shape
-    if mask is None:
-        few = slice(None, None, tokens // _TRIAL_TOKENS)
-        z, z_ref = z[:, few], z_ref[:, few]
-    else:
-        # Evenly spaced among those that count.
-        ranks = mask.sum(1, keepdim=True) * torch.arange(_TRIAL_TOKENS, device="cpu")
-        order = mask.argsort(dim=1, descending=True, stable=True)
-        chosen = torch.arange(samples, device="cpu")[:, None], order.gather(1, ranks // _TRIAL_TOKENS)
-        z, z_ref, mask = z[chosen], z_ref[chosen], mask[chosen]
-    z = z.float()
-    weights = z.new_ones(z.shape[:2])
-    exact, rounded = (
-        ops.unit_gradient(z, mask, _sums_in(dtype, z, z_ref, mask, False, True)[1], weights)
-        for dtype in (torch.float32, torch.bfloat16)
-    )
-    error, size = (torch.linalg.vector_norm(g, dim=(1, 2)) for g in (rounded - exact, exact))
-    return bool((error <= _MOST_BFLOAT16_ERROR * size).all())
+def _new_directions(z: Tensor, dtype: torch.dtype, wanted: bool = True) -> Tensor:
+    return z.new_empty(z.shape[0] if wanted else 0, *z.shape[1:], dtype=dtype)
 
 
 def may_use_16_bits(z: Tensor) -> bool:
@@ -183,6 +155,27 @@ def may_use_16_bits(z: Tensor) -> bool:
     return z.dtype == torch.bfloat16 and CPU_HAS_BFLOAT16
 
 
+def _factor_type(z: Tensor, z_ref: Tensor, mask: Tensor | None, in_16_bits: bool) -> torch.dtype:
+    if in_16_bits and on_gpu(z):
+        return torch.float16  # unit rows fit its range, and it has three bits more than bfloat16
+    if in_16_bits and ops.bfloat16_errors(z, z_ref, mask).max().item() <= _MOST_BFLOAT16_ERROR:
+        return torch.bfloat16
+    return compute_dtype(z)
+
+
+def _directions_type(z: Tensor, in_16_bits: bool) -> torch.dtype:
+    """A CPU's bfloat16 products stay as they come, unless many of them must be added up."""
+    is_narrow = in_16_bits and not on_gpu(z) and z.shape[1] <= _CPU_BAND
+    return torch.bfloat16 if is_narrow else compute_dtype(z)
+
+
+def _narrowed(directions: Tensor, z: Tensor, mask: Tensor | None) -> Tensor:
+    """Drops the part along each row first: it has no gradient, and its rounding error would."""
+    unit = ops.unit_factors(z, None, mask, 1.0, directions.dtype)[0]
+    radial = torch.linalg.vecdot(directions, unit)[..., None]
+    return directions.addcmul_(radial, unit, value=-1).bfloat16()
+
+
 def _gram_sums(
     z: Tensor,
     z_ref: Tensor,
@@ -192,13 +185,25 @@ def _gram_sums(
     want_directions: bool,
 ) -> tuple[Tensor, Tensor]:
     """Each sample's ‖C‖², of shape (B, 1), and its directions."""
+    dtype, kept = _factor_type(z, z_ref, mask, in_16_bits), _directions_type(z, in_16_bits)
+    is_exact = dtype == compute_dtype(z)
     with without_autocast(z.device):
-        dtype = compute_dtype(z)
-        if in_16_bits and on_gpu(z):
-            dtype = torch.float16  # unit rows fit its range, and it has three bits more
-        elif in_16_bits and _bfloat16_is_accurate(z, z_ref, mask):
-            dtype = torch.bfloat16
-        return _sums_in(dtype, z, z_ref, mask, per_pair, want_directions)
+        if is_exact and not on_gpu(z) and z.shape == z_ref.shape and z.shape[1] <= _CPU_BAND:
+            # These kernels do it all while a sample is in the cache, and hand over large products.
+            sums, directions = ops.fused_gram_sums(
+                z, z_ref, mask, per_pair, GAIN**2, want_directions
+            )
+        else:
+            sums = z.new_zeros(z.shape[0], 1, dtype=compute_dtype(z))
+            directions = _new_directions(z, dtype if is_exact else kept, want_directions)
+            for tile in _tiles(z, z_ref, mask, per_pair, dtype):
+                copies = 1 if tile.rows is tile.cols else 2
+                sums[tile.samples].add_(tile.squares.sum(1, keepdim=True), alpha=copies / GAIN**2)
+                if want_directions:
+                    _add_directions(directions, tile)
+        if want_directions and directions.dtype != kept:
+            directions = _narrowed(directions, z, mask)
+    return sums, directions.to(kept)
 
 
 def _tiles_within_tasks(z: Tensor, z_ref: Tensor, task_ids: Tensor | None) -> Iterator[_Tile]:
@@ -223,7 +228,7 @@ def _row_sums(z: Tensor, z_ref: Tensor, task_ids: Tensor | None) -> Tensor:
 
 def _row_gradient(z: Tensor, z_ref: Tensor, task_ids: Tensor | None, weights: Tensor) -> Tensor:
     """Of the weighted row sums. An entry of C counts for its row and for its column."""
-    directions = _new_directions(z[None], True)
+    directions = _new_directions(z[None], compute_dtype(z))
     with without_autocast(z.device):
         for tile in _tiles_within_tasks(z, z_ref, task_ids):
             tile.change.mul_(weights[tile.rows.tokens, None] + weights[tile.cols.tokens])
@@ -241,7 +246,8 @@ def _fake_gram_sums(
     in_16_bits: bool,
     want_directions: bool,
 ) -> tuple[Tensor, Tensor]:
-    return z.new_empty(z.shape[0], 1, dtype=compute_dtype(z)), _new_directions(z, want_directions)
+    directions = _new_directions(z, _directions_type(z, in_16_bits), want_directions)
+    return z.new_empty(z.shape[0], 1, dtype=compute_dtype(z)), directions
 
 
 def _fake_row_sums(z: Tensor, z_ref: Tensor, task_ids: Tensor | None) -> Tensor:

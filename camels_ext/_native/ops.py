@@ -67,6 +67,23 @@ def _fake_anchor_gradient(z: Tensor, *_: Tensor | None) -> Tensor:
 _fake_unit_gradient = _fake_anchor_gradient
 
 
+def _fake_fused_gram_sums(
+    z: Tensor,
+    z_ref: Tensor,
+    mask: Tensor | None,
+    per_pair: bool,
+    gain: float,
+    want_directions: bool,
+) -> tuple[Tensor, Tensor]:
+    samples, dtype = z.shape[0], compute_dtype(z)
+    directions = z.new_empty(samples if want_directions else 0, *z.shape[1:], dtype=dtype)
+    return z.new_empty(samples, 1, dtype=dtype), directions
+
+
+def _fake_bfloat16_errors(z: Tensor, z_ref: Tensor, mask: Tensor | None) -> Tensor:
+    return z.new_empty(z.shape[0], dtype=torch.float32)
+
+
 def _fake_unit_factors(
     z: Tensor, z_ref: Tensor | None, mask: Tensor | None, gain: float, dtype: torch.dtype
 ) -> Tensor:
@@ -95,7 +112,9 @@ def _with_fake(name: str, fake: Callable[..., Any]) -> Any:
 
 def define(name: str, function: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """An operator in Python. torch.library.custom_op would load the compiler at its first call."""
-    torch.library.define(f"camels_ext::{name}", torch.library.infer_schema(function, mutates_args=()))
+    torch.library.define(
+        f"camels_ext::{name}", torch.library.infer_schema(function, mutates_args=())
+    )
     torch.library.impl(f"camels_ext::{name}", "default", function)
     return _with_fake(name, fake)
 
@@ -107,6 +126,8 @@ if library.PROBLEMS["cpu"] is None:
     scale_gradients = _with_fake("scale_gradients", _fake_scale_gradients)
     anchor_distances = _with_fake("anchor_distances", _fake_anchor_distances)
     anchor_gradient = _with_fake("anchor_gradient", _fake_anchor_gradient)
+    fused_gram_sums = _with_fake("fused_gram_sums", _fake_fused_gram_sums)
+    bfloat16_errors = _with_fake("bfloat16_errors", _fake_bfloat16_errors)
     unit_factors = _with_fake("unit_factors", _fake_unit_factors)
     unit_gradient = _with_fake("unit_gradient", _fake_unit_gradient)
     gram_change = _with_fake("gram_change", _fake_gram_change)

@@ -127,7 +127,7 @@ def manifold_term(z: Tensor, z_ref: Tensor, task_ids: Tensor | None, per_pair: b
 def gram_sums(z: Tensor, z_ref: Tensor, mask: Tensor | None, per_pair: bool) -> Any:
     """Each sample's ‖ẐẐᵀ − R̂R̂ᵀ‖², of shape (B, 1)."""
     length, in_16_bits = z.shape[1], gram.may_use_16_bits(z)
-    if not _is_tall(length, max(z.shape[2], z_ref.shape[2]), in_16_bits):
+    if z.shape[0] == 0 or not _is_tall(length, max(z.shape[2], z_ref.shape[2]), in_16_bits):
         return tokens.gram_sums(z, z_ref, mask, per_pair, in_16_bits)
     z, z_ref = reference.zero_masked(z, mask), reference.zero_masked(z_ref, mask)
     pairs = zip(z.unbind(), z_ref.unbind(), strict=True)

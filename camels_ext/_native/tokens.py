@@ -54,7 +54,9 @@ def anchor_distances(
     inverse_scale = None
     if center is not None or scale is not None:
         dtype, width = reference.compute_dtype(z), z.shape[2]
-        center = z.new_zeros(width, dtype=dtype) if center is None else center.to(dtype).contiguous()
+        center = (
+            z.new_zeros(width, dtype=dtype) if center is None else center.to(dtype).contiguous()
+        )
         inverse_scale = torch.ones_like(center) if scale is None else scale.to(dtype).reciprocal()
     constants = z_ref, mask, center, inverse_scale
     if _is_tracked(z):

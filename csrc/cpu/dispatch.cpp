@@ -17,7 +17,8 @@ std::vector<const Kernels*> supported_kernels() {
 #ifdef CAMELS_X86
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512bw")) {
       supported.push_back(&avx512::kKernels);
     }
     supported.push_back(&avx2::kKernels);

@@ -27,6 +27,7 @@ struct ThreadPool {
   int64_t threads = 1;
   void (*run)(int64_t workers, void (*work)(void*), void* context) = nullptr;
   void (*multiply)(const Product&) = nullptr;
+  int64_t multiply_from = 256;  // the shortest side of a matrix that is worth handing over
 };
 
 // Results depend on the number of threads only where those of the pool's `multiply` do.
@@ -37,6 +38,8 @@ struct Kernels {
   void (*span_basis)(const BasisProblem&, const ThreadPool&);
   void (*scale_gradients)(const ScaleProblem&, const ThreadPool&);
   void (*anchor_tokens)(const AnchorProblem&, const ThreadPool&);
+  void (*fused_gram_sums)(const GramProblem&, const ThreadPool&);
+  void (*bfloat16_errors)(const TrialProblem&, const ThreadPool&);
   void (*unit_factors)(const FactorProblem&, const ThreadPool&);
   void (*gram_change)(const ChangeProblem&, const ThreadPool&);
   void (*unit_gradient)(const UnitGradientProblem&, const ThreadPool&);
@@ -49,10 +52,24 @@ struct Kernels {
   void run(const ScaleProblem& problem, const ThreadPool& pool) const {
     scale_gradients(problem, pool);
   }
-  void run(const AnchorProblem& problem, const ThreadPool& pool) const { anchor_tokens(problem, pool); }
-  void run(const FactorProblem& problem, const ThreadPool& pool) const { unit_factors(problem, pool); }
-  void run(const ChangeProblem& problem, const ThreadPool& pool) const { gram_change(problem, pool); }
-  void run(const UnitGradientProblem& problem, const ThreadPool& pool) const { unit_gradient(problem, pool); }
+  void run(const AnchorProblem& problem, const ThreadPool& pool) const {
+    anchor_tokens(problem, pool);
+  }
+  void run(const GramProblem& problem, const ThreadPool& pool) const {
+    fused_gram_sums(problem, pool);
+  }
+  void run(const TrialProblem& problem, const ThreadPool& pool) const {
+    bfloat16_errors(problem, pool);
+  }
+  void run(const FactorProblem& problem, const ThreadPool& pool) const {
+    unit_factors(problem, pool);
+  }
+  void run(const ChangeProblem& problem, const ThreadPool& pool) const {
+    gram_change(problem, pool);
+  }
+  void run(const UnitGradientProblem& problem, const ThreadPool& pool) const {
+    unit_gradient(problem, pool);
+  }
 };
 
 // The builds that this processor can run, fastest first.

@@ -140,7 +140,8 @@ struct AnchorTokens {
     }
     const Standardising<T> by{static_cast<const T*>(problem.center),
                               static_cast<const T*>(problem.inverse_scale)};
-    const Matrix z = problem.z.sample(place.sample), reference = problem.reference.sample(place.sample);
+    const Matrix z = problem.z.sample(place.sample),
+                 reference = problem.reference.sample(place.sample);
     const UnitRow<T> now(z, place.token, by), then(reference, place.token, by);
     const T weight = wants_gradient ? problem.weights.template at<T>(place.sample, place.token) : 0;
     return pull_towards(now, then, z.cols, wants_gradient, weight, [&](int64_t col, Quad<T> pull) {

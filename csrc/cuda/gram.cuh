@@ -115,9 +115,12 @@ struct UnitGradient {
       const Matrix z = problem.z.sample(place.sample);
       const Matrix directions = problem.directions.sample(place.sample);
       const UnitRow<T> unit(z, place.token);
-      const auto direction = [&](int64_t col) { return read_quad<T>(directions, place.token, col); };
+      const auto direction = [&](int64_t col) {
+        return read_quad<T>(directions, place.token, col);
+      };
       T radial = 0;
-      for_each_quad(z.cols, [&](int64_t col) { radial = add_dot(radial, direction(col), unit(col)); });
+      for_each_quad(z.cols,
+                    [&](int64_t col) { radial = add_dot(radial, direction(col), unit(col)); });
       radial = warp_sum(radial);
       const T weight = problem.weights.template at<T>(place.sample, place.token);
       const T factor = static_cast<T>(weight * unit.inverse_length());

@@ -110,7 +110,8 @@ struct Standardising {
 template <class T>
 class UnitRow {
  public:
-  __device__ UnitRow(const Matrix& matrix, int64_t row, Standardising<T> by = {}) : matrix_(matrix), row_(row), by_(by) {
+  __device__ UnitRow(const Matrix& matrix, int64_t row, Standardising<T> by = {})
+      : matrix_(matrix), row_(row), by_(by) {
     constexpr T kSafe = std::is_same_v<T, float> ? 1e24 : 1e240;
     T squares = sum_squares();
     if (!(squares > 1 / kSafe && squares < kSafe)) {
@@ -120,9 +121,7 @@ class UnitRow {
     factor_ = squares == 0 ? 0 : squares < INFINITY ? 1 / std::sqrt(squares) : T(NAN);
   }
 
-  __device__ Quad<T> operator()(int64_t col) const {
-    return factor_ * shifted(col);
-  }
+  __device__ Quad<T> operator()(int64_t col) const { return factor_ * shifted(col); }
 
   // 0 for a row of zeros, and NaN for one that is not finite.
   __device__ double inverse_length() const {

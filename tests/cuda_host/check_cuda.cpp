@@ -4,7 +4,7 @@
 #include <map>
 #include <stdexcept>
 
-#include "../kernels/check.h"
+#include "../kernels/check_tokens.h"
 #include "host_runtime.h"
 
 int main(int count, char** arguments) {
@@ -15,6 +15,8 @@ int main(int count, char** arguments) {
     for (int i = 1; i < count; ++i) {
       host::Stream stream(orders.at(arguments[i]), 1);
       const auto run = [&](const auto& problem) { stream.run(problem); };
+      const auto passes = [&](auto& in) { return anchor_passes(in, run) && gram_passes(in, run); };
+      if (check::run_token_cases(arguments[i], passes) > 0) return EXIT_FAILURE;
       if (check::run_all(arguments[i], run, /*stop_at_failure=*/true) > 0) return EXIT_FAILURE;
     }
   } catch (const std::runtime_error& error) {

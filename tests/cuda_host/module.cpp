@@ -12,6 +12,7 @@ using namespace camels;
 namespace {
 
 void* address(py::handle tensor) {
+  if (tensor.is_none()) return nullptr;
   return reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<uintptr_t>());
 }
 
@@ -38,6 +39,25 @@ TaskIds task_ids(py::handle ids) {
 
 ScaleProblem::Part part(py::handle saved, py::handle scaled) {
   return {address(saved), address(scaled), type_of(scaled), saved.attr("numel")().cast<int64_t>()};
+}
+
+Tokens tokens(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const auto shape = tensor.attr("shape").cast<std::array<int64_t, 3>>();
+  const auto strides = tensor.attr("stride")().cast<std::array<int64_t, 3>>();
+  return {{address(tensor), type_of(tensor), shape[1], shape[2], strides[1], strides[2]},
+          shape[0],
+          strides[0]};
+}
+
+TokenValues token_values(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const auto [down, across] = tensor.attr("stride")().cast<std::pair<int64_t, int64_t>>();
+  return {address(tensor), down, across};
+}
+
+Float compute_type(py::handle tensor) {
+  return type_of(tensor) == Float::f64 ? Float::f64 : Float::f32;
 }
 
 }  // namespace
@@ -85,9 +105,58 @@ PYBIND11_MODULE(cuda_host, module) {
            [](host::Stream& stream, Tensor reference, Tensor directions) {
              stream.run(BasisProblem{matrix(reference), type_of(directions), address(directions)});
            })
-      .def("scale_gradients", [](host::Stream& stream, Tensor scale, Tensor first, py::handle,
-                                 Tensor second, py::handle, Tensor first_out, Tensor second_out) {
-        stream.run(ScaleProblem{
-            address(scale), type_of(scale), {part(first, first_out), part(second, second_out)}});
-      });
+      .def("scale_gradients",
+           [](host::Stream& stream, Tensor scale, Tensor first, py::handle, Tensor second,
+              py::handle, Tensor first_out, Tensor second_out) {
+             stream.run(ScaleProblem{address(scale),
+                                     type_of(scale),
+                                     {part(first, first_out), part(second, second_out)}});
+           })
+      .def("anchor_distances",
+           [](host::Stream& stream, Tensor z, Tensor reference, Tensor mask, Tensor center,
+              Tensor inverse_scale, Tensor distances) {
+             stream.run(AnchorProblem{{tokens(z), token_values(mask), compute_type(z)},
+                                      tokens(reference),
+                                      address(center),
+                                      address(inverse_scale),
+                                      address(distances),
+                                      {},
+                                      nullptr});
+           })
+      .def("anchor_gradient",
+           [](host::Stream& stream, Tensor z, Tensor reference, Tensor mask, Tensor center,
+              Tensor inverse_scale, Tensor weights, Tensor grad) {
+             stream.run(AnchorProblem{{tokens(z), token_values(mask), compute_type(z)},
+                                      tokens(reference),
+                                      address(center),
+                                      address(inverse_scale),
+                                      nullptr,
+                                      token_values(weights),
+                                      address(grad)});
+           })
+      .def("unit_factors",
+           [](host::Stream& stream, Tensor z, Tensor reference, Tensor mask, double gain,
+              py::handle, Tensor factors) {
+             stream.run(FactorProblem{{tokens(z), token_values(mask), compute_type(factors)},
+                                      !reference.is_none(),
+                                      tokens(reference),
+                                      gain,
+                                      type_of(factors),
+                                      address(factors)});
+           })
+      .def("unit_gradient",
+           [](host::Stream& stream, Tensor z, Tensor mask, Tensor directions, Tensor weights,
+              Tensor grad) {
+             stream.run(UnitGradientProblem{{tokens(z), token_values(mask), compute_type(z)},
+                                            tokens(directions),
+                                            token_values(weights),
+                                            address(grad)});
+           })
+      .def("gram_change",
+           [](host::Stream& stream, Tensor first, Tensor second, double first_weight,
+              double second_weight, bool zero_diagonal, py::handle, Tensor change, Tensor squares) {
+             stream.run(ChangeProblem{tokens(first), tokens(second), first_weight, second_weight,
+                                      zero_diagonal, type_of(squares), type_of(change),
+                                      address(change), address(squares)});
+           });
 }

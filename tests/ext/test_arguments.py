@@ -9,7 +9,10 @@ import torch
 from camels_ext._native import library
 from camels_ext.backends import native_status
 from camels_ext.losses import (
+    AnchorLoss,
     CamelsLoss,
+    ManifoldLoss,
+    anchor_loss,
     camels_loss,
     manifold_loss,
     orthogonality_loss,
@@ -23,11 +26,16 @@ Z = torch.ones(3, 4)
 VALID = {
     camels_loss: {"z_current": Z, "z_replay": Z, "z_ref": Z, "task_ids": torch.arange(3)},
     manifold_loss: {"z": Z, "z_ref": Z},
+    anchor_loss: {"z": Z, "z_ref": Z},
     orthogonality_loss: {"z": Z, "z_ref": Z},
     projection_loss: {"z": Z, "basis": Z.T},
     subspace_basis: {"z_ref": Z},
     CamelsLoss: {},
+    ManifoldLoss: {},
+    AnchorLoss: {},
 }
+TOKENS = {"z": torch.ones(2, 3, 4), "z_ref": torch.ones(2, 3, 4)}
+MASK = torch.ones(2, 3)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +47,7 @@ VALID = {
         (Z.cfloat(), TypeError, "must be float16, .* got torch.complex64"),
         (Z.to_sparse(), TypeError, "must be a dense tensor, got layout torch.sparse_coo"),
         (Z[0], ValueError, r"must have the shape \(.*\), got \(4,\)"),
-        (Z[None], ValueError, r"must have the shape \(.*\), got \(1, 3, 4\)"),
+        (Z[None, None], ValueError, r"must have the shape \(.*\), got \(1, 1, 3, 4\)"),
     ],
 )
 @pytest.mark.parametrize(
@@ -48,6 +56,14 @@ VALID = {
 def test_a_bad_matrix_is_named(function, name, value, error, message):
     with pytest.raises(error, match=f"^{name} {message}"):
         function(**VALID[function] | {name: value})
+
+
+@pytest.mark.parametrize(
+    ("function", "name"), [(f, name) for f in VALID for name in VALID[f] if name != "task_ids"]
+)
+def test_tokens_beside_rows_are_refused(function, name):
+    with pytest.raises(ValueError, match=rf"\b{name} .*must have the .*\(1, 3, 4\)"):
+        function(**VALID[function] | {name: Z[None]})
 
 
 @pytest.mark.parametrize(
@@ -115,11 +131,47 @@ def test_a_bad_matrix_is_named(function, name, value, error, message):
         (subspace_basis, {"rank": 1, "energy": 0.5}, ValueError, "rank or energy, not both"),
         (CamelsLoss, {"lambda_man": "2"}, TypeError, "lambda_man must be a number, got str"),
         (CamelsLoss, {"backend": "cuda"}, ValueError, "backend must be"),
+        (manifold_loss, {"z_ref": Z[:2]}, ValueError, r"^z and z_ref .* \(3, 4\) and \(2, 4\)"),
+        (manifold_loss, {"z": Z[None, None]}, ValueError, r"^z must have .* \(B, N, D\)"),
+        (manifold_loss, {"mask": Z[:, 0]}, ValueError, "^mask is for tokens"),
+        (
+            manifold_loss,
+            TOKENS | {"task_ids": torch.arange(2)},
+            ValueError,
+            "^task_ids is for rows",
+        ),
+        (manifold_loss, TOKENS | {"task_ids": MASK, "mask": MASK}, ValueError, "^task_ids is for"),
+        (anchor_loss, {"z_ref": Z[:, :2]}, ValueError, "z and z_ref must have the same shape"),
+        (anchor_loss, {"reduction": "pairs"}, ValueError, "^reduction must be .* got 'pairs'"),
+        (anchor_loss, {"center": Z}, ValueError, r"^center .* \(4,\), .* got \(3, 4\)"),
+        (anchor_loss, {"center": Z[0].to("meta")}, ValueError, "^center is on meta"),
+        (anchor_loss, {"scale": 2.0}, TypeError, "^scale must be a torch.Tensor, got float"),
+        (anchor_loss, {"scale": Z[0].long()}, TypeError, "^scale must be float16"),
+        (AnchorLoss, {"center": [0.0]}, TypeError, "^center must be a torch.Tensor"),
+        (AnchorLoss, {"reduction": "sum"}, ValueError, "^reduction must be"),
+        (ManifoldLoss, {"backend": "cuda"}, ValueError, "^backend must be"),
     ],
 )
 def test_a_bad_argument_is_named(function, change, error, message):
     with pytest.raises(error, match=message):
         function(**VALID[function] | change)
+
+
+@pytest.mark.parametrize(
+    ("mask", "error", "message"),
+    [
+        (MASK.tolist(), TypeError, "must be a torch.Tensor"),
+        (MASK.cfloat(), TypeError, "must be boolean"),
+        (MASK[:, :2], ValueError, r"must have the shape \(2, 3\), .* got \(2, 2\)"),
+        (MASK.to("meta"), ValueError, "is on meta"),
+        (MASK.triu().log(), ValueError, "must hold only 0 and 1"),
+        (MASK.long().cumsum(1), ValueError, "must hold only 0 and 1"),
+    ],
+)
+@pytest.mark.parametrize("function", [manifold_loss, anchor_loss])
+def test_a_bad_mask_is_named(function, mask, error, message):
+    with pytest.raises(error, match=f"^mask {message}"):
+        function(**TOKENS, mask=mask)
 
 
 def recorded_warnings(function):

@@ -12,6 +12,7 @@ from camels_ext import losses, margin, recipes, reference, rehearsal, replay
 from camels_ext._native.autograd import Objective
 from camels_ext.memory import _buffer
 from support.engines import make_batch
+from support.tokens import make_mask, make_tokens
 
 
 @pytest.mark.dispatcher
@@ -35,6 +36,49 @@ def test_opcheck(engine, shape, dtype):
         ]
     for operator, arguments in calls:
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+def token_calls(z, z_ref, mask):
+    """Valid arguments for each operator on tokens."""
+    exact = z.to(reference.compute_dtype(z))
+    columns, weights, pairs = exact.new_ones(z.shape[2]), exact.sum(2), exact @ exact.mT
+    calls = {
+        "anchor_distances": (z, z_ref, mask, columns, columns),
+        "anchor_gradient": (z, z_ref, mask, columns, columns, weights),
+        "unit_factors": (z, z_ref, mask, 2.0, z.dtype),
+        "unit_gradient": (z, mask, exact, weights),
+        "gram_change": (pairs, pairs, 1.0, -1.0, True, z.dtype),
+        "gram_sums": (z, z_ref[..., :3], mask, False, z.dtype == torch.bfloat16, True),
+        "gram_row_sums": (z[0], z_ref[0], mask[0].long()),
+        "gram_row_gradient": (z[0], z_ref[0], None, weights[0]),
+    }
+    if z.is_cpu:
+        calls["fused_gram_sums"] = z, z_ref, mask, False, 1.0, True
+        calls["bfloat16_errors"] = z, z_ref, mask
+    return calls
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(2, 70, 8), (2, 0, 8)], ids=str)
+def test_opcheck_on_tokens(device, shape, dtype):
+    z, z_ref = make_tokens(*shape, dtype=dtype)
+    for name, arguments in token_calls(*(t.to(device) for t in (z, z_ref, make_mask(z)))).items():
+        results = torch.library.opcheck(getattr(torch.ops.camels_ext, name), arguments)
+        assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.native
+def test_a_direct_call_on_tokens_cannot_read_out_of_bounds():
+    z, z_ref = make_tokens(2, 5, 8)
+    for name, arguments in token_calls(z, z_ref, make_mask(z)).items():
+        if name.startswith(("gram_sums", "gram_row")):  # in Python, on top of the others
+            continue
+        for position in range(1, len(arguments)):
+            if isinstance(arguments[position], torch.Tensor):
+                short = *arguments[:position], arguments[position][1:], *arguments[position + 1 :]
+                with pytest.raises(RuntimeError, match="must"):
+                    getattr(torch.ops.camels_ext, name)(*short)
 
 
 @pytest.mark.native

@@ -19,6 +19,7 @@ PROBE = """
 import json, torch
 from camels_ext._native import library
 names = "camels_loss", "projection_loss", "span_basis", "scale_gradients"
+names += "anchor_distances", "anchor_gradient", "unit_factors", "unit_gradient", "gram_change"
 has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 bound = [has_kernel(f"camels_ext::{name}", "CUDA") for name in names]
 print(json.dumps({**library.PROBLEMS, "bound": bound, "info": library.BUILD_INFO}))

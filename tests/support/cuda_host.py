@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from camels_ext._native import ops
+from camels_ext._native import gram, ops
 
 BUILD = Path(__file__).parents[2] / "build" / "cmake"
-OPERATORS = "camels_loss", "projection_loss", "span_basis", "scale_gradients"
+OPERATORS = (
+    *("camels_loss", "projection_loss", "span_basis", "scale_gradients"),
+    *("anchor_distances", "anchor_gradient", "unit_factors", "unit_gradient", "gram_change"),
+)
 GUARD = 64
 
 
@@ -40,10 +43,17 @@ def call(stream, name, *arguments):
     return outputs if isinstance(fakes, tuple) else outputs[0]
 
 
+def bmm_as_on_a_gpu(left, right, out_dtype=None, bmm=torch.bmm):
+    """A CPU lacks `out_dtype`. Products of 16-bit values are exact in float32."""
+    return bmm(left, right) if out_dtype is None else bmm(left.to(out_dtype), right.to(out_dtype))
+
+
 @contextlib.contextmanager
 def on_the_host(order, seed=0):
     stream = runner().Stream(getattr(runner().Order, order), seed)
     with pytest.MonkeyPatch.context() as patch:
         for name in OPERATORS:
             patch.setattr(ops, name, functools.partial(call, stream, name))
+        patch.setattr(gram, "on_gpu", lambda z: True)
+        patch.setattr(torch, "bmm", bmm_as_on_a_gpu)
         yield stream

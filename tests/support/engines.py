@@ -12,7 +12,11 @@ from camels_ext.losses import camels_loss
 from support import oracle
 from support.cuda_host import on_the_host
 
-CPU_FLAGS = {"portable": set(), "avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512vl"}}
+CPU_FLAGS = {
+    "portable": set(),
+    "avx2": {"avx2", "fma"},
+    "avx512": {"avx512f", "avx512vl", "avx512bw"},
+}
 
 HOST_ENGINES = [f"cuda-host-{order}" for order in ("forward", "reverse", "random")]
 

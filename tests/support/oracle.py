@@ -26,6 +26,41 @@ def anchor(z, z_ref):
     return ((unit(z) - unit(z_ref)) ** 2).sum() / max(len(z), 1)
 
 
+def _reduce(totals, counts, reduction):
+    if reduction == "none":
+        return totals / torch.tensor(counts, dtype=torch.float64).clamp(min=1)
+    return totals.sum() / max(sum(counts), 1)
+
+
+def _kept(z, z_ref, mask):
+    """Each sample's unmasked tokens, and their references."""
+    mask = torch.ones(z.shape[:2], dtype=torch.bool) if mask is None else mask.bool()
+    return [(now[own], then[own]) for now, then, own in zip(z, z_ref, mask, strict=True)]
+
+
+def manifold_of_tokens(z, z_ref, task_ids=None, mask=None, reduction="batch"):
+    """Or of rows, for which there may be a value for each."""
+    if z.ndim == 2 and reduction != "none":
+        return manifold(z, z_ref, task_ids, reduction)
+    if z.ndim == 2:
+        ids = torch.zeros(len(z)) if task_ids is None else task_ids.long()
+        squares = (unit(z) @ unit(z).T - unit(z_ref) @ unit(z_ref).T) ** 2
+        return (squares * (ids[:, None] == ids)).mean(dim=1)
+    kept = _kept(z, z_ref, mask)
+    per_pair = reduction == "pairs"
+    counts = [len(now) * (len(now) - per_pair) for now, _ in kept]
+    means = [manifold(*pair, reduction="pairs" if per_pair else "batch") for pair in kept]
+    return _reduce(torch.stack(means) * torch.tensor(counts), counts, reduction)
+
+
+def anchor_of_tokens(z, z_ref, mask=None, center=0, scale=1, reduction="mean"):
+    if z.ndim == 2:
+        z, z_ref, mask = (t if t is None else t[:, None] for t in (z, z_ref, mask))
+    kept = [[(t - center) / scale for t in pair] for pair in _kept(z, z_ref, mask)]
+    totals = torch.stack([anchor(now, then) * len(now) for now, then in kept])
+    return _reduce(totals, [len(now) for now, _ in kept], reduction)
+
+
 def basis(z_ref, tolerance=1e-6):
     """By SVD, for inputs whose singular values are well clear of the tolerance."""
     _, singular_values, directions = torch.linalg.svd(unit(z_ref), full_matrices=False)

@@ -104,7 +104,8 @@ void anchor_tokens_as(const AnchorProblem& problem, const ThreadPool& pool) {
     if (grad.data == nullptr) return;
     const auto pull = pair.gradient(problem.weights.at<T>(place.sample, place.token));
     if (center == nullptr) return grad.write(place.index, pull);
-    grad.write(place.index, [pull, inverse_scale](int64_t k) { return pull(k) * inverse_scale[k]; });
+    grad.write(place.index,
+               [pull, inverse_scale](int64_t k) { return pull(k) * inverse_scale[k]; });
   });
 }
 

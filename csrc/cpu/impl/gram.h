@@ -33,58 +33,64 @@ void unit_factors_as(const FactorProblem& problem, const ThreadPool& pool) {
   });
 }
 
-// Some rows and columns of a matrix.
-inline Matrix part_of(Matrix matrix, int64_t top, int64_t left, int64_t rows, int64_t cols) {
-  const int64_t offset = top * matrix.row_stride + left * matrix.col_stride;
-  matrix.data = static_cast<const char*>(matrix.data) + offset * bytes_of(matrix.type);
-  matrix.rows = rows;
-  matrix.cols = cols;
-  return matrix;
+// Fills `out` with the transpose of `count` columns of a matrix, from `left` on.
+template <class Stored, class T>
+void load_transposed(Matrix matrix, int64_t left, int64_t count, Panel<T>& patch, Panel<T>& out) {
+  matrix.data = static_cast<const Stored*>(matrix.data) + left * matrix.col_stride;
+  matrix.cols = count;
+  for (int64_t top = 0; top < matrix.rows; top += kLanes<T>) {
+    const int64_t height = std::min(kLanes<T>, matrix.rows - top);
+    for (int64_t j = 0; j < height; ++j) {
+      if (top + j + kLanes<T> < matrix.rows) prefetch_row(matrix, top + j + kLanes<T>);
+      convert_row<Stored>(matrix, top + j, patch[j]);
+    }
+    for (int64_t i = 0; i < count; i += kLanes<T>) {
+      transpose_square<T>({patch[0] + i, patch.stride}, height, {out[i] + top, out.stride});
+    }
+  }
 }
 
+// An item is a row of patches, whose first takes all their squares.
 template <class T>
 void gram_change_as(const ChangeProblem& problem, const ThreadPool& pool) {
   constexpr int64_t kPatch = ChangeProblem::kPatch;
+  constexpr std::array by_type = {load_transposed<Half, T>, load_transposed<BFloat16, T>,
+                                  load_transposed<float, T>, load_transposed<double, T>};
+  if (problem.patches() == 0) return;
   const int64_t rows = problem.first.length(), cols = problem.first.width();
   const int64_t down = problem.patches_down(), across = problem.patches_across();
   const T first_weight = problem.first_weight, second_weight = problem.second_weight;
   const OutputRows out{problem.change, problem.type, cols};
   const double flops = 2 * kElementFlops * problem.first.count() * cols;
-  // An item is a row of patches, so that each thread reads and writes whole rows.
   run_workers(pool, problem.first.samples * down, flops, [&](WorkQueue& queue) {
-    Panel<T> second(kPatch, kPatch), transposed(kPatch, kPatch), scratch(1, kPatch);
+    Panel<T> patch(kLanes<T>, kPatch), mirrored(kPatch, cols), scratch(1, cols);
+    std::fill_n(patch[0], kLanes<T> * patch.stride, T{0});
     T* row = scratch[0];
     for (int64_t item; queue.take(item);) {
       const int64_t sample = item / down, top = item % down * kPatch;
       const int64_t height = std::min(kPatch, rows - top);
-      for (int64_t left = 0; left < cols; left += kPatch) {
-        const int64_t width = std::min(kPatch, cols - left);
-        const Matrix own = part_of(problem.first.sample(sample), top, left, height, width);
-        const Matrix mirrored = part_of(problem.second.sample(sample), left, top, width, height);
-        for (int64_t j = 0; j < width; ++j) load_row(mirrored, j, second[j]);
-        for (int64_t j = 0; j < width; j += kLanes<T>) {
-          for (int64_t i = 0; i < height; i += kLanes<T>) {
-            transpose_square<T>({second[j] + i, second.stride}, width - j,
-                                {transposed[i] + j, transposed.stride});
-          }
+      const Matrix first = problem.first.sample(sample), second = problem.second.sample(sample);
+      by_type[static_cast<int>(second.type)](second, top, height, patch, mirrored);
+      double total = 0;
+      for (int64_t i = 0; i < height; ++i) {
+        load_row(first, top + i, row);
+        if (problem.zero_diagonal && top + i < cols) {
+          row[top + i] *= 0;
+          mirrored[i][top + i] *= 0;
         }
         Vec<T> squares = {};
-        for (int64_t i = 0; i < height; ++i) {
-          load_row(own, i, row);
-          if (problem.zero_diagonal && top == left && i < width) {
-            row[i] *= 0;
-            transposed[i][i] *= 0;
-          }
-          for (int64_t j = 0; j < width; j += kLanes<T>) {
-            const Vec<T> change =
-                first_weight * load(row + j) + second_weight * load(transposed[i] + j);
-            store(row + j, change);
-            squares += change * change;
-          }
-          out.write(sample * rows + top + i, left, width, [row](int64_t k) { return row[k]; });
+        for (int64_t j = 0; j < cols; j += kLanes<T>) {
+          const Vec<T> change =
+              first_weight * load(row + j) + second_weight * load(mirrored[i] + j);
+          store(row + j, change);
+          squares += change * change;
         }
-        static_cast<T*>(problem.squares)[item * across + left / kPatch] = sum_lanes<T>(squares);
+        total += sum_lanes<T>(squares);
+        out.write(sample * rows + top + i, [row](int64_t k) { return row[k]; });
       }
+      T* squares = static_cast<T*>(problem.squares) + item * across;
+      std::fill_n(squares, across, T{0});
+      squares[0] = static_cast<T>(total);
     }
   });
 }

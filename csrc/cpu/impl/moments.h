@@ -17,8 +17,9 @@ class Moments {
       : block_(block), pool_(pool), half_(padded<T>(block.z.cols)), weights_(2 * half_, half_) {
     // Fixed by the shape alone, so that the order of summation is too.
     const int64_t slabs =
-        pool.multiply != nullptr ? 1 :
-        std::clamp<int64_t>(block.count / std::max<int64_t>(1024, 8 * half_), 1, kMaxSlabs);
+        pool.multiply != nullptr
+            ? 1
+            : std::clamp<int64_t>(block.count / std::max<int64_t>(1024, 8 * half_), 1, kMaxSlabs);
     Panel<double> moments(slabs * 2 * half_, 2 * half_);
     if (pool.multiply != nullptr) {
       accumulate_by_host(moments);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "anchor.h"
+#include "bfloat16_trial.h"
 #include "gram.h"
 #include "manifold.h"
 #include "projection.h"
@@ -115,6 +116,8 @@ const Kernels kKernels = {
     in_compute_type<BasisProblem, span_basis_as<float>, span_basis_as<double>>,
     in_compute_type<ScaleProblem, scale_gradients_as<float>, scale_gradients_as<double>>,
     in_compute_type<AnchorProblem, anchor_tokens_as<float>, anchor_tokens_as<double>>,
+    in_compute_type<GramProblem, fused_gram_sums_as<float>, fused_gram_sums_as<double>>,
+    bfloat16_errors,
     in_compute_type<FactorProblem, unit_factors_as<float>, unit_factors_as<double>>,
     in_compute_type<ChangeProblem, gram_change_as<float>, gram_change_as<double>>,
     in_compute_type<UnitGradientProblem, unit_gradient_as<float>, unit_gradient_as<double>>,

@@ -33,21 +33,23 @@ BlockSums sums_by_pairs(const TaskBlock& block, const BlockGradient<T>& gradient
     Panel<T> change(std::min(step, cross.width), count), direction(std::min(step, count), cols);
     for (int64_t band; queue.take(band);) {
       const int64_t begin = band * step, height = std::min(step, count - begin);
-      for_ranges(threads, height, kBand, kElementFlops * height * count, [&](int64_t top, int64_t bottom) {
-        for (int64_t j = 0; j < count; j += kLanes<T>) {
-          for (int64_t i = top; i < bottom; i += kLanes<T>) {
-            transpose_square<T>({cross[j] + begin + i, cross.stride}, count - j,
-                                {change[i] + j, change.stride});
-          }
-        }
-        for (int64_t i = top; i < bottom; ++i) {
-          T* row = change[i];
-          for (int64_t j = 0; j < count; ++j) row[j] = (cross[begin + i][j] + row[j]) / 2;
-          std::fill(row + count, row + change.width, T{0});
-          row[begin + i] = 0;
-          parts[(begin + i) / kBand].off_diagonal += dot(row, row, change.width);
-        }
-      });
+      for_ranges(threads, height, kBand, kElementFlops * height * count,
+                 [&](int64_t top, int64_t bottom) {
+                   for (int64_t j = 0; j < count; j += kLanes<T>) {
+                     for (int64_t i = top; i < bottom; i += kLanes<T>) {
+                       transpose_square<T>({cross[j] + begin + i, cross.stride}, count - j,
+                                           {change[i] + j, change.stride});
+                     }
+                   }
+                   for (int64_t i = top; i < bottom; ++i) {
+                     T* row = change[i];
+                     for (int64_t j = 0; j < count; ++j)
+                       row[j] = (cross[begin + i][j] + row[j]) / 2;
+                     std::fill(row + count, row + change.width, T{0});
+                     row[begin + i] = 0;
+                     parts[(begin + i) / kBand].off_diagonal += dot(row, row, change.width);
+                   }
+                 });
       if (gradient.data == nullptr) continue;
       multiply(change, unit, direction, height, count, threads);
       for_rows(threads, height, cols, [&](int64_t i) {

@@ -13,12 +13,15 @@ namespace camels::cpu::CAMELS_ISA {
 constexpr int64_t kHostBand = 1536;
 
 // Whether the pool's product should serve for rows times a matrix of `inner` x `cols`.
-inline bool prefers_host_product(const ThreadPool& pool, int64_t rows, int64_t inner, int64_t cols) {
-  return pool.multiply != nullptr && std::min(rows, inner) >= 384 && cols >= 512;
+inline bool prefers_host_product(const ThreadPool& pool, int64_t rows, int64_t inner,
+                                 int64_t cols) {
+  const double side = pool.multiply_from;
+  return pool.multiply != nullptr && std::min(rows, inner) >= side && cols >= 2 * side &&
+         double(rows) * inner * cols >= 8 * side * side * side;
 }
 
 inline ThreadPool with_own_tiles(const ThreadPool& pool) {
-  return {pool.threads, pool.run, nullptr};
+  return {pool.threads, pool.run};
 }
 
 // As run_workers, for `worker(queue, threads)`. The latter are those that one band may use.
@@ -33,7 +36,8 @@ void run_bands(const ThreadPool& pool, int64_t bands, double flops, const Worker
 
 // Calls `body(i)` for each row of a band.
 template <class Body>
-CAMELS_INLINE void for_rows(const ThreadPool& threads, int64_t rows, int64_t cols, const Body& body) {
+CAMELS_INLINE void for_rows(const ThreadPool& threads, int64_t rows, int64_t cols,
+                            const Body& body) {
   const auto range = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) body(i);
   };
@@ -52,7 +56,8 @@ template <class T>
 void multiply(const Panel<T>& a, const Panel<T>& b, Panel<T>& c, int64_t rows, int64_t depth,
               const ThreadPool& threads) {
   if (threads.multiply != nullptr) {
-    return threads.multiply({as_matrix(a, rows, depth), as_matrix(b, depth, b.width), c[0], c.stride});
+    return threads.multiply(
+        {as_matrix(a, rows, depth), as_matrix(b, depth, b.width), c[0], c.stride});
   }
   multiply_add<T, T>({a[0], a.stride, 1}, {b[0], b.stride}, {c[0], c.stride}, rows, b.width, depth,
                      /*add=*/false);

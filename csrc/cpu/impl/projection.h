@@ -44,9 +44,8 @@ double projection_term(const Matrix& z, const Panel<T>& directions, int64_t coun
     Panel<T> unit(step, z.cols), coordinates(step, count), projected(step, z.cols);
     for (int64_t band; queue.take(band);) {
       const int64_t begin = band * step, height = std::min(step, z.rows - begin);
-      for_rows(threads, height, z.cols, [&](int64_t i) {
-        inverse[begin + i] = load_unit_row(z, begin + i, unit[i]);
-      });
+      for_rows(threads, height, z.cols,
+               [&](int64_t i) { inverse[begin + i] = load_unit_row(z, begin + i, unit[i]); });
       multiply(unit, columns, coordinates, height, z.cols, threads);
       for_rows(threads, height, count, [&](int64_t i) {
         energies[begin + i] = dot(coordinates[i], coordinates[i], coordinates.width);
@@ -56,7 +55,8 @@ double projection_term(const Matrix& z, const Panel<T>& directions, int64_t coun
       for_rows(threads, height, z.cols, [&](int64_t i) {
         // A projection's part along its unit row is its squared length.
         store_row_gradient(projected[i], unit[i], energies[begin + i],
-                           2 * weight / z.rows * inverse[begin + i], z.cols, grad + (begin + i) * z.cols);
+                           2 * weight / z.rows * inverse[begin + i], z.cols,
+                           grad + (begin + i) * z.cols);
       });
     }
   };

@@ -20,8 +20,8 @@ struct RowTargets {
 struct TaskBlock {
   static constexpr int64_t kRowsAhead = 8;
 
-  const Matrix& z;
-  const Matrix& reference;
+  Matrix z;
+  Matrix reference;
   const int64_t* rows;
   int64_t count;
 
@@ -55,6 +55,7 @@ template <class Out>
 struct BlockGradient {
   Out* data;
   double weight;
+  bool for_unit_rows = false;  // leaves the division by each row's length to the caller
 
   // `direction` is row i of (ZZ' - RR') Z.
   template <class T>
@@ -62,7 +63,8 @@ struct BlockGradient {
                                double inverse_length) const {
     const int64_t cols = block.z.cols;
     store_row_gradient(direction, unit, dot(direction, unit, padded<T>(cols)),
-                       4 * weight * inverse_length, cols, data + block.rows[i] * cols);
+                       4 * weight * (for_unit_rows ? 1 : inverse_length), cols,
+                       data + block.rows[i] * cols);
   }
 };
 

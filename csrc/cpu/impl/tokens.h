@@ -35,25 +35,20 @@ struct OutputRows {
   Float type;
   int64_t cols;
 
-  // Writes value(k) for k < count, from column `left` on.
-  template <class Value>
-  CAMELS_INLINE void write(int64_t row, int64_t left, int64_t count, const Value& value) const {
-    const int64_t start = row * cols + left;
-    switch (type) {
-      case Float::f16:
-        return convert(static_cast<Half*>(data) + start, count, value);
-      case Float::bf16:
-        return convert(static_cast<BFloat16*>(data) + start, count, value);
-      case Float::f32:
-        return convert(static_cast<float*>(data) + start, count, value);
-      case Float::f64:
-        return convert(static_cast<double*>(data) + start, count, value);
-    }
-  }
-
+  // Writes value(k) in each column k.
   template <class Value>
   CAMELS_INLINE void write(int64_t row, const Value& value) const {
-    write(row, 0, cols, value);
+    const int64_t start = row * cols;
+    switch (type) {
+      case Float::f16:
+        return convert(static_cast<Half*>(data) + start, cols, value);
+      case Float::bf16:
+        return convert(static_cast<BFloat16*>(data) + start, cols, value);
+      case Float::f32:
+        return convert(static_cast<float*>(data) + start, cols, value);
+      case Float::f64:
+        return convert(static_cast<double*>(data) + start, cols, value);
+    }
   }
 
   void clear(int64_t row) const {
