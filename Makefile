@@ -13,7 +13,7 @@ FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu
 
 QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
 	$(patsubst %,tests/ext/test_%.py,any_batch arguments drift edge_cases memory observe properties \
-		rehearsal replay) \
+		rehearsal replay tokens) \
 	$(patsubst %,tests/train/test_%.py,any_model checkpoints folders own_methods scenarios stages \
 		array_files image_folders table_columns table_files)
 

@@ -90,7 +90,14 @@ def plot(points: list[dict[str, Any]]) -> Figure:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plot", type=Path, help="a PNG file; the timings go beside it, as JSON")
-    out = parser.parse_args().plot
+    parser.add_argument(
+        "--products",
+        choices=["own", "torch"],
+        help="who multiplies large matrices; by default, as the kernels choose for this processor",
+    )
+    options = parser.parse_args()
+    out = options.plot
+    torch.ops.camels_ext.select_cpu_products(options.products or "")
     measured = list(measure())
     out.with_suffix(".json").write_text(json.dumps(measured))
     plot(measured).savefig(out)

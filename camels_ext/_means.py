@@ -3,7 +3,8 @@
 A back end gives sums of squares, and this takes their mean. The inputs have been checked.
 """
 
-import torch
+from typing import Any
+
 from torch import Tensor
 
 from camels_ext import reference
@@ -13,12 +14,14 @@ from camels_ext._native import paths, tokens
 def _mean(sums: Tensor, counts: Tensor | int, per_sample: bool) -> Tensor:
     """A sample has a row of ``sums``, which stands for ``counts`` terms. With none, it gives 0."""
     total = sums.sum(dim=1) if per_sample else sums.sum()
+    divisor: Any
     if isinstance(counts, Tensor):
         divisor = (counts if per_sample else counts.sum()).clamp(min=1)
     else:
-        divisor = torch.sym_max(counts if per_sample else counts * sums.shape[0], 1)
-    # A NaN enters the divisor too, so that it reaches the gradient of all that it was summed with.
-    return total / torch.where(total.isnan(), total.detach(), divisor)
+        divisor = max(counts if per_sample else counts * sums.shape[0], 1)
+    # This is the divisor, or NaN where the total is. So a NaN reaches the gradient of all that was
+    # summed with it.
+    return total / total.detach().clamp(divisor, divisor)
 
 
 def _counts(z: Tensor, mask: Tensor | None) -> Tensor | int:

@@ -30,6 +30,7 @@ _SHOWN_LINES = 15
 _CHECK_FOR_A_GPU = """import torch
 assert torch.cuda.is_available(), f"torch {torch.__version__} sees no GPU; try DEVICE=cpu"
 print(torch.cuda.get_device_name(), "with torch", torch.__version__)"""
+_VALUE_TESTS = [f"tests/ext/test_{name}.py" for name in ("values", "tokens", "products")]
 _SANITIZED_TESTS = "(any_size and float32) or strides or half_precision or integer"
 
 
@@ -59,11 +60,17 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
     def tests(name: str, seconds: float, *selection: str) -> Stage:
         return Stage(name, seconds, pytest(name, "-m", "on_device and not cuda_host", *selection))
 
+    def benchmarks(name: str, file: str, few: str) -> Stage:
+        timings = f"--benchmark-json={out / name}.json", f"--benchmark-storage={scratch}"
+        cases = () if device == "cuda" else ("-k", few)  # all would take the CPU minutes
+        command = pytest(name, f"benchmarks/{file}", "--benchmark-quiet", *timings, *cases)
+        return Stage(name, 240, command, needs=_missing("pytest_benchmark"))
+
     def sanitizer(tool: str) -> Stage:
         command = [
             *("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "compute-sanitizer", f"--tool={tool}"),
             *("--kernel-name", "kns=camels", "--error-exitcode=1"),
-            *pytest(tool, "tests/ext/test_values.py", "-m", "native", "-k", _SANITIZED_TESTS),
+            *pytest(tool, *_VALUE_TESTS, "-m", "native", "-k", _SANITIZED_TESTS),
         ]
         program = [] if shutil.which("compute-sanitizer") else ["compute-sanitizer"]
         return Stage(tool, 90, command, needs=program if device == "cuda" else ["CUDA"])
@@ -74,18 +81,12 @@ def stages(device: str, out: Path, scratch: Path) -> Iterator[Stage]:
     site.mkdir()
     build = "egg_info", "--egg-base", site, "build", "--build-base", scratch, "--build-lib", site
     yield Stage("build", 300, [sys.executable, "setup.py", *build], is_essential=True)
-    yield tests("values", 90, "tests/ext/test_values.py")
+    yield tests("values", 120, *_VALUE_TESTS)
     yield tests("kernels", 90, "tests/gpu/test_kernels.py")
     yield tests("training", 90, "tests/gpu", "--ignore=tests/gpu/test_kernels.py")
-    timings = f"--benchmark-json={out}/benchmarks.json", f"--benchmark-storage={scratch}"
-    cases = () if device == "cuda" else ("-k", "step or million")  # all would take the CPU minutes
-    yield Stage(
-        "benchmarks",
-        240,
-        pytest("benchmarks", "benchmarks", "--benchmark-quiet", *timings, *cases),
-        needs=_missing("pytest_benchmark"),
-    )
-    rest = "tests/ext", "--ignore=tests/ext/test_values.py"
+    yield benchmarks("benchmarks", "test_losses.py", "step or million")
+    yield benchmarks("token-benchmarks", "test_tokens.py", "teacher-bf16")
+    rest = "tests/ext", *(f"--ignore={file}" for file in _VALUE_TESTS)
     yield tests("contract", 150, *rest, "-k", "not inductor")
     yield from map(sanitizer, ["memcheck", "racecheck", "synccheck"])
     yield tests("inductor", 150, *rest, "-k", "inductor")  # its first compilation is slow

@@ -5,9 +5,11 @@ import torch
 
 import peers
 import tables
+from camels_ext.losses import anchor_loss, manifold_loss
 from capture_trials import capture_problems
 from cases import CASES, GRAPHED, MILLION, Case, contenders, one_pass
-from support import oracle
+from support import oracle, tokens
+from token_cases import TokenCase, token_pass
 
 
 @pytest.mark.parametrize(("side", "stride"), [(2, 1), (4, 2), (4, 1)])
@@ -49,6 +51,44 @@ def test_the_cholesky_peer_stands_ill_conditioned_references():
     left, right = (torch.linalg.qr(torch.randn(rows, 32)).Q for rows in (32, 64))
     z_ref = left * torch.logspace(0, -4, 32) @ right.T
     assert_matches_the_oracle("cholesky", (z_current, z_replay, z_ref, task_ids))
+
+
+@pytest.mark.parametrize("peer", ["eager", "by_hand"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        TokenCase("manifold", (2, 9, 5)),
+        TokenCase("manifold", (2, 9, 5), teacher_width=8),
+        TokenCase("anchor", (3, 8, 5)),
+    ],
+    ids=str,
+)
+def test_a_peer_on_tokens_gives_the_loss_and_its_gradient(case, peer):
+    z, z_ref, *rest = inputs = case.inputs()
+    loss, gradient = token_pass(case, peer, inputs)()
+    function = anchor_loss if case.term == "anchor" else manifold_loss
+    options = dict(zip(["mask", "center", "scale"], rest, strict=False))
+    expected, wanted = tokens.expect(function, z, z_ref, **options)
+    oracle.assert_loss(loss, expected)
+    assert tokens.relative_error(tokens.upstream(loss) * gradient, wanted) < 1e-4
+
+
+def test_an_aim_on_tokens_is_also_met_near_the_floor():
+    def row(**seconds):
+        return {name: tables.Result([time]) for name, time in seconds.items()}
+
+    results = {
+        "patches": row(native=10, eager=30, compiled=20, floor=9),
+        "teacher": row(native=10, eager=15, floor=8),
+        "long-bf16": row(native=10, eager=30, by_hand=9, floor=10),
+        "anchor-bf16": row(native=10, eager=50, compiled=11),
+    }
+    assert [line.split(" | ")[-1] for line in tables.token_speedups(results, "cpu")][2:] == [
+        "autograd 2.5x, met by the floor |",
+        "autograd 1.6x, **missed** |",
+        "the best 1x, **missed** |",
+        "eager 4x, met; compiled 1.2x, **missed** |",
+    ]
 
 
 def test_graphs_contend_on_a_gpu_only():

@@ -1,9 +1,12 @@
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 import doc_tables
+from camels_ext import losses
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
@@ -26,6 +29,21 @@ def test_the_drop_in_example_trains_the_encoder():
     exec(example, names)
     assert names["loss"] > 0
     assert names["encoder"].weight.grad.abs().sum() > 0
+
+
+def test_both_uses_of_the_losses_on_tokens_run():
+    _, gram, anchor, _ = examples(ROOT / "docs" / "losses.md")
+    weight = torch.randn(3, 8, requires_grad=True)
+    x, mask = torch.randn(2, 5, 3), torch.tensor([[1] * 5, [1, 1, 0, 0, 0]])
+    names = {
+        "model": lambda x, **_: SimpleNamespace(last_hidden_state=x @ weight),
+        "teacher": lambda x: SimpleNamespace(last_hidden_state=x),
+        "stored": torch.randn(2, 5, 8).bfloat16(),
+    }
+    names |= {"pixels": x, "input_ids": x, "attention_mask": mask, "task_loss": 0, "torch": torch}
+    for example in (gram, anchor):
+        exec(example, vars(losses).copy(), names)
+        assert torch.autograd.grad(names["loss"], weight)[0].abs().sum() > 0
 
 
 def test_the_python_guide_trains_with_our_method_and_with_its_own():

@@ -39,6 +39,15 @@ def test_an_own_method_is_compared_with_ours(capsys):
 
 
 @integrations
+def test_gram_anchoring_holds_the_patches_of_dinov2(capsys, monkeypatch):
+    example = importlib.import_module("gram_anchoring")
+    monkeypatch.setattr(example, "BATCH", 2)
+    free, anchored = example.main(steps=6, images=15)
+    assert 0 < anchored.drift < 0.6 * free.drift
+    assert "ms in plain PyTorch" in capsys.readouterr().out
+
+
+@integrations
 def test_the_text_encoder_keeps_its_earlier_topics():
     main = importlib.import_module("text_encoder").main
     assert main(steps=8) > main(capacity=0, steps=8) + 0.15

@@ -86,10 +86,10 @@ def _band(
     return _Band(tokens, unit, tuple(others))
 
 
-def _multiply(left: Tensor, right: Tensor) -> Tensor:
+def _multiply(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     if left.dtype == torch.float16:  # which only a GPU is given
-        return torch.bmm(left, right, out_dtype=torch.float32)
-    return torch.bmm(left, right)
+        return torch.bmm(left, right, out_dtype=torch.float32, out=out)
+    return torch.bmm(left, right, out=out)
 
 
 def _change(rows: _Band, cols: _Band, per_pair: bool) -> tuple[Tensor, Tensor]:
@@ -126,6 +126,8 @@ def _tiles(
 def _add_product(total: Tensor, left: Tensor, right: Tensor, is_first: bool) -> None:
     if left.dtype == total.dtype:
         total.baddbmm_(left, right, beta=0 if is_first else 1)
+    elif is_first and left.dtype == torch.float16:
+        _multiply(left, right, out=total)
     elif is_first:
         total.copy_(_multiply(left, right))
     else:

@@ -8,6 +8,7 @@ import pytest
 from support import cuda_cost
 
 pytestmark = [pytest.mark.native, pytest.mark.cuda_host]
+PAGE = Path(__file__).parents[2] / "docs" / "cuda.md"
 
 
 @functools.cache
@@ -32,5 +33,10 @@ def test_the_heaviest_launch_fills_a_card(case):
 
 @pytest.mark.parametrize("case", cuda_cost.CASES)
 def test_the_docs_give_these_counts(case):
-    page = Path(__file__).parents[2] / "docs" / "cuda.md"
-    assert cuda_cost.table_row(case, cost(case)) in page.read_text(encoding="utf-8")
+    assert cuda_cost.table_row(case, cost(case)) in PAGE.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("case", ["patches", "patches-bf16", "teacher-bf16", "anchor-bf16"])
+def test_the_docs_give_the_launches_on_tokens(case):
+    counts = cuda_cost.count_tokens(cuda_cost.TOKEN_CASES[case])
+    assert cuda_cost.token_table_row(case, counts) in PAGE.read_text(encoding="utf-8")

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from camels_ext.losses import camels_loss, manifold_loss, projection_loss
-from support import oracle
+from camels_ext.losses import anchor_loss, camels_loss, manifold_loss, projection_loss
+from support import oracle, tokens
 from support.cuda_host import on_the_host, runner
 from support.engines import Engine, kahan_rows, make_batch
 
@@ -142,6 +142,32 @@ def test_more_rows_than_the_largest_grid():
     expected = expected + oracle.projection(z, basis)
     oracle.assert_loss(loss, expected.item())
     oracle.assert_gradient(gradient, torch.autograd.grad(expected, z)[0], z)
+
+
+@pytest.mark.parametrize(
+    ("function", "ref_width", "expected"),
+    [
+        (anchor_loss, 9, ["anchor_tokens", "anchor_tokens"]),
+        (manifold_loss, 9, ["unit_factors", "gram_change", "unit_gradient"]),
+        (manifold_loss, 14, ["unit_factors", "unit_factors", "gram_change", "unit_gradient"]),
+    ],
+)
+def test_tokens_give_the_same_bits_in_any_order_of_threads(function, ref_width, expected):
+    z, z_ref = tokens.make_tokens(3, 70, 9, ref_width)
+    results = []
+    for order in ("forward", "reverse", "random"):
+        with on_the_host(order, seed=1) as stream:
+            results.append(tokens.check(NATIVE, function, z, z_ref, mask=tokens.make_mask(z)))
+        assert kernels(stream) == expected
+        assert stream.scratch_bytes == 0
+    torch.testing.assert_close(results[1:], 2 * results[:1], rtol=0, atol=0)
+
+
+def test_more_tokens_and_patches_than_the_largest_grid():
+    z, z_ref = tokens.make_tokens(1100, 8, 2)
+    with on_the_host("random") as stream:
+        tokens.check(NATIVE, manifold_loss, z, z_ref, reduction="none")
+    assert [run.blocks for run in stream.launches] == [1024, 1024, 1024]
 
 
 def test_a_failed_allocation_is_blamed_on_memory_only_if_the_device_works():

@@ -4,7 +4,9 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from camels_ext.losses import camels_loss, manifold_loss
+from camels_ext.losses import anchor_loss, camels_loss, manifold_loss
+from cuda_graphs import Captured
+from support import tokens
 from support.engines import Engine, make_batch
 
 pytestmark = [pytest.mark.native, pytest.mark.gpu]
@@ -83,6 +85,28 @@ def test_a_captured_graph_replays_on_new_values(cuda_only, shape):
             static.detach().copy_(new)
         graph.replay()
         assert_same(outputs, batch)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("function", [manifold_loss, anchor_loss])
+def test_a_captured_graph_replays_on_new_tokens_and_masks(cuda_only, function, dtype):
+    z, z_ref = tokens.make_tokens(2, 256, 512, dtype=dtype)
+    mask = tokens.make_mask(z)
+    static = [GPU.put(t) for t in (z_ref, z, ~mask)]
+    static[0].requires_grad_()
+
+    def run():
+        loss = function(*static[:2], mask=static[2], backend="native")
+        return loss, torch.autograd.grad(loss, static[0], torch.full_like(loss, 2))[0]
+
+    replay = Captured(run)
+    for old, new in zip(static, (z, z_ref, mask), strict=True):
+        old.detach().copy_(new)
+    expected = tokens.expect(function, z, z_ref, mask=mask)
+    for actual, wanted in zip(replay(), expected, strict=True):
+        assert tokens.relative_error(actual.cpu(), wanted) < (
+            1e-4 if dtype == torch.float32 else 6e-3
+        )
 
 
 def test_tensors_on_a_gpu_that_is_not_the_current_one(cuda_only):

@@ -43,9 +43,10 @@ def call(stream, name, *arguments):
     return outputs if isinstance(fakes, tuple) else outputs[0]
 
 
-def bmm_as_on_a_gpu(left, right, out_dtype=None, bmm=torch.bmm):
+def bmm_as_on_a_gpu(left, right, out_dtype=None, *, out=None, bmm=torch.bmm):
     """A CPU lacks `out_dtype`. Products of 16-bit values are exact in float32."""
-    return bmm(left, right) if out_dtype is None else bmm(left.to(out_dtype), right.to(out_dtype))
+    dtype = out_dtype or left.dtype
+    return bmm(left.to(dtype), right.to(dtype), out=out)
 
 
 @contextlib.contextmanager
