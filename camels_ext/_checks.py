@@ -42,14 +42,14 @@ def _check_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
 
 
-def check_floats(name: str, z: Tensor) -> None:
+def _check_floats(name: str, z: Tensor) -> None:
     _check_tensor(name, z)
     if z.dtype not in _FLOATS:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, got {z.dtype}")
 
 
 def check_matrix(name: str, z: Tensor, shape: str = "(rows, D)") -> None:
-    check_floats(name, z)
+    _check_floats(name, z)
     if z.ndim != 2:
         raise ValueError(f"{name} must have the shape {shape}, got {tuple(z.shape)}")
 
@@ -89,8 +89,8 @@ def check_same_shape(name: str, z: Tensor, z_ref: Tensor) -> None:
 
 def check_rows_or_tokens(z: Tensor, z_ref: Tensor) -> None:
     """Their widths may differ."""
-    check_floats("z", z)
-    check_floats("z_ref", z_ref)
+    _check_floats("z", z)
+    _check_floats("z_ref", z_ref)
     for name, own in ("z", z), ("z_ref", z_ref):
         if own.ndim not in (2, 3):
             raise ValueError(
@@ -127,11 +127,17 @@ def check_mask(mask: Tensor | None, z: Tensor) -> Tensor | None:
     return counts
 
 
+def check_vector(name: str, values: Tensor) -> None:
+    _check_floats(name, values)
+    if values.ndim != 1:
+        raise ValueError(f"{name} must have the shape (D,), got {tuple(values.shape)}")
+
+
 def check_columns(name: str, values: Tensor | None, z: Tensor) -> Tensor | None:
     """Returns them as a constant."""
     if values is None:
         return None
-    check_floats(name, values)
+    _check_floats(name, values)
     if values.shape != z.shape[-1:]:
         raise ValueError(
             f"{name} must have the shape ({z.shape[-1]},), one value for each column of z, "

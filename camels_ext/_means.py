@@ -8,20 +8,24 @@ from typing import Any
 from torch import Tensor
 
 from camels_ext import reference
-from camels_ext._native import paths, tokens
+from camels_ext._native import gram, paths, tokens
+
+
+def _or_nan(value: Any, total: Tensor) -> Tensor:
+    """``value``, but NaN where ``total`` is. Clamping keeps a NaN, and is a single launch."""
+    return total.clamp(min=value, max=value)
 
 
 def _mean(sums: Tensor, counts: Tensor | int, per_sample: bool) -> Tensor:
     """A sample has a row of ``sums``, which stands for ``counts`` terms. With none, it gives 0."""
     total = sums.sum(dim=1) if per_sample else sums.sum()
-    divisor: Any
+    divisor: Tensor | int
     if isinstance(counts, Tensor):
         divisor = (counts if per_sample else counts.sum()).clamp(min=1)
     else:
         divisor = max(counts if per_sample else counts * sums.shape[0], 1)
-    # This is the divisor, or NaN where the total is. So a NaN reaches the gradient of all that was
-    # summed with it.
-    return total / total.detach().clamp(divisor, divisor)
+    # So that a NaN reaches the gradient of all that was summed with it.
+    return total / _or_nan(divisor, total.detach())
 
 
 def _counts(z: Tensor, mask: Tensor | None) -> Tensor | int:
@@ -40,7 +44,7 @@ def manifold_of_rows(
     if native:
         sums = tokens.row_sums(z, z_ref.detach(), task_ids)
     else:
-        sums = reference.gram_sums(z, z_ref, None, task_ids, per_pair)
+        sums = reference.gram_row_sums(z, z_ref, None, task_ids, per_pair)
     return _mean(sums[:, None], z.shape[0], per_sample=True)
 
 
@@ -49,9 +53,9 @@ def manifold_of_tokens(
 ) -> Tensor:
     per_pair = reduction == "pairs"
     if native:
-        sums = paths.gram_sums(z, z_ref.detach(), mask, per_pair)
+        sums = tokens.sample_sums(z, z_ref.detach(), mask, per_pair, gram.may_use_16_bits(z))
     else:
-        sums = reference.gram_sums(z, z_ref, mask, None, per_pair)
+        sums = reference.gram_row_sums(z, z_ref, mask, None, per_pair)
     counts = _counts(z, mask)
     return _mean(sums, counts * (counts - 1 if per_pair else counts), reduction == "none")
 

@@ -366,7 +366,7 @@ class AnchorLoss(nn.Module):
         _checks.check_backend(backend)
         for name, values in ("center", center), ("scale", scale):
             if values is not None:
-                _checks.check_floats(name, values)
+                _checks.check_vector(name, values)
             self.register_buffer(name, None if values is None else values.detach().clone())
         self.reduction = reduction
         self.backend = backend

@@ -54,7 +54,7 @@ def manifold_term(
     z: Tensor, z_ref: Tensor, task_ids: Tensor | None, per_pair: bool, dtype: torch.dtype
 ) -> Tensor:
     """‖M ∘ (ẐẐᵀ − R̂R̂ᵀ)‖², over m² or over the number of same-task pairs."""
-    if z.numel() == 0:
+    if z.numel() == z_ref.numel() == 0:
         return zero_term(z, dtype)
     rows = z.shape[0]
     if task_ids is None:
@@ -83,7 +83,7 @@ def zero_masked(z: Tensor, mask: Tensor | None) -> Tensor:
     return z if mask is None else z.masked_fill(~mask[..., None], 0)
 
 
-def gram_sums(
+def gram_row_sums(
     z: Tensor, z_ref: Tensor, mask: Tensor | None, task_ids: Tensor | None, per_pair: bool
 ) -> Tensor:
     """The squares in each row of M ∘ (ẐẐᵀ − R̂R̂ᵀ), for rows or for each sample's tokens."""

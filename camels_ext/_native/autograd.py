@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from camels_ext import reference
-from camels_ext._native import ops, torch_internals
+from camels_ext._native import ops, projection, torch_internals
 
 
 class Objective(NamedTuple):
@@ -28,13 +28,13 @@ class Objective(NamedTuple):
 # Only create_graph reads the constants again, so it checks their versions itself. save_for_backward
 # would refuse references that were made in inference mode, and a memory that is updated in place
 # between forward and backward.
-def joint_version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
+def _joint_version(matrix: Tensor, task_ids: Tensor | None = None) -> int:
     version = torch_internals.version(matrix)
     return version if task_ids is None else version + torch_internals.version(task_ids)
 
 
-def check_unchanged(version: int, matrix: Tensor, task_ids: Tensor | None = None) -> None:
-    if joint_version(matrix, task_ids) != version:
+def _check_unchanged(version: int, matrix: Tensor, task_ids: Tensor | None = None) -> None:
+    if _joint_version(matrix, task_ids) != version:
         raise RuntimeError(
             "backward(create_graph=True) needs z_ref, task_ids and basis as they were in the "
             "forward pass, but one of them has been modified in place. Pass a clone."
@@ -76,7 +76,7 @@ class _CamelsLoss(torch.autograd.Function):
         )
         if not torch.compiler.is_compiling():
             ctx.objective = objective
-            ctx.version = joint_version(objective.z_ref, objective.task_ids)
+            ctx.version = _joint_version(objective.z_ref, objective.task_ids)
         if not with_terms:
             return loss
         ctx.mark_non_differentiable(terms)
@@ -86,7 +86,7 @@ class _CamelsLoss(torch.autograd.Function):
     def backward(ctx: Any, scale: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         z_current, z_replay, grad_current, grad_replay = ctx.saved_tensors
         if torch.is_grad_enabled():
-            check_unchanged(ctx.version, ctx.objective.z_ref, ctx.objective.task_ids)
+            _check_unchanged(ctx.version, ctx.objective.z_ref, ctx.objective.task_ids)
             # Aliases keep the two gradients apart where one input is, or derives from, the other.
             inputs = _alias(z_current), _alias(z_replay)
             loss, _terms = reference.camels_terms(*inputs, **ctx.objective._asdict())
@@ -111,19 +111,7 @@ _apply_directly = torch_internals.direct_apply(_CamelsLoss)
 
 
 def _project(z: Tensor, basis: Tensor, by_torch: bool, want_grad: bool) -> Any:
-    """The loss and its gradient: from one fused operator, or around torch's two products."""
-    if not by_torch:
-        return ops.projection_loss(z, basis, want_grad)
-    dtype, rows = reference.compute_dtype(z), z.shape[0]
-    z, basis = z.to(dtype)[None], basis.to(dtype)
-    with reference.without_autocast(z.device):
-        coordinates = ops.unit_factors(z, None, None, 1.0, dtype)[0] @ basis
-        loss = coordinates.square().sum() / rows
-        loss = torch.where(loss.isfinite(), loss, torch.nan)
-        if not want_grad:
-            return loss, None
-        weights = z.new_full((1, rows), 2 / rows)
-        return loss, ops.unit_gradient(z, None, coordinates @ basis.T, weights)[0]
+    return (projection.by_torch if by_torch else ops.projection_loss)(z, basis, want_grad)
 
 
 class _ProjectionLoss(torch.autograd.Function):
@@ -132,21 +120,21 @@ class _ProjectionLoss(torch.autograd.Function):
         loss, gradient = _project(z, basis, by_torch, want_grad=True)
         ctx.save_for_backward(z, gradient)
         if not torch.compiler.is_compiling():
-            ctx.basis, ctx.version = basis, joint_version(basis)
+            ctx.basis, ctx.version = basis, _joint_version(basis)
         return loss
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         z, gradient = ctx.saved_tensors
         if torch.is_grad_enabled():
-            check_unchanged(ctx.version, ctx.basis)
+            _check_unchanged(ctx.version, ctx.basis)
             loss = reference.projection_term(z, ctx.basis, gradient.dtype)
             return *differentiable_gradients(loss, [z], scale), None, None
         for_z, _ = ops.scale_gradients(scale, gradient, z.dtype, gradient[:0], z.dtype)
         return for_z, None, None
 
 
-def camels_terms(
+def fused_terms(
     z_current: Tensor | None,
     z_replay: Tensor | None,
     objective: Objective,

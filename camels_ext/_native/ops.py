@@ -60,11 +60,8 @@ def _fake_anchor_distances(z: Tensor, *_: Tensor | None) -> Tensor:
     return z.new_empty(z.shape[:2], dtype=compute_dtype(z))
 
 
-def _fake_anchor_gradient(z: Tensor, *_: Tensor | None) -> Tensor:
+def _fake_like_z(z: Tensor, *_: Tensor | None) -> Tensor:
     return z.new_empty(z.shape)
-
-
-_fake_unit_gradient = _fake_anchor_gradient
 
 
 def _fake_fused_gram_sums(
@@ -104,8 +101,12 @@ def _fake_gram_change(
     return change, first.new_empty(samples, patches, dtype=compute_dtype(change))
 
 
+FAKES: dict[str, Callable[..., Any]] = {}  # by the operator's name
+
+
 def _with_fake(name: str, fake: Callable[..., Any]) -> Any:
     operator = getattr(torch.ops.camels_ext, name).default
+    FAKES[name] = fake
     torch.library.register_fake(operator, fake)
     return operator
 
@@ -125,9 +126,9 @@ if library.PROBLEMS["cpu"] is None:
     span_basis = _with_fake("span_basis", _fake_span_basis)
     scale_gradients = _with_fake("scale_gradients", _fake_scale_gradients)
     anchor_distances = _with_fake("anchor_distances", _fake_anchor_distances)
-    anchor_gradient = _with_fake("anchor_gradient", _fake_anchor_gradient)
+    anchor_gradient = _with_fake("anchor_gradient", _fake_like_z)
     fused_gram_sums = _with_fake("fused_gram_sums", _fake_fused_gram_sums)
     bfloat16_errors = _with_fake("bfloat16_errors", _fake_bfloat16_errors)
     unit_factors = _with_fake("unit_factors", _fake_unit_factors)
-    unit_gradient = _with_fake("unit_gradient", _fake_unit_gradient)
+    unit_gradient = _with_fake("unit_gradient", _fake_like_z)
     gram_change = _with_fake("gram_change", _fake_gram_change)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from camels_ext import reference
-from camels_ext._native import autograd, gram, ops
+from camels_ext._native import autograd, gram, ops, tiles
 
 
 def _saveable(constant: Tensor | None) -> Tensor | None:
@@ -64,39 +64,37 @@ def anchor_distances(
     return ops.anchor_distances(z, *constants)
 
 
-class _GramSums(torch.autograd.Function):
+class _SampleSums(torch.autograd.Function):
     """Forward does all the products, so that no tile has to be kept or formed twice."""
 
     @staticmethod
     def forward(
         ctx: Any, z: Tensor, z_ref: Tensor, mask: Tensor | None, per_pair: bool, in_16_bits: bool
     ) -> Any:
-        sums, directions = gram.gram_sums(z, z_ref, mask, per_pair, in_16_bits, True)
-        ctx.save_for_backward(z, mask, directions)
-        if not torch.compiler.is_compiling():
-            ctx.z_ref, ctx.per_pair, ctx.version = z_ref, per_pair, autograd.joint_version(z_ref)
+        sums, directions = gram.sample_sums(z, z_ref, mask, per_pair, in_16_bits, True)
+        ctx.save_for_backward(z, z_ref, mask, directions)
+        ctx.per_pair = per_pair
         return sums
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        z, mask, directions = ctx.saved_tensors
+        z, z_ref, mask, directions = ctx.saved_tensors
         if torch.is_grad_enabled():
-            autograd.check_unchanged(ctx.version, ctx.z_ref)
-            sums = reference.gram_sums(z, ctx.z_ref, mask, None, ctx.per_pair).sum(1, keepdim=True)
+            sums = reference.gram_row_sums(z, z_ref, mask, None, ctx.per_pair).sum(1, keepdim=True)
             (gradient,) = autograd.differentiable_gradients(sums, [z], weights)
         else:
-            weights = (4 / gram.GAIN**2 * weights).expand(z.shape[:2])
+            weights = (4 / tiles.GAIN**2 * weights).expand(z.shape[:2])
             gradient = ops.unit_gradient(z, mask, directions, weights)
         return gradient, None, None, None, None
 
 
-def gram_sums(
+def sample_sums(
     z: Tensor, z_ref: Tensor, mask: Tensor | None, per_pair: bool, in_16_bits: bool
 ) -> Any:
     """Each sample's ‖ẐẐᵀ − R̂R̂ᵀ‖², of shape (B, 1)."""
     if _is_tracked(z):
-        return _GramSums.apply(z, z_ref, _saveable(mask), per_pair, in_16_bits)
-    sums, _ = gram.gram_sums(z, z_ref, mask, per_pair, in_16_bits, False)
+        return _SampleSums.apply(z, _saveable(z_ref), _saveable(mask), per_pair, in_16_bits)
+    sums, _ = gram.sample_sums(z, z_ref, mask, per_pair, in_16_bits, False)
     return sums
 
 
@@ -112,7 +110,7 @@ class _RowSums(torch.autograd.Function):
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
         z, z_ref, task_ids = ctx.saved_tensors
         if torch.is_grad_enabled():
-            sums = reference.gram_sums(z, z_ref, None, task_ids, per_pair=False)
+            sums = reference.gram_row_sums(z, z_ref, None, task_ids, per_pair=False)
             (gradient,) = autograd.differentiable_gradients(sums, [z], weights)
         else:
             gradient = gram.row_gradient(z, z_ref, task_ids, weights)

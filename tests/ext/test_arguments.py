@@ -148,6 +148,7 @@ def test_tokens_beside_rows_are_refused(function, name):
         (anchor_loss, {"scale": 2.0}, TypeError, "^scale must be a torch.Tensor, got float"),
         (anchor_loss, {"scale": Z[0].long()}, TypeError, "^scale must be float16"),
         (AnchorLoss, {"center": [0.0]}, TypeError, "^center must be a torch.Tensor"),
+        (AnchorLoss, {"scale": Z}, ValueError, r"^scale must have the shape \(D,\)"),
         (AnchorLoss, {"reduction": "sum"}, ValueError, "^reduction must be"),
         (ManifoldLoss, {"backend": "cuda"}, ValueError, "^backend must be"),
     ],

@@ -229,6 +229,18 @@ def test_compile_with_a_full_graph(engine, compiler):
         torch.testing.assert_close(grad(actual[0], inputs[:2]), grad(expected[0], inputs[:2]))
 
 
+@pytest.mark.dispatcher
+@pytest.mark.parametrize("function", [camels_loss, manifold_loss, orthogonality_loss])
+def test_compile_with_everything_dynamic(engine, function):
+    torch.compiler.reset()
+    batch = engine.inputs(*make_batch(5, 6, 8))
+    inputs = batch if function is camels_loss else batch[1:3]
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    actual, expected = (f(*inputs, backend=engine.backend) for f in (compiled, function))
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(grad(actual, inputs[0]), grad(expected, inputs[0]))
+
+
 def test_compile_with_the_default_backend():
     torch.compiler.reset()
     batch = make_batch(5, 10, 8)

@@ -28,6 +28,7 @@ def test_opcheck(engine, shape, dtype):
             (ops.camels_loss, (z_current, z_replay, z_ref, ids, 2.0, 1.0, 0.5, False, True, True)),
             (ops.camels_loss, (None, z_replay, z_ref, None, 1.0, 0.0, 0.0, True, False, False)),
             (ops.projection_loss, (z_current, z_ref.T, True)),
+            (ops.projection_by_torch, (z_current, z_ref.T, True)),
             (ops.span_basis, (z_ref,)),
             (
                 ops.scale_gradients,
@@ -48,7 +49,7 @@ def token_calls(z, z_ref, mask):
         "unit_factors": (z, z_ref, mask, 2.0, z.dtype),
         "unit_gradient": (z, mask, exact, weights),
         "gram_change": (pairs, pairs, 1.0, -1.0, True, z.dtype),
-        "gram_sums": (z, z_ref[..., :3], mask, False, z.dtype == torch.bfloat16, True),
+        "gram_sample_sums": (z, z_ref[..., :3], mask, False, z.dtype == torch.bfloat16, True),
         "gram_row_sums": (z[0], z_ref[0], mask[0].long()),
         "gram_row_gradient": (z[0], z_ref[0], None, weights[0]),
     }
@@ -72,7 +73,7 @@ def test_opcheck_on_tokens(device, shape, dtype):
 def test_a_direct_call_on_tokens_cannot_read_out_of_bounds():
     z, z_ref = make_tokens(2, 5, 8)
     for name, arguments in token_calls(z, z_ref, make_mask(z)).items():
-        if name.startswith(("gram_sums", "gram_row")):  # in Python, on top of the others
+        if name.startswith(("gram_sample_sums", "gram_row")):  # in Python, on top of the others
             continue
         for position in range(1, len(arguments)):
             if isinstance(arguments[position], torch.Tensor):

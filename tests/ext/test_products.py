@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from camels_ext._native import gram, ops, paths
+from camels_ext._native import gram, ops, paths, tiles
 from camels_ext.losses import camels_loss, manifold_loss, projection_loss
 from support import oracle
 from support.engines import make_batch, open_engine
@@ -20,8 +20,8 @@ identical = partial(torch.testing.assert_close, rtol=0, atol=0)
 def small_tiles(monkeypatch):
     """Bands of at most 20 tokens, and two samples at a time at a width of 10."""
     for device in ("CPU", "GPU"):
-        monkeypatch.setattr(gram, f"_{device}_BAND", 20)
-        monkeypatch.setattr(gram, f"_{device}_SCRATCH", 2000)
+        monkeypatch.setattr(tiles, f"{device}_BAND", 20)
+        monkeypatch.setattr(tiles, f"{device}_SCRATCH", 2000)
 
 
 @pytest.fixture
@@ -53,13 +53,13 @@ def test_many_tiles_with_a_value_for_each_row(engine, small_tiles):
 
 
 @pytest.mark.parametrize("ref_width", [3, 5])
-def test_tall_samples_form_no_tile(engine, factor_types, ref_width):
+def test_tall_samples_form_no_tile(engine, monkeypatch, ref_width):
+    monkeypatch.delattr(tiles, "upper_tiles")
     z, z_ref = make_tokens(2, 1100, 3, ref_width)
     mask = make_mask(z)
     z_ref[~mask] = math.nan
     check(engine, manifold_loss, z, z_ref, mask=mask, reduction="none")
     check(engine, manifold_loss, z, z_ref, mask=mask, reduction="pairs")
-    assert not factor_types
 
 
 class LargestTensor(TorchDispatchMode):
@@ -76,7 +76,7 @@ class LargestTensor(TorchDispatchMode):
 def test_no_tensor_grows_with_the_square_of_the_tokens(small_tiles):
     z, z_ref = make_tokens(1, 300, 4)
     with LargestTensor() as largest:
-        gram._gram_sums(z, z_ref, None, False, False, True)
+        gram._sample_sums(z, z_ref, None, False, False, True)
         gram._row_gradient(z[0], z_ref[0], None, torch.ones(300))
     assert largest.values == z.numel()
 
@@ -85,7 +85,7 @@ LARGE = 2, 256, 512  # the least work for which 16-bit factors are used
 
 
 def narrow_type(z):
-    return torch.float16 if gram.on_gpu(z) else torch.bfloat16
+    return torch.float16 if tiles.on_gpu(z) else torch.bfloat16
 
 
 @pytest.mark.parametrize("drift", [0.1, 1e-3, 1e-4])
@@ -107,7 +107,7 @@ def test_16_bit_factors_in_one_tile_and_in_several(
     engine, factor_types, monkeypatch, ref_width, band
 ):
     for device in ("CPU", "GPU"):
-        monkeypatch.setattr(gram, f"_{device}_BAND", band)
+        monkeypatch.setattr(tiles, f"{device}_BAND", band)
     z, z_ref = make_tokens(*LARGE, ref_width, dtype=torch.bfloat16)
     loss, gradient = evaluate(engine, manifold_loss, z, z_ref, reduction="none")
     expected, wanted = expect(manifold_loss, z, z_ref, reduction="none")
@@ -140,6 +140,25 @@ def test_16_bit_inputs_stay_accurate_where_bfloat16_products_cancel(engine, fact
     assert relative_error(gradient[-1], wanted[-1]) < 1e-2
 
 
+@pytest.mark.parametrize("moved", [[0], [0, 56], [14, 28]], ids=str)
+def test_a_few_tokens_that_moved_far_do_not_hide_a_rotation(engine, factor_types, moved):
+    z, z_ref = make_tokens(1, 256, 1024, drift=0.01, dtype=torch.bfloat16)
+    z = z.roll(1, dims=-1)
+    z[:, moved] = z[:, moved].flip(-1)
+    gradient = evaluate(engine, manifold_loss, z, z_ref)[1]
+    assert torch.bfloat16 not in factor_types
+    assert relative_error(gradient, expect(manifold_loss, z, z_ref)[1]) < 1e-2
+
+
+def test_no_float16_factors_where_torch_would_sum_them_in_float16(engine, factor_types):
+    torch.backends.cuda.matmul.allow_fp16_accumulation = True
+    try:
+        check(engine, manifold_loss, *make_tokens(*LARGE, dtype=torch.float16))
+    finally:
+        torch.backends.cuda.matmul.allow_fp16_accumulation = False
+    assert torch.float16 not in factor_types
+
+
 @pytest.mark.dispatcher
 @pytest.mark.parametrize("kind", ["plain", "rotated"])
 def test_compile_with_16_bit_factors(engine, factor_types, kind):
@@ -164,23 +183,24 @@ def test_large_rows_on_a_gpu(engine, factor_types, all_is_large, with_tasks, dty
     batch = z_current, z_replay, z_ref, ids if with_tasks else None
     engine.check(*batch, lambda_anchor=0.5, reduction=reduction)
     exact = torch.float64 if dtype == torch.float64 else torch.float32
-    assert factor_types == ({exact} if gram.on_gpu(engine.put(z_ref)) else set())
+    assert factor_types == ({exact} if tiles.on_gpu(engine.put(z_ref)) else set())
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])
-def test_a_large_projection_on_a_basis_that_is_not_finite(engine, all_is_large, value):
-    z, basis = engine.put(torch.randn(5, 4)).requires_grad_(), engine.put(torch.eye(4, 2))
-    basis[0, 0] = value
-    loss = projection_loss(z, basis, backend=engine.backend)
+@pytest.mark.parametrize("spoiled", [0, 1])
+def test_a_large_projection_of_what_is_not_finite(engine, all_is_large, spoiled, value):
+    z, basis = inputs = engine.put(torch.randn(5, 4)), engine.put(torch.eye(4, 2))
+    inputs[spoiled][0, 0] = value
+    loss = projection_loss(z.requires_grad_(), basis, backend=engine.backend)
     assert loss.isnan()
-    assert torch.autograd.grad(loss, z)[0].isnan().any()
+    assert torch.autograd.grad(loss, z)[0].isnan().all()
 
 
 @pytest.mark.dispatcher
 @pytest.mark.native
 def test_a_gpus_paths_for_large_rows_compile(monkeypatch, all_is_large):
     torch.compiler.reset()
-    monkeypatch.setattr(gram, "on_gpu", lambda z: True)
+    monkeypatch.setattr(tiles, "on_gpu", lambda z: True)
     *matrices, _ = make_batch(9, 12, 20)
     leaves = [z.requires_grad_() for z in matrices[:2]]
     loss = torch.compile(camels_loss, fullgraph=True, backend="aot_eager")(*matrices)

@@ -1,5 +1,6 @@
 """The terms on tokens inside autograd, autocast, torch.compile and threads."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -112,11 +113,20 @@ def test_references_overwritten_before_backward_give_no_wrong_gradient(engine, n
     loss_of, z = bind(engine, *make_call(name))
     expected, loss = grad(loss_of(z).sum(), z), loss_of(z).sum()
     loss_of.keywords["z_ref"].zero_()
-    if engine.backend == "native" and name in ("anchor", "each row"):  # which read them again
+    if engine.backend == "native":
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             grad(loss, z)
     else:
         identical(grad(loss, z), expected)
+
+
+@each_call
+def test_backward_frees_the_references(engine, name):
+    loss_of, z = bind(engine, *make_call(name))
+    storage, loss = weakref.ref(loss_of.keywords["z_ref"].untyped_storage()), loss_of(z).sum()
+    del loss_of
+    loss.backward()
+    assert storage() is None
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
@@ -193,7 +203,7 @@ def test_compile_serves_batches_of_any_length_with_one_graph(engine, function):
         *(engine.put(t).requires_grad_() for t in make_tokens(3, 5, 8)), backend=engine.backend
     )
     with torch.compiler.set_stance("fail_on_recompile"):
-        for shape in [(2, 9, 8), (5, 30, 8)]:
+        for shape in [(2, 9, 8), (5, 30, 8), (2, 1100, 8)]:
             inputs = [engine.put(t).requires_grad_() for t in make_tokens(*shape)]
             actual, expected = (f(*inputs, backend=engine.backend) for f in (compiled, function))
             torch.testing.assert_close(actual, expected)

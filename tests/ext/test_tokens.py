@@ -76,7 +76,7 @@ def test_they_agree_with_the_calls_on_rows(engine):
 @pytest.mark.parametrize("reduction", ["batch", "pairs", "none"])
 @pytest.mark.parametrize("tasks", [None, 3])
 @pytest.mark.parametrize(
-    ("rows", "width", "ref_width"), [(9, 8, 8), (9, 4, 19), (90, 7, 3), (140, 20, 900)]
+    ("rows", "width", "ref_width"), [(9, 8, 8), (9, 4, 19), (90, 7, 3), (4, 0, 3), (140, 20, 900)]
 )
 def test_rows_of_any_two_widths(engine, rows, width, ref_width, tasks, reduction):
     z, z_ref = (t[0] for t in make_tokens(1, rows, width, ref_width))

@@ -73,7 +73,7 @@ def count_tokens(case):
     with on_the_host("forward") as stream, pytest.MonkeyPatch.context() as patch:
         for name in OPERATORS:
             patch.setattr(ops, name, _uncounted(getattr(ops, name)))
-        patch.setattr(gram, "gram_sums", gram._gram_sums)  # an operator would hide its inside
+        patch.setattr(gram, "sample_sums", gram._sample_sums)  # an operator would hide its inside
         with TorchsLaunches() as torchs:
             stand_in = _uncounted(torch.bmm)
 

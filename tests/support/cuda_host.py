@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from camels_ext._native import gram, ops
+from camels_ext._native import ops, tiles
 
 BUILD = Path(__file__).parents[2] / "build" / "cmake"
 OPERATORS = (
@@ -31,7 +31,7 @@ def runner():
 
 def call(stream, name, *arguments):
     """The fake implementation says what to allocate. Outputs start as NaN, between guards."""
-    fakes = getattr(ops, f"_fake_{name}")(*arguments)
+    fakes = ops.FAKES[name](*arguments)
     like = fakes if isinstance(fakes, tuple) else (fakes,)
     blocks = [torch.full((t.numel() + 2 * GUARD,), math.nan, dtype=t.dtype) for t in like]
     outputs = [
@@ -55,6 +55,6 @@ def on_the_host(order, seed=0):
     with pytest.MonkeyPatch.context() as patch:
         for name in OPERATORS:
             patch.setattr(ops, name, functools.partial(call, stream, name))
-        patch.setattr(gram, "on_gpu", lambda z: True)
+        patch.setattr(tiles, "on_gpu", lambda z: True)
         patch.setattr(torch, "bmm", bmm_as_on_a_gpu)
         yield stream

@@ -1,5 +1,5 @@
 // How far bfloat16 products would move each sample's gradient. It is worked on a few tokens, once
-// exactly, and once with a rounding wherever camels_ext/_native/gram.py would have one.
+// exactly, and once with a rounding wherever camels_ext/_native/tiles.py would have one.
 #pragma once
 
 #include "products.h"
@@ -8,16 +8,17 @@ namespace camels::cpu::CAMELS_ISA {
 
 class BFloat16Trial {
  public:
-  static constexpr int64_t kTokens = 12;
+  static constexpr int64_t kTokens = 6;
 
+  // Takes up to kTokens.
   BFloat16Trial(const Matrix& z, const Matrix& reference, const std::vector<int64_t>& tokens)
-      : count_(std::min<int64_t>(kTokens, tokens.size())),
+      : count_(tokens.size()),
         has_difference_(z.cols == reference.cols),
         unit_(kTokens, z.cols),
         first_(kTokens, z.cols),
         second_(kTokens, reference.cols) {
     for (int64_t i = 0; i < count_; ++i) {
-      const int64_t token = tokens[i * tokens.size() / count_];
+      const int64_t token = tokens[i];
       float *unit = unit_[i], *first = first_[i], *second = second_[i];
       load_unit_row(z, token, unit);
       load_unit_row(reference, token, second);
@@ -30,7 +31,7 @@ class BFloat16Trial {
     }
   }
 
-  // Relative to the gradient. It is NaN where a token is not finite.
+  // Relative to the gradient.
   float error() {
     if (count_ == 0) return 0;
     Panel<float> exact(kTokens, unit_.width), rounded(kTokens, unit_.width);
@@ -83,16 +84,27 @@ class BFloat16Trial {
   Panel<float> unit_, first_, second_;
 };
 
+// A token that has moved far hides the error in all that are tried with it, though it is rare among
+// the sample's pairs. So there are several trials, of which the worst counts.
 inline void bfloat16_errors(const TrialProblem& problem, const ThreadPool& pool) {
+  constexpr size_t kTrials = 3, kTried = kTrials * BFloat16Trial::kTokens;
   const int64_t samples = problem.z.samples, width = problem.z.width() + problem.reference.width();
-  const double flops = 8 * kElementFlops * BFloat16Trial::kTokens * samples * width;
+  const double flops = 8 * kElementFlops * kTried * samples * width;
   for_ranges(pool, samples, 1, flops, [&](int64_t sample, int64_t) {
     std::vector<int64_t> tokens;
     for (int64_t token = 0; token < problem.z.length(); ++token) {
       if (problem.counts(sample, token)) tokens.push_back(token);
     }
-    BFloat16Trial trial(problem.z.sample(sample), problem.reference.sample(sample), tokens);
-    problem.errors[sample] = trial.error();
+    const size_t tried = std::min(kTried, tokens.size());
+    float worst = 0;
+    for (size_t trial = 0; trial < kTrials; ++trial) {
+      std::vector<int64_t> own;  // evenly spaced
+      for (size_t i = trial; i < tried; i += kTrials)
+        own.push_back(tokens[i * tokens.size() / tried]);
+      const Matrix z = problem.z.sample(sample), reference = problem.reference.sample(sample);
+      worst = std::max(worst, BFloat16Trial(z, reference, own).error());
+    }
+    problem.errors[sample] = worst;
   });
 }
 

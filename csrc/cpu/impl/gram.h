@@ -1,4 +1,4 @@
-// The passes before, between and after torch's matrix products. camels_ext/_native/gram.py has the
+// The passes before, between and after torch's matrix products. camels_ext/_native/tiles.py has the
 // method, and calls them.
 #pragma once
 
