@@ -111,13 +111,13 @@ class Placement {
   }
 
  private:
-  // glibc maps so large a block afresh for each call, and its first write would spend longer in
+  // A large block often comes fresh from the system, and its first write would spend longer in
   // faults on small pages than the kernels spend on their work. This is only advice.
   static void prefer_huge_pages([[maybe_unused]] const Tensor& tensor,
                                 [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
     constexpr uintptr_t kHugePage = 2 << 20;
-    if (bytes < 32 << 20) return;
+    if (bytes < 4 << 20) return;
     const auto start = reinterpret_cast<uintptr_t>(tensor.mutable_data_ptr());
     const uintptr_t skipped = -start % kHugePage;
     madvise(reinterpret_cast<void*>(start + skipped), (bytes - skipped) / kHugePage * kHugePage,

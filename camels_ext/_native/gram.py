@@ -130,6 +130,7 @@ def _sample_sums(
                 sums[tile.samples].add_(tile.squares.sum(1, keepdim=True), alpha=copies / GAIN**2)
                 if want_directions:
                     tiles.add_directions(directions, tile)
+                del tile  # so that the next one's factors can take the place of these
         if want_directions and directions.dtype != kept:
             directions = _narrowed(directions, z, mask)
     return sums, directions.to(kept)

@@ -25,6 +25,7 @@ GAIN = 2.0**13
 # launches, and a CPU wants its scratch in the cache.
 CPU_BAND, CPU_SCRATCH = 1024, 2**22
 GPU_BAND, GPU_SCRATCH = 4096, 2**28
+_ALIGNMENT = 64  # products of other sizes are about a tenth slower
 
 
 def on_gpu(z: Tensor) -> bool:
@@ -52,10 +53,12 @@ class Tile(NamedTuple):
         return self.rows is self.cols
 
 
-def _slices(count: int, most: int) -> list[slice]:
-    """Even parts of at most ``most`` items."""
-    parts = math.ceil(count / most)
-    return [slice(count * i // parts, count * (i + 1) // parts) for i in range(parts)]
+def _slices(count: int, most: int, multiple: int = 1) -> list[slice]:
+    """The fewest even parts of at most ``most`` items, each rounded up to a ``multiple``."""
+    if count == 0:
+        return []
+    size = multiple * math.ceil(count / math.ceil(count / most) / multiple)
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def _plan(z: Tensor, z_ref: Tensor, dtype: torch.dtype) -> tuple[list[slice], list[slice]]:
@@ -63,12 +66,13 @@ def _plan(z: Tensor, z_ref: Tensor, dtype: torch.dtype) -> tuple[list[slice], li
     samples, tokens, width = z.shape
     values = 3 * width if z.shape == z_ref.shape else width + z_ref.shape[2]  # for each token
     band, scratch = (GPU_BAND, GPU_SCRATCH) if on_gpu(z) else (CPU_BAND, CPU_SCRATCH)
-    band = min(band, max(256, scratch // max(values, 1)))
+    band = min(band, max(256, 2 * scratch // max(values, 1)))
     if z.shape != z_ref.shape and not on_gpu(z):
         # Symmetry saves a third of the Gram matrices in three bands, and a quarter in two.
         band = min(band, max(128, math.ceil(tokens / (2 if dtype == torch.bfloat16 else 3))))
     side = max(1, min(band, tokens))
-    return _slices(samples, max(1, scratch // (side * (side + values)))), _slices(tokens, band)
+    together = max(1, scratch // (side * (side + values)))
+    return _slices(samples, together), _slices(tokens, band, multiple=min(band, _ALIGNMENT))
 
 
 def _band(z: Tensor, z_ref: Tensor, mask: Tensor | None, tokens: slice, dtype: torch.dtype) -> Band:
