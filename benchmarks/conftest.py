@@ -23,12 +23,14 @@ _not_captured = {}
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.addoption("--products", choices=["own", "torch"], help="as in sweep.py")
 
 
 def pytest_configure(config):
     status = native_status(config.getoption("--device"))
     if not status.usable:
         raise pytest.UsageError(f"there are no kernels to time: {status.detail}")
+    torch.ops.camels_ext.select_cpu_products(config.getoption("--products") or "")
 
 
 def pytest_generate_tests(metafunc):
