@@ -116,6 +116,14 @@ def test_16_bit_factors_in_one_tile_and_in_several(
     assert relative_error(gradient, wanted) < 7e-3
 
 
+def test_samples_of_few_tokens_do_not_cost_the_others_their_16_bit_factors(engine, factor_types):
+    z, z_ref = make_tokens(4, 256, 256, dtype=torch.bfloat16)
+    mask = torch.arange(256) < torch.tensor([256, 4, 1, 0])[:, None]
+    gradient = evaluate(engine, manifold_loss, z, z_ref, mask=mask)[1]
+    assert factor_types == {narrow_type(engine.put(z))}
+    assert relative_error(gradient, expect(manifold_loss, z, z_ref, mask=mask)[1]) < 6e-3
+
+
 def hard_tokens(kind):
     """Only the last sample is one that bfloat16 products would get wrong."""
     z, z_ref = make_tokens(*LARGE, drift=0.05)

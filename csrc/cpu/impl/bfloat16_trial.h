@@ -33,7 +33,7 @@ class BFloat16Trial {
 
   // Relative to the gradient.
   float error() {
-    if (count_ == 0) return 0;
+    if (count_ < 2) return 0;  // there is no pair
     Panel<float> exact(kTokens, unit_.width), rounded(kTokens, unit_.width);
     find_directions(unit_, exact, /*rounds=*/false);
     Panel<float> rounded_unit(kTokens, unit_.width);
@@ -96,10 +96,11 @@ inline void bfloat16_errors(const TrialProblem& problem, const ThreadPool& pool)
       if (problem.counts(sample, token)) tokens.push_back(token);
     }
     const size_t tried = std::min(kTried, tokens.size());
+    const size_t trials = std::max<size_t>(1, ceil_div(tried, BFloat16Trial::kTokens));
     float worst = 0;
-    for (size_t trial = 0; trial < kTrials; ++trial) {
+    for (size_t trial = 0; trial < trials; ++trial) {
       std::vector<int64_t> own;  // evenly spaced
-      for (size_t i = trial; i < tried; i += kTrials)
+      for (size_t i = trial; i < tried; i += trials)
         own.push_back(tokens[i * tokens.size() / tried]);
       const Matrix z = problem.z.sample(sample), reference = problem.reference.sample(sample);
       worst = std::max(worst, BFloat16Trial(z, reference, own).error());
