@@ -42,7 +42,7 @@ def test_an_own_method_is_compared_with_ours(capsys):
 def test_gram_anchoring_holds_the_patches_of_dinov2(capsys, monkeypatch):
     example = importlib.import_module("gram_anchoring")
     monkeypatch.setattr(example, "BATCH", 2)
-    free, anchored = example.main(steps=6, images=15)
+    free, anchored = example.main(steps=20, images=15)
     assert 0 < anchored.drift < 0.6 * free.drift
     assert "ms in plain PyTorch" in capsys.readouterr().out
 
