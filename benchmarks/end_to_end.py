@@ -15,11 +15,11 @@ from unittest import mock
 
 import torch
 
-from camels_train.engine import evaluation
-from camels_train.engine.assembly import assemble
-from camels_train.engine.trainer import Trainer
-from camels_train.runs.planning import make_plan
-from camels_train.runs.request import Objects
+from camels_train.experiments.engine import evaluation
+from camels_train.experiments.engine.assembly import assemble
+from camels_train.experiments.engine.trainer import Trainer
+from camels_train.experiments.runs.planning import make_plan
+from camels_train.experiments.runs.request import Objects
 
 Epoch = Callable[[], object]
 _LAPS = 5

@@ -21,9 +21,9 @@ from camels_train import Batch, train
 from camels_train.config.options import changed
 from camels_train.config.settings import FLAGS, DataSettings
 from camels_train.data import Samples, load_dataset
-from camels_train.engine.evaluation import class_prototypes
-from camels_train.methods.camels import Camels
-from camels_train.methods.camels_plus import CamelsPlus
+from camels_train.experiments.engine.evaluation import class_prototypes
+from camels_train.experiments.methods.camels import Camels
+from camels_train.experiments.methods.camels_plus import CamelsPlus
 
 TUNING_SEEDS, SEEDS = (100, 101), range(5)
 BASES, WEIGHTS = ("batch", "truncated", "class-aware"), (0.03, 0.3, 3.0)

@@ -16,7 +16,7 @@ import camels_train
 from camels_ext.head import RidgeHead
 from camels_ext.rehearsal import Rehearsal
 from camels_train.config.fitting import DEFAULT_BACKBONES
-from camels_train.models.pretrained import TextEncoder, open_backbone
+from camels_train.learner.pretrained import TextEncoder, open_backbone
 from real_work.data import IMAGE_SIZE, RESNET, Rows, Work
 from real_work.shortcuts import Remembering
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from camels_train.fitting.network import Encoder
-from camels_train.models.pretrained.base import PADDING
+from camels_train.learner.network import Encoder
+from camels_train.learner.pretrained.base import PADDING
 
 _REMEMBERED: dict[tuple[type, bytes], Tensor] = {}
 

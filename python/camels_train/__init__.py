@@ -7,9 +7,9 @@ from camels_train.api import evaluate, export, fit, learn, load, table, train
 from camels_train.config.options import option
 
 if TYPE_CHECKING:
-    from camels_train.methods.base import Batch, Method
-    from camels_train.methods.memory_method import MemoryMethod
-    from camels_train.runs.results import Results
+    from camels_train.experiments.methods.base import Batch, Method
+    from camels_train.experiments.methods.memory_method import MemoryMethod
+    from camels_train.results import Results
 
 __all__ = [
     "Batch",
@@ -28,10 +28,10 @@ __all__ = [
 
 # Imported on first use, so that `camels --help` needs no torch.
 _MODULES = {
-    "Batch": "methods.base",
-    "MemoryMethod": "methods.memory_method",
-    "Method": "methods.base",
-    "Results": "runs.results",
+    "Batch": "experiments.methods.base",
+    "MemoryMethod": "experiments.methods.memory_method",
+    "Method": "experiments.methods.base",
+    "Results": "results",
 }
 
 if not TYPE_CHECKING:

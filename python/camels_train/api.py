@@ -19,12 +19,12 @@ from camels_train.errors import UserError
 if TYPE_CHECKING:
     import torch
 
-    from camels_train.fitting.session import Call
-    from camels_train.methods.base import Method
-    from camels_train.models.backbones import Backbone
-    from camels_train.runs.predictor import Predictor
-    from camels_train.runs.request import Progress, Request
-    from camels_train.runs.results import Results
+    from camels_train.experiments.methods.base import Method
+    from camels_train.experiments.models.backbones import Backbone
+    from camels_train.experiments.runs.request import Progress, Request
+    from camels_train.learner.session import Call
+    from camels_train.predictor import Predictor
+    from camels_train.results import Results
 
 _Path = str | os.PathLike[str]
 
@@ -81,8 +81,8 @@ def train(
     if isinstance(settings.get("tasks"), list | tuple):
         raise UserError("tasks= is a number. Give the tasks themselves as data=.")
     with warnings.catch_warnings():
+        from camels_train.experiments.runs import session
         from camels_train.experiments.seeds import train_seeds
-        from camels_train.runs import session
 
         parts = {"data": data, "test": test, "model": model, "method": method}
         callbacks = {"on_progress": on_progress, "on_note": on_note}
@@ -119,8 +119,8 @@ def fit(
         The stage's scores as a mapping, with the ``model`` as an attribute.
     """
     with warnings.catch_warnings(), _following(on_progress):
-        from camels_train.fitting import session
-        from camels_train.runs.fit_folder import FitFolder
+        from camels_train.learner import session
+        from camels_train.store.fit_folder import FitFolder
 
         call = _call(data, test, settings, on_note, FIT_FLAGS, "`camels fit`")
         return session.fit(FitFolder(Path(run).expanduser()), call, overwrite)
@@ -147,12 +147,12 @@ def learn(
     no code.
     """
     with warnings.catch_warnings():
-        from camels_train.runs import session
-        from camels_train.runs.fit_folder import FitFolder
-        from camels_train.runs.folder import RunFolder
+        from camels_train.experiments.runs import session
+        from camels_train.experiments.runs.folder import RunFolder
+        from camels_train.store.fit_folder import FitFolder
 
         if (folder := FitFolder(Path(run).expanduser())).holds_a_run():
-            from camels_train.fitting import session as fitting
+            from camels_train.learner import session as fitting
 
             others = {"model": model, "method": method, "resume": resume, "overwrite": overwrite}
             others["tensorboard"] = tensorboard
@@ -266,7 +266,7 @@ def _as_flags(settings: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _following(on_progress: "Callable[[Progress], None] | None") -> Iterator[None]:
-    from camels_train.runs.request import Progress
+    from camels_train.experiments.runs.request import Progress
 
     def relay(_: str, done: int, total: int) -> None:
         if on_progress:
@@ -287,7 +287,7 @@ def _call(
     allowed: Collection[str],
     command: str,
 ) -> "Call":
-    from camels_train.fitting.session import Call
+    from camels_train.learner.session import Call
 
     _as_flags(settings)
     if isinstance(data, str | os.PathLike):
@@ -309,8 +309,8 @@ def _request(
     tensorboard: bool,
     callbacks: dict[str, Any],
 ) -> "Request":
-    from camels_train.runs.folder import RunFolder
-    from camels_train.runs.request import Objects, Request
+    from camels_train.experiments.runs.folder import RunFolder
+    from camels_train.experiments.runs.request import Objects, Request
 
     _as_flags(settings)
     if resume and overwrite:

@@ -16,8 +16,8 @@ import camels_train
 import distributed as example
 from camels_ext.head import RidgeHead
 from camels_ext.rehearsal import Rehearsal
-from camels_train.engine.distributed import joined
-from camels_train.engine.trainer import Trainer
+from camels_train.distributed import joined
+from camels_train.experiments.engine.trainer import Trainer
 
 # The digits have 1,348 training rows, so the last batch has one, and a rank is left with none.
 SHARED = {"tasks": 2, "epochs": 3, "batch_size": 449, "hidden_dim": 32}

@@ -8,7 +8,7 @@ import torch
 
 import camels_train
 import plain_loop
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.runs.folder import RunFolder
 from support.processes import finish, start, wait_until
 from support.states import assert_same
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import camels_train
-from camels_train.models import backbones
+from camels_train.experiments.models import backbones
 from support.small_runs import assert_same_course
 
 pytestmark = [pytest.mark.native, pytest.mark.gpu]

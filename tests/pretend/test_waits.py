@@ -7,7 +7,7 @@ from PIL import Image
 
 from camels_ext.losses import camels_loss
 from camels_ext.memory import ReplayMemory
-from camels_train.methods import gem
+from camels_train.experiments.methods import gem
 from support.engines import make_batch
 from support.quick_methods import QUICK_OPTIONS
 from support.small_runs import STEPS_PER_EPOCH

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import camels_train
-from camels_train import methods
+from camels_train.experiments import methods
 from support.quick_methods import QUICK_OPTIONS
 from support.small_runs import assert_same_course, write_images
 

@@ -16,7 +16,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from camels_ext import reference, transfer
 from camels_ext._native import library
-from camels_train.engine import devices
+from camels_train import devices
 
 NAME = "pretend"
 aten = torch.ops.aten

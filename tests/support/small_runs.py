@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import camels_train
-from camels_train.engine.trainer import Trainer
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.engine.trainer import Trainer
+from camels_train.experiments.runs.folder import RunFolder
 from support.waits import recorded_waits
 
 STEPS_PER_EPOCH = 3

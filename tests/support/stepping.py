@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from camels_train.methods.base import Batch
+from camels_train.experiments.methods.base import Batch
 from support.trainers import make_trainer
 
 SMALL = {"tasks": 3, "epochs": 2, "hidden_dim": 24, "latent_dim": 16, "replay_batch": 12}

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from camels_train.engine.trainer import Trainer
+from camels_train.experiments.engine.trainer import Trainer
 
 
 def contents(folder):

@@ -3,9 +3,9 @@
 import torch
 
 from camels_train.config.settings import FLAGS
-from camels_train.engine.assembly import assemble
-from camels_train.runs.planning import make_plan
-from camels_train.runs.request import Objects
+from camels_train.experiments.engine.assembly import assemble
+from camels_train.experiments.runs.planning import make_plan
+from camels_train.experiments.runs.request import Objects
 
 
 def group(kind, **changes):

@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import prune
 
-from camels_train import methods
-from camels_train.methods.base import Batch
+from camels_train.experiments import methods
+from camels_train.experiments.methods.base import Batch
 from support.own_tasks import FEATURES, encoder, three_tasks, train
 from support.quick_methods import QUICK_OPTIONS
 from support.small_runs import assert_same_course

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import camels_train
-from camels_train.runs import checkpoints, files
+from camels_train.experiments.runs import checkpoints
+from camels_train.store import files
 from support.own_tasks import encoder, train
 
 

@@ -4,8 +4,8 @@ import signal
 
 import torch
 
-from camels_train.engine.trainer import Trainer
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.engine.trainer import Trainer
+from camels_train.experiments.runs.folder import RunFolder
 from support.processes import finish, start, wait_until
 
 FLAGS = "--tasks 3 --epochs 12 --augment crop-flip --hidden-dim 32"

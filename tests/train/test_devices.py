@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from camels_train.engine.devices import resolve_device
-from camels_train.engine.distributed import Ranks
-from camels_train.engine.trainer import Trainer
+from camels_train.devices import resolve_device
+from camels_train.distributed import Ranks
 from camels_train.errors import UserError
+from camels_train.experiments.engine.trainer import Trainer
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import camels_train
 from camels_train.config.fitting import for_reading
 from camels_train.data import InMemory, InputFormat, Prior, load_source
 from camels_train.data.source import ForFit
-from camels_train.fitting.reading import in_memory
-from camels_train.runs import files
+from camels_train.learner.reading import in_memory
+from camels_train.store import files
 from support.fitted_runs import NAMES, SMALL, TEST, TRAIN, X, Y, digits, trips
 
 EMBEDDINGS = (X - 5) @ np.random.default_rng(0).normal(size=(64, 128))

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 import camels_train
-from camels_train.runs import replacing
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.runs import replacing
+from camels_train.experiments.runs.folder import RunFolder
 from support.own_tasks import clusters, encoder, train
 from support.small_runs import assert_same_course
 from support.stored_runs import Crash, contents, crashing_at_change, interrupted_at_step

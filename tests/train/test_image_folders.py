@@ -10,7 +10,7 @@ import camels_train
 from camels_train import progress
 from camels_train.data import InputFormat, Prior, images, limits, samples
 from camels_train.errors import UserError
-from camels_train.runs import files
+from camels_train.store import files
 from support.reading import load, summary
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import camels_train
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.runs.folder import RunFolder
 
 X, Y = load_digits(return_X_y=True)
 NAMES = np.array(["zero", "one", "=two()", "three", "four", "five"])

@@ -7,9 +7,9 @@ import torch
 from torch.nn import functional as F
 
 from camels_ext.losses import manifold_loss, orthogonality_loss
-from camels_train import methods
-from camels_train.methods._gradients import gradient_of, read_gradient, write_gradient
-from camels_train.methods.base import Batch
+from camels_train.experiments import methods
+from camels_train.experiments.methods._gradients import gradient_of, read_gradient, write_gradient
+from camels_train.experiments.methods.base import Batch
 from support.quick_methods import QUICK_OPTIONS
 from support.stepping import before_the_last_task, build, next_draws, train
 

@@ -3,9 +3,9 @@ import torch
 from torch.nn import functional as F
 
 from camels_train.config.settings import ModelSettings
-from camels_train.data.augment import crop_and_flip
-from camels_train.models.encoders import build_encoder
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.augment import crop_and_flip
+from camels_train.experiments.models.encoders import build_encoder
+from camels_train.experiments.runs.folder import RunFolder
 from support.trainers import group, make_trainer
 
 

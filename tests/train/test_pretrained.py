@@ -13,7 +13,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 import camels_train
-from camels_train.models.pretrained import open_backbone
+from camels_train.learner.pretrained import open_backbone
 from support import backbones
 from support.fitted_runs import SMALL, TEST, TRAIN
 
@@ -217,7 +217,7 @@ def test_images_beyond_the_cache_give_the_same_model(tmp_path, resnet):
 
 
 def test_frozen_embeddings_are_computed_once(tmp_path, resnet):
-    from camels_train.models.pretrained.base import Pixels
+    from camels_train.learner.pretrained.base import Pixels
 
     x, y = backbones.digit_images(range(3), slice(300))
     with mock.patch.object(Pixels, "forward", autospec=True, side_effect=Pixels.forward) as spy:

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import camels_train
-from camels_train import methods
-from camels_train.engine import metrics
+from camels_train import metrics
+from camels_train.experiments import methods
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 2)).astype(np.float32)
 Y = 5000 + 300 * X[:, 0].astype(float)

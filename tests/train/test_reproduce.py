@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from camels_train.cli.reproduce import table_by_task
-from camels_train.engine.trainer import Trainer
 from camels_train.experiments import pool
+from camels_train.experiments.engine.trainer import Trainer
 from camels_train.experiments.pool import complete
 from camels_train.experiments.presets import load_experiments
+from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.scores import Score, as_csv, from_csv
-from camels_train.runs.folder import RunFolder
 
 BENCHMARKS = {b.name: b for experiment in load_experiments().values() for b in experiment}
 QUICK = "reproduce baselines --data digits --buffer 20 --out out"

@@ -12,9 +12,9 @@ from torch.distributions import Categorical, Normal, kl_divergence
 from torch.nn import functional as F
 
 import camels_train
-from camels_train.methods.icarl import herd
-from camels_train.methods.tlr import cramer_wold
-from camels_train.models.mixtures import Mixture, with_mixtures
+from camels_train.experiments.methods.icarl import herd
+from camels_train.experiments.methods.tlr import cramer_wold
+from camels_train.experiments.models.mixtures import Mixture, with_mixtures
 from support.quick_methods import QUICK_OPTIONS
 from support.small_runs import assert_same_course, write_images
 from support.stepping import before_the_last_task, build, next_draws, train

@@ -3,8 +3,8 @@ import torch
 
 from camels_train.config.settings import DataSettings, ScenarioSettings
 from camels_train.data import load_dataset
-from camels_train.data.scenarios import build_scenario, rotate
-from camels_train.engine.metrics import summarise
+from camels_train.experiments.scenarios import build_scenario, rotate
+from camels_train.metrics import summarise
 from support.trainers import group, make_trainer
 
 

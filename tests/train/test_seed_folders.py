@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import camels_train
-from camels_train.runs import replacing
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.runs import replacing
+from camels_train.experiments.runs.folder import RunFolder
 from support.own_tasks import encoder, train
 from support.stored_runs import Crash, contents, crashing_at_change
 

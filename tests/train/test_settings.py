@@ -5,11 +5,11 @@ import re
 import pytest
 
 from camels_ext.recipes import recipe
-from camels_train import methods
 from camels_train.cli.defaults import describe_defaults
 from camels_train.config.settings import METHOD_GROUPS, flag
-from camels_train.runs.planning import make_plan
-from camels_train.runs.request import Objects
+from camels_train.experiments import methods
+from camels_train.experiments.runs.planning import make_plan
+from camels_train.experiments.runs.request import Objects
 from support.own_tasks import three_tasks, train
 from support.quick_methods import QUICK_OPTIONS
 

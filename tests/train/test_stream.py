@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from camels_train.data import Samples
-from camels_train.engine.shifts import ShiftDetector, score_boundaries
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.engine.shifts import ShiftDetector, score_boundaries
+from camels_train.experiments.runs.folder import RunFolder
 
 UNEQUAL = "--stream --task-shares 1,0.4,0.7 --epochs 4 --batch-size 32"
 

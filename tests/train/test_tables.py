@@ -9,7 +9,7 @@ import pytest
 from torch import nn
 
 import camels_train
-from camels_train.engine.trainer import Trainer
+from camels_train.experiments.engine.trainer import Trainer
 from support.own_tasks import clusters, encoder, three_tasks, train
 
 QUICK = "--tasks 2 --epochs 1 --hidden-dim 16"

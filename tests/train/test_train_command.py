@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from camels_train.__main__ import EXTRA_MODULES
-from camels_train.methods.base import Batch
-from camels_train.runs.folder import RunFolder
+from camels_train.experiments.methods.base import Batch
+from camels_train.experiments.runs.folder import RunFolder
 from support.trainers import make_trainer
 
 QUICK = "--tasks 3 --epochs 2"

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from camels_train import methods
 from camels_train.config.fitting import FIT_FLAGS, FitSettings
 from camels_train.config.settings import FLAGS, MODELS, flag
+from camels_train.experiments import methods
 
 Command = Callable[..., None]
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 
-from camels_train.engine.metrics import measure_of
+from camels_train.metrics import measure_of
 from camels_train.progress import listener
 
 
@@ -31,7 +31,7 @@ def print_rows(rows: list[list[str]]) -> None:
 
 def show_stage(results: Any) -> None:
     """Of a run of `camels fit`."""
-    from camels_train.fitting.summary import sentences
+    from camels_train.learner.summary import sentences
 
     print("\n".join([*sentences(results), f"Model: {results.folder}"]))
 

@@ -11,7 +11,7 @@ def doctor() -> None:
     import torch
 
     from camels_ext.backends import native_status
-    from camels_train.engine.self_check import TOLERANCE, largest_error
+    from camels_train.experiments.engine.self_check import TOLERANCE, largest_error
 
     cuda = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
     version = importlib.metadata.version("camels-ext")

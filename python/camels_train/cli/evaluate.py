@@ -30,7 +30,7 @@ def evaluate(run: Path, data: Path, out: Path | None, overwrite: bool, **flags: 
         raise UserError(f"{out} exists. Replace it with --overwrite, or choose another name.")
 
     from camels_train.report import evaluation
-    from camels_train.runs.files import write_atomically
+    from camels_train.store.files import write_atomically
 
     with display.progress():
         found = api.evaluate(

@@ -24,11 +24,11 @@ def learn(run: Path, **flags: Any) -> None:
     In a run of `camels train`, the stage is RUN/stage-N, --epochs suits the new data, and --resume
     and --overwrite apply to a stage that is unfinished.
     """
-    from camels_train.engine.distributed import joined
-    from camels_train.fitting.summary import CANNOT_KNOW
-    from camels_train.runs.fit_folder import FitFolder
-    from camels_train.runs.folder import RunFolder
-    from camels_train.runs.stages import read_chain
+    from camels_train.distributed import joined
+    from camels_train.experiments.runs.folder import RunFolder
+    from camels_train.experiments.runs.stages import read_chain
+    from camels_train.learner.summary import CANNOT_KNOW
+    from camels_train.store.fit_folder import FitFolder
 
     with joined() as ranks:
         if FitFolder(run).holds_a_run():

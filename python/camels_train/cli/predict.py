@@ -13,8 +13,8 @@ import click
 from camels_train import api
 from camels_train.cli import _flags, display
 from camels_train.config.settings import FOR_PREDICTING
-from camels_train.engine.metrics import ERROR
 from camels_train.errors import UserError
+from camels_train.metrics import ERROR
 from camels_train.report.cells import for_spreadsheets
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -67,9 +67,9 @@ def predict(
 
     import numpy as np
 
-    from camels_train.config.unused import unused_by_reader
-    from camels_train.runs.files import write_atomically
-    from camels_train.runs.predictor import Estimate
+    from camels_train.config.unused import describe_unused, unread
+    from camels_train.predictor import Estimate
+    from camels_train.store.files import write_atomically
 
     given = _flags.given(flags)
     predictor = api.load(run, device=given.pop("device", "cpu"), stage=stage)
@@ -81,7 +81,7 @@ def predict(
             if is_number
             else predictor._rank(query, 1 if top_k is None else top_k)
         )
-    for sentence in unused_by_reader(given, query.settings_read, str(source)):
+    for sentence in describe_unused(given, [unread(query.settings_read, str(source))]):
         warnings.warn(sentence, stacklevel=1)
     if flags["label_column"] and query.labels is None:
         raise UserError(f"{source} has no column named {flags['label_column']!r}.")

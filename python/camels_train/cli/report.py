@@ -20,8 +20,8 @@ import click
 )
 def report(folders: tuple[Path, ...], out: Path | None) -> None:
     """Write a self-contained HTML page, and its figures as PNG. Several runs are compared."""
+    from camels_train.experiments.runs.folder import RunFolder
     from camels_train.report.page import write_report
-    from camels_train.runs.folder import RunFolder
 
     default = folders[0] / "report" if len(folders) == 1 else Path("report")
     click.echo(f"Report: {write_report(folders, out or default)}")

@@ -22,7 +22,7 @@ Searched = dict[str, list[float]]  # for each method, its candidates' scores
 
 
 def _with_precision(benchmark: Benchmark, overrides: Settings) -> Settings:
-    from camels_train.engine.devices import has_bfloat16, resolve_device
+    from camels_train.devices import has_bfloat16, resolve_device
 
     if benchmark.bfloat16 and has_bfloat16(resolve_device(overrides["device"])):
         return {"precision": "bfloat16"} | overrides
@@ -60,7 +60,7 @@ def table_by_task(benchmark: Benchmark, scores: list[Score], spread: bool) -> li
 
 
 def _reproduce(benchmark: Benchmark, out: Path, seeds: int, overrides: Settings, jobs: int) -> None:
-    from camels_train.runs.files import write_atomically
+    from camels_train.store.files import write_atomically
 
     overrides = _with_precision(benchmark, overrides)
     rows = benchmark.rows()

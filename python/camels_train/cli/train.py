@@ -87,7 +87,7 @@ def train(options: tuple[str, ...], out: Path | None, **flags: Any) -> None:
     given: dict[str, Any] = _flags.given(flags) | dict(map(_parse_option, options))
     reuse = flags["resume"] or flags["overwrite"]
 
-    from camels_train.engine.distributed import joined
+    from camels_train.distributed import joined
 
     with joined() as ranks:
         path = out or ranks.on_leader(lambda: _default_folder(given, reuse))

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from camels_train.config.stored import CIRCUMSTANCES
 from camels_train.experiments.presets import Settings
+from camels_train.experiments.runs.stored import CIRCUMSTANCES
 
 _BOUNDARIES = ("shifts", "undetected", "false_alarms", "longest_delay")
 

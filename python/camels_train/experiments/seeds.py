@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from camels_train.config.options import Option
 from camels_train.config.settings import FLAGS, FROM_PYTHON, Settings
-from camels_train.config.stored import from_stored
 from camels_train.data import limits
-from camels_train.engine.distributed import current_ranks
-from camels_train.engine.metrics import measure_of
+from camels_train.distributed import current_ranks
 from camels_train.errors import Diverged, UserError
-from camels_train.runs import replacing, session
-from camels_train.runs.fit_folder import FitFolder
-from camels_train.runs.folder import RunFolder
-from camels_train.runs.request import Request
-from camels_train.runs.results import Results
+from camels_train.experiments.runs import replacing, session
+from camels_train.experiments.runs.folder import RunFolder
+from camels_train.experiments.runs.request import Request
+from camels_train.experiments.runs.stored import from_stored
+from camels_train.metrics import measure_of
+from camels_train.results import Results
+from camels_train.store.fit_folder import FitFolder
 
 
 def _settings_to_resume(out: RunFolder, request: Request) -> Settings:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from camels_train.data.messages import counted
-from camels_train.engine.metrics import ACCURACY, ERROR, Measure
+from camels_train.metrics import ACCURACY, ERROR, Measure
 from camels_train.report.cells import for_spreadsheets
 
 Rows = list[list[str]]

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from camels_train.engine.metrics import ACCURACY
+from camels_train.metrics import ACCURACY
 from camels_train.report import measures
 from camels_train.report.measures import Run
 

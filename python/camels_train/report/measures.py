@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from camels_ext.losses import subspace_basis
-from camels_train.engine.evaluation import class_prototypes
-from camels_train.engine.metrics import ACCURACY, Measure, measure_of
 from camels_train.errors import UserError
-from camels_train.runs.folder import RunFolder
-from camels_train.runs.stages import warn_if_stray
+from camels_train.experiments.engine.evaluation import class_prototypes
+from camels_train.experiments.runs.folder import RunFolder
+from camels_train.experiments.runs.stages import warn_if_stray
+from camels_train.metrics import ACCURACY, Measure, measure_of
 
 SUBSPACE_ENERGY = 0.9
 

@@ -11,16 +11,16 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from camels_train.config.stored import from_stored
-from camels_train.engine.metrics import shared_measure
 from camels_train.errors import UserError
-from camels_train.fitting import summary
+from camels_train.experiments.runs.folder import RunFolder
+from camels_train.experiments.runs.stored import from_stored
+from camels_train.learner import summary
+from camels_train.metrics import shared_measure
 from camels_train.report import evaluation, figures, measures
-from camels_train.runs.files import reading, write_atomically
-from camels_train.runs.fit_folder import FitFolder
-from camels_train.runs.folder import RunFolder
 from camels_train.serving.evaluation import has_evaluation, kept
 from camels_train.serving.opening import OpenRun, open_run
+from camels_train.store.files import reading, write_atomically
+from camels_train.store.fit_folder import FitFolder
 
 _SOFTWARE = "camels report"
 _PER_RUN = {

@@ -16,10 +16,10 @@ from camels_train.data import Prior, Samples, folders, load_source
 from camels_train.data.source import Part
 from camels_train.data.splitting import classes_of
 from camels_train.errors import UserError
-from camels_train.fitting import reading
-from camels_train.runs import files
-from camels_train.runs.predictor import Predictor
+from camels_train.learner import reading
+from camels_train.predictor import Predictor
 from camels_train.serving.opening import OpenRun
+from camels_train.store import files
 
 Evaluation = dict[str, Any]
 

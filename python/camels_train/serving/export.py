@@ -15,12 +15,12 @@ from torch.nn import functional as F
 
 from camels_train.data import InputFormat
 from camels_train.errors import UserError, is_out_of_memory, require_extra
-from camels_train.fitting.network import Network
-from camels_train.models.pretrained import TextEncoder
-from camels_train.models.pretrained.base import PADDING
-from camels_train.runs import files
-from camels_train.runs.predictor import Predictor
+from camels_train.learner.network import Network
+from camels_train.learner.pretrained import TextEncoder
+from camels_train.learner.pretrained.base import PADDING
+from camels_train.predictor import Predictor
 from camels_train.serving.table_graph import FromColumns, describe_columns
+from camels_train.store import files
 
 _VERSION = 1
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from camels_train.config.options import Option
 from camels_train.errors import UserError
-from camels_train.fitting.model import FittedRun
-from camels_train.models.backbones import Backbone
-from camels_train.runs import prediction, stages
-from camels_train.runs.fit_folder import FitFolder
-from camels_train.runs.folder import RunFolder
-from camels_train.runs.predictor import Predictor
+from camels_train.experiments.models.backbones import Backbone
+from camels_train.experiments.runs import prediction, stages
+from camels_train.experiments.runs.folder import RunFolder
+from camels_train.learner.model import FittedRun
+from camels_train.predictor import Predictor
+from camels_train.store.fit_folder import FitFolder
 
 
 @dataclass(frozen=True)

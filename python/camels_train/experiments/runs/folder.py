@@ -1,0 +1,186 @@
+"""A run's folder: which files are ours, where its stages and seeds are, and how they are read."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from camels_train.errors import UserError
+from camels_train.experiments.runs import checkpoints
+from camels_train.experiments.runs.stored import from_stored
+from camels_train.metrics import measure_of
+from camels_train.store import files
+
+RESULTS_VERSION = 1
+_EMBEDDINGS_VERSION = 1
+_RESULTS = (
+    *("backend", "earlier_tasks", "task_names", "output_names", "losses"),
+    *("forgetting", "backward_transfer"),
+)
+OVERWRITE = "camels-overwrite"  # the stem of the folders that --overwrite works in
+# What each of our files has near its start, even if it is damaged further on.
+_SIGNATURES = {
+    "results.json": re.compile(rb"format_version.*rotation_step", re.DOTALL),
+    "checkpoint.pt": re.compile(rb"format_version.*rotation_step", re.DOTALL),
+    "embeddings.pt": re.compile(rb"format_version.*expert", re.DOTALL),
+    "metrics.jsonl": re.compile(rb'\A(\Z|\{"format_version": \d+, "step": \d+, "task")'),
+}
+_SIGNATURE_BYTES = 2**14
+
+
+def _is_ours(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with files.reading(file), file.open("rb") as content:
+        return bool(_SIGNATURES[file.name].search(content.read(_SIGNATURE_BYTES)))
+
+
+def _number_in(path: Path, kind: str) -> int | None:
+    name = re.fullmatch(rf"{kind}-(0|[1-9]\d*)", path.name)
+    return int(name[1]) if name else None
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.results_file = path / "results.json"
+        self.checkpoint_file = path / "checkpoint.pt"
+        self.embeddings_file = path / "embeddings.pt"
+        self.metrics_file = path / "metrics.jsonl"
+        self.tensorboard_folder = path / "tensorboard"
+
+    def holds_a_run(self) -> bool:
+        return self.results_file.exists() or self.checkpoint_file.exists()
+
+    def is_finished(self) -> bool:
+        return self.results_file.exists()
+
+    def is_occupied(self) -> bool:
+        """Whether anything is here that a new run would replace."""
+        versions = self, self.replacement, self.successor
+        return any(version.holds_a_run() for version in versions) or bool(self.later_stages())
+
+    def holds_seeds(self) -> bool:
+        """Whether this is a folder of --seeds, as opposed to a single run's."""
+        versions = self, self.replacement, self.successor
+        return not self.holds_a_run() and any(version.seeds() for version in versions)
+
+    def _numbers(self, kind: str) -> list[int]:
+        numbers = (_number_in(path, kind) for path in self.path.glob(f"{kind}-*"))
+        return sorted(number for number in numbers if number is not None)
+
+    def stage(self, number: int) -> "RunFolder":
+        """The first stage is the run itself. `camels learn` adds the others inside it."""
+        return self if number == 1 else RunFolder(self.path / f"stage-{number}")
+
+    def later_stages(self) -> dict[int, "RunFolder"]:
+        """All that hold a run, in order, whether or not they follow one another."""
+        stages = {number: self.stage(number) for number in self._numbers("stage") if number > 1}
+        return {number: stage for number, stage in stages.items() if stage.current().holds_a_run()}
+
+    def has_a_stages_name(self) -> bool:
+        return (_number_in(self.path.resolve(), "stage") or 0) > 1
+
+    def is_a_later_stage(self) -> bool:
+        """Whether this is where another run has, or would have, one of its later stages."""
+        return self.has_a_stages_name() and RunFolder(self.path.resolve().parent).holds_a_run()
+
+    def seed(self, number: int) -> "RunFolder":
+        return RunFolder(self.path / f"seed-{number}")
+
+    def seeds(self) -> dict[int, "RunFolder"]:
+        """All that hold a run, in order."""
+        seeds = {number: self.seed(number) for number in self._numbers("seed")}
+        return {number: seed for number, seed in seeds.items() if seed.current().holds_a_run()}
+
+    @property
+    def replacement(self) -> "RunFolder":
+        """Where --overwrite trains, so that this run stays whole until the new one is finished."""
+        return RunFolder(self.path / f"{OVERWRITE}.partial")
+
+    @property
+    def successor(self) -> "RunFolder":
+        """A finished replacement, for as long as it is being moved in."""
+        return RunFolder(self.path / f"{OVERWRITE}.finished")
+
+    def current(self) -> "RunFolder":
+        """What to read."""
+        return self.successor if self.successor.path.exists() else self
+
+    def own_files(self) -> list[Path]:
+        """In the order to remove them: results mark a run as finished, and go first."""
+        events = sorted(self.tensorboard_folder.glob("events.out.tfevents.*"))
+        rest = self.embeddings_file, *events, self.metrics_file, self.checkpoint_file
+        return [file for file in (self.results_file, *rest) if file.exists()]
+
+    def written_files(self) -> list[Path]:
+        """Those files of our names that we wrote, by their content."""
+        return [file for file in self.own_files() if file.name in _SIGNATURES and _is_ours(file)]
+
+    def refuse_seeds(self) -> None:
+        if self.holds_seeds():
+            raise UserError(f"{self.path} holds several seeds. Give the folder of one: seed-N.")
+
+    def refuse_others_files(self) -> None:
+        """Files of our names are ours only in a folder that is known to be a run's."""
+        present, ours = self.own_files(), self.written_files()
+        if self.successor.path.exists() or any(f.stat().st_size for f in ours):
+            return
+        if others := [file for file in present if file not in ours]:
+            raise UserError(
+                f"{others[0]} was not written by camels, and a run there would replace it. "
+                "Move it away, or choose another --out."
+            )
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other commands out. The lock's file stays: without it, two could each lock one."""
+        lock = filelock.FileLock(self.path / ".camels.lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise UserError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise UserError(
+                f"Could not use {self.path} for the run ({error.strerror}). Choose another folder."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_results(self, results: dict[str, Any]) -> None:
+        text = json.dumps(results, indent=2, allow_nan=False)
+        files.write_atomically(self.results_file, text.encode() + b"\n")
+
+    def read_results(self) -> dict[str, Any]:
+        with files.reading(self.results_file):
+            results: dict[str, Any] = json.loads(self.results_file.read_bytes())
+            files.check_version(results, RESULTS_VERSION, self.results_file)
+            from_stored(results["config"])
+            measure = measure_of(results)
+            for key in (
+                k for k in (*_RESULTS, measure.matrix, measure.average) if k not in results
+            ):
+                raise KeyError(key)
+            return results
+
+    def write_checkpoint(self, state: checkpoints.Checkpoint) -> None:
+        checkpoints.write(self.checkpoint_file, state)
+
+    def read_checkpoint(self) -> checkpoints.Checkpoint:
+        return checkpoints.read(self.checkpoint_file)
+
+    def write_embeddings(self, embeddings: dict[str, Any]) -> None:
+        content = {"format_version": _EMBEDDINGS_VERSION, **embeddings}
+        files.write_archive(self.embeddings_file, content)
+
+    def read_embeddings(self) -> dict[str, Any]:
+        content = files.read_archive(self.embeddings_file, _EMBEDDINGS_VERSION)
+        with files.reading(self.embeddings_file):
+            return {key: content[key] for key in ("expert", "final", "labels")}

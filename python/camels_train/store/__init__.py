@@ -1,0 +1,1 @@
+"""What runs of every kind keep on disk, and the one way in which they change it."""
