@@ -6,7 +6,7 @@ from typing import Any
 from camels_train.config.settings import FLAGS, METHOD_GROUPS, Settings
 from camels_train.experiments import methods
 from camels_train.experiments.methods.base import declaration
-from camels_train.experiments.runs.resolution import STEPS_PER_TASK, DataSize, Declaration, resolve
+from camels_train.experiments.resolution import STEPS_PER_TASK, DataSize, Declaration, resolve
 
 _SUITED_TO_OWN_DATA = {
     "scenario": "given or split",

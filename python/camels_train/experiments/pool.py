@@ -15,10 +15,10 @@ from camels_train.data import load_dataset
 from camels_train.errors import Diverged, UserError
 from camels_train.experiments import methods
 from camels_train.experiments.methods.base import declaration
+from camels_train.experiments.resolution import resolve
 from camels_train.experiments.runs import session, stored
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.runs.request import Request
-from camels_train.experiments.runs.resolution import resolve
 
 Job = tuple[Path, Settings]
 Outcome = tuple[Path, dict[str, Any] | None]  # no results where the run diverged

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from camels_train.experiments.presets import Settings
-from camels_train.experiments.runs.stored import CIRCUMSTANCES
+from camels_train.experiments.stored import CIRCUMSTANCES
 
 _BOUNDARIES = ("shifts", "undetected", "false_alarms", "longest_delay")
 

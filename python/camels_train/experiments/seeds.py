@@ -11,7 +11,7 @@ from camels_train.errors import Diverged, UserError
 from camels_train.experiments.runs import replacing, session
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.runs.request import Request
-from camels_train.experiments.runs.stored import from_stored
+from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
 from camels_train.results import Results
 from camels_train.store.fit_folder import FitFolder

@@ -75,7 +75,10 @@ class FittedRun:
 
     def model(self, stage: int, sums: Mapping[str, Any] | None = None) -> FittedPredictor:
         stored = self.folder.read_part(self.manifest, "stage", stage)
-        with seeding.restoring_afterwards(torch.device("cpu")), files.fitting(self.folder.path):
+        with (
+            seeding.restoring_afterwards(torch.device("cpu")),
+            files.loading_state(self.folder.path),
+        ):
             inputs = InputFormat(**stored["inputs"])
             self._encoder = self._encoder or self._open_encoder(inputs)
             width, modality = stored["model"]["width"], self.manifest["modality"]

@@ -228,7 +228,7 @@ def learn(folder: FitFolder, call: Call) -> StageResults:
         sums = folder.read_part(run.manifest, "sums", run.stages)
         before, modality = run.model(run.stages, sums.pop("heads")), run.manifest["modality"]
         if memories := _memories(settings, modality):
-            with files.fitting(folder.path):
+            with files.loading_state(folder.path):
                 memories.load_state_dict(sums.pop("memories"))
         data = reading.read(settings, Prior(before._inputs, before.classes), call.in_memory, False)
         digest = data.digest()

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from camels_train.errors import UserError
 from camels_train.experiments.runs.folder import RunFolder
-from camels_train.experiments.runs.stored import from_stored
+from camels_train.experiments.stored import from_stored
 from camels_train.learner import summary
 from camels_train.metrics import shared_measure
 from camels_train.report import evaluation, figures, measures

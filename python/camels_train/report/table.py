@@ -12,7 +12,7 @@ from camels_train.config.settings import Settings, shown
 from camels_train.errors import UserError
 from camels_train.experiments.runs.folder import OVERWRITE, RunFolder
 from camels_train.experiments.runs.stages import warn_if_stray
-from camels_train.experiments.runs.stored import CIRCUMSTANCES, from_stored
+from camels_train.experiments.stored import CIRCUMSTANCES, from_stored
 from camels_train.metrics import Measure, shared_measure
 from camels_train.report import cells
 

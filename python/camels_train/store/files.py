@@ -61,7 +61,7 @@ def reading(path: Path, fault: str = "is damaged, or was not written by camels")
 
 
 @contextlib.contextmanager
-def fitting(path: Path) -> Iterator[None]:
+def loading_state(path: Path) -> Iterator[None]:
     """For loading a checkpoint that has been read into a model and a method."""
     fault = "does not fit this model and method"
     with reading(path, fault):

@@ -17,7 +17,7 @@ from camels_train.experiments.methods.icarl import Icarl
 from camels_train.experiments.methods.memory_method import MemoryMethod
 from camels_train.experiments.models.backbones import Backbone, make_encoder, probe
 from camels_train.experiments.models.classifier import Classifier
-from camels_train.experiments.runs.resolution import Config
+from camels_train.experiments.resolution import Config
 from camels_train.experiments.scenarios import build_scenario
 
 

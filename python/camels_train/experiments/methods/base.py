@@ -11,7 +11,7 @@ from camels_train.data import Samples
 from camels_train.errors import UserError
 from camels_train.experiments.methods import _saving
 from camels_train.experiments.models.classifier import Classifier
-from camels_train.experiments.runs.resolution import Declaration
+from camels_train.experiments.resolution import Declaration
 
 # "loss" is trained on. The other entries are its parts, for the log.
 Losses = dict[str, Tensor]

@@ -7,7 +7,7 @@ from typing import Any
 
 from camels_train.data import InputFormat
 from camels_train.experiments.engine.trainer import History
-from camels_train.experiments.runs.stored import from_stored
+from camels_train.experiments.stored import from_stored
 from camels_train.store import files
 
 Checkpoint = dict[str, Any]

@@ -3,17 +3,15 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from camels_train.errors import UserError
 from camels_train.experiments.runs import checkpoints
-from camels_train.experiments.runs.stored import from_stored
+from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
 from camels_train.store import files
+from camels_train.store.lock import locked
 
 RESULTS_VERSION = 1
 _EMBEDDINGS_VERSION = 1
@@ -136,23 +134,8 @@ class RunFolder:
                 "Move it away, or choose another --out."
             )
 
-    @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Keeps other commands out. The lock's file stays: without it, two could each lock one."""
-        lock = filelock.FileLock(self.path / ".camels.lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(f"Another process is training in {self.path}.") from None
-        except OSError as error:
-            raise UserError(
-                f"Could not use {self.path} for the run ({error.strerror}). Choose another folder."
-            ) from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def claimed(self) -> contextlib.AbstractContextManager[None]:
+        return locked(self.path)
 
     def write_results(self, results: dict[str, Any]) -> None:
         text = json.dumps(results, indent=2, allow_nan=False)

@@ -16,11 +16,9 @@ from camels_train.config.settings import (
 from camels_train.config.unused import describe_unused, unread
 from camels_train.data import Dataset, InMemory, InputFormat, Prior, limits, load_dataset
 from camels_train.errors import UserError
+from camels_train.experiments import stored
 from camels_train.experiments.methods.base import Method, declaration
-from camels_train.experiments.runs import stored, unused
-from camels_train.experiments.runs.checkpoints import Checkpoint
-from camels_train.experiments.runs.request import Objects
-from camels_train.experiments.runs.resolution import (
+from camels_train.experiments.resolution import (
     Config,
     DataSize,
     Declaration,
@@ -28,6 +26,9 @@ from camels_train.experiments.runs.resolution import (
     epochs_for,
     resolve,
 )
+from camels_train.experiments.runs import unused
+from camels_train.experiments.runs.checkpoints import Checkpoint
+from camels_train.experiments.runs.request import Objects
 
 _ANEW_IN_EACH_STAGE = {
     **{"scenario": "given", "protocol": "class", "stream": False, "task_shares": "1"},

@@ -21,7 +21,7 @@ from camels_train.experiments.models.classifier import Classifier
 from camels_train.experiments.runs import stages
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.runs.request import Objects
-from camels_train.experiments.runs.stored import from_stored
+from camels_train.experiments.stored import from_stored
 from camels_train.predictor import Predictor
 from camels_train.store import files
 
@@ -89,7 +89,7 @@ def load_predictor(
     convert = functools.partial(method._convert_layers, options=method.Options.pick(settings))
     with seeding.restoring_afterwards(torch.device("cpu")):
         encoder = convert(make_encoder(model_settings, inputs.scaled_shape, backbone))
-        with files.fitting(stage.checkpoint_file):
+        with files.loading_state(stage.checkpoint_file):
             width = weights["head.weight"].shape[1]
             network = Classifier(
                 encoder, width, len(classes), inputs, model_settings, convert_head=convert

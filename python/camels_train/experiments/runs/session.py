@@ -22,8 +22,8 @@ from camels_train.experiments.runs.planning import Plan, make_plan
 from camels_train.experiments.runs.prediction import TrainedPredictor
 from camels_train.experiments.runs.request import Progress, Request
 from camels_train.experiments.runs.results import collect, probe_embeddings
-from camels_train.experiments.runs.stored import to_stored
 from camels_train.experiments.runs.workspace import Workspace
+from camels_train.experiments.stored import to_stored
 from camels_train.results import Results
 from camels_train.store import files
 
@@ -107,7 +107,7 @@ class _Session:
             plan.config, plan.dataset, plan.method, device, request.objects.model, ranks
         )
         if stored := resumed or earlier:
-            with files.fitting(stored[0].checkpoint_file):
+            with files.loading_state(stored[0].checkpoint_file):
                 (trainer.load_state_dict if resumed else trainer.inherit)(stored[1])
         is_own_model = request.objects.model is not None
         description = {

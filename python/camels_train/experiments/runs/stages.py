@@ -10,7 +10,7 @@ from camels_train.config.settings import FLAGS
 from camels_train.errors import UserError
 from camels_train.experiments.runs.checkpoints import Checkpoint
 from camels_train.experiments.runs.folder import RunFolder
-from camels_train.experiments.runs.stored import from_stored
+from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
 
 # No stage can change these, or the method's own options. Runs that differ in them may still take

@@ -10,7 +10,7 @@ from camels_train.config.settings import (
     shown,
 )
 from camels_train.config.unused import Reason, describe_unused
-from camels_train.experiments.runs.resolution import Declaration
+from camels_train.experiments.resolution import Declaration
 
 _Reasons = Iterator[Reason]
 

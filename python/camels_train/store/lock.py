@@ -1,0 +1,28 @@
+"""Keeping other commands out of a run's folder."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from camels_train.errors import UserError
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder if need be. The lock's file stays: without it, two could each lock one."""
+    lock = filelock.FileLock(folder / ".camels.lock", blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another process is training in {folder}.") from None
+    except OSError as error:
+        raise UserError(
+            f"Could not use {folder} for the run ({error.strerror}). Choose another folder."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
