@@ -13,10 +13,10 @@ import torch
 from camels_train.config.settings import DataSettings, Settings
 from camels_train.data import load_dataset
 from camels_train.errors import Diverged, UserError
-from camels_train.experiments import methods
+from camels_train.experiments import methods, stored
 from camels_train.experiments.methods.base import declaration
 from camels_train.experiments.resolution import resolve
-from camels_train.experiments.runs import session, stored
+from camels_train.experiments.runs import session
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.runs.request import Request
 
