@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from camels_ext.margin import OldClassMargin
+from camels_ext.replay import call_in_eval_mode
+from camels_train.experiments.methods.camels import Camels
 from support import releases
 from support.states import assert_same
 
@@ -29,13 +31,25 @@ def assert_same_results(actual, expected):
     assert_close(actual["losses"], expected["losses"])
     for key in ("accuracy_matrix", "task_names", "output_names", "earlier_tasks"):
         assert actual[key] == expected[key]
-    assert expected["config"].keys() <= actual["config"].keys()
-    for key, value in expected["config"].items():
+    config = {key: value for key, value in expected["config"].items() if key != "geometry_pass"}
+    assert config.keys() <= actual["config"].keys()
+    for key, value in config.items():
         if key == "options":  # a count was stored as a float, and rounded down where it was used
             counts = {name: int(value[name]) for name in value.keys() & {"samples", "directions"}}
             assert (value | counts).items() <= actual["config"][key].items()
         else:
             assert actual["config"][key] == value
+
+
+def give_the_terms_a_separate_pass(monkeypatch):
+    """In the first release they saw plain inputs in eval mode. Now they see the training pass."""
+    with_terms = Camels.with_terms
+
+    def in_a_separate_pass(method, loss, z, _, replay):
+        plain = call_in_eval_mode(method.model.encoder, lambda: method.model.embed(replay.x))
+        return with_terms(method, loss, z, plain, replay)
+
+    monkeypatch.setattr(Camels, "with_terms", in_a_separate_pass)
 
 
 def test_every_run_predicts_the_same(expected):
@@ -46,7 +60,9 @@ def test_every_run_predicts_the_same(expected):
 
 
 @pytest.mark.parametrize("name", releases.HALF_FINISHED)
-def test_a_half_finished_run_resumes(expected, name):
+def test_a_half_finished_run_resumes(release, expected, name, monkeypatch):
+    if (release.name, name) == ("16cd2cc", "task-ids"):  # the one run with augmentation
+        give_the_terms_a_separate_pass(monkeypatch)
     releases.command(f"train --out half/{name} --resume")
     assert_same_results(releases.results(f"half/{name}"), expected["resumed"][name])
 

@@ -154,21 +154,19 @@ class LastStep(nn.GRU):
         return super().forward(x.view(-1, 4, 8))[0][:, -1]
 
 
-@pytest.mark.parametrize("method", ["camels", "camels-plus", "ana", "amal"])
 @pytest.mark.parametrize(
     "noisy",
     [nn.Dropout(0.5), FunctionalDropout(), LastStep(8, 32, 2, batch_first=True, dropout=0.5)],
     ids=["layer", "functional", "recurrent"],
 )
-def test_in_a_separate_pass_dropout_is_not_drift(method, noisy):
-    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), noisy)
-    trainer = make_trainer(model, method=method, replay_batch=12, geometry_pass="separate")
-    samples = trainer.scenario.tasks[0].train()
-    trainer.method.end_task(samples, 0)
-    batch = Batch(samples.x[:9], samples.y[:9], 1)
-    losses = trainer.method.losses(batch)
-    assert losses["anchor" if method == "camels-plus" else "manifold"] < 1e-10
-    assert losses["current"] != trainer.method.losses(batch)["current"]  # dropout is still on
+def test_dropout_of_any_kind_makes_camels_plus_match_the_stored_logits(noisy):
+    for last, is_matched in [(noisy, True), (nn.Identity(), False)]:
+        model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), last)
+        trainer = make_trainer(model, method="camels-plus", replay_batch=12)
+        samples = trainer.scenario.tasks[0].train()
+        trainer.method.end_task(samples, 0)
+        losses = trainer.method.losses(Batch(samples.x[:9], samples.y[:9], 1))
+        assert ("logits" in losses) == is_matched
 
 
 @pytest.mark.parametrize("model", ["dla", "resnet18"])

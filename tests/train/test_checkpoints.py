@@ -91,3 +91,19 @@ def test_an_archive_is_not_built_in_memory(tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < (tmp_path / "large.pt").stat().st_size / 4
+
+
+@pytest.mark.parametrize(("geometry_pass", "is_kept"), [("shared", True), ("separate", False)])
+def test_shares_that_a_separate_pass_ignored_become_the_usual_ones(
+    tmp_path, geometry_pass, is_kept
+):
+    """A share of 0 would switch off the anchor that the run had."""
+    usual = train(method="camels-plus", epochs=1)["config"]["options"]
+    zeros = {"anchor_share": 0.0, "logit_share": 0.0}
+    train(out=tmp_path, method="camels-plus", epochs=1, **zeros)
+    state = torch.load(tmp_path / "checkpoint.pt")
+    state["config"]["geometry_pass"] = geometry_pass
+    torch.save(state | {"format_version": 3}, tmp_path / "checkpoint.pt")
+    config = checkpoints.read(tmp_path / "checkpoint.pt")["config"]
+    assert "geometry_pass" not in config
+    assert config["options"] == (zeros if is_kept else usual)

@@ -10,7 +10,6 @@ import camels_train
 from camels_train import progress
 from camels_train.data import InputFormat, Prior, images, limits, samples
 from camels_train.errors import UserError
-from camels_train.store import files
 from support.reading import load, summary
 
 
@@ -116,19 +115,6 @@ def test_classes_may_be_named_like_splits_and_a_wrapper_is_named(tmp_path):
     assert load(tmp_path / "lab").class_names == ["blood_test", "urine_test"]
     with pytest.raises(UserError, match=r"Give that: --data .*lab"):
         load(tmp_path)
-
-
-def test_a_run_from_before_val_was_used_resumes_without_it(command):
-    fill(command.folder / "d" / "train", 5)
-    before = command.train("--data d --epochs 1")
-    fill(command.folder / "d" / "val", 3)
-    fill(command.folder / "d" / "testing", 3)
-    assert "is not what" in command.error("train --out run --resume")
-    state = torch.load(path := command.folder / "run" / "checkpoint.pt", weights_only=True)
-    del state["exact_splits"]
-    state["entries"].remove("exact_splits")
-    files.write_archive(path, state | {"format_version": 2})
-    assert command.train("--resume") == before
 
 
 RAMP = np.arange(64).reshape(8, 8) // 8 * 32 + 16  # as bytes

@@ -184,18 +184,6 @@ def test_every_method_resumes_exactly(method, protocol, tmp_path):
     assert train(resumed, 6).history.losses == whole.history.losses
 
 
-@pytest.mark.parametrize("method", ["camels", "ana", "amal"])
-def test_a_separate_pass_compares_like_with_like(method):
-    """With augmentation and BatchNorm, an unchanged model is exactly where it was anchored."""
-    trainer = build(method, model="dla", width=4, augment="crop-flip", geometry_pass="separate")
-    for module in trainer.model.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 0.0
-    samples = trainer.scenario.tasks[0].train()
-    trainer.method.end_task(samples, 0)
-    assert trainer.method.losses(Batch(samples.x[:9], samples.y[:9], 1))["manifold"] < 1e-10
-
-
 @pytest.mark.parametrize(
     "method", ["camels", "derpp", "ewc", "ogd", "cls-er", "hvcl-gr", "icarl", "tlr"]
 )

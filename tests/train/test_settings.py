@@ -78,7 +78,7 @@ def test_test_data_that_validation_replaces_is_named():
         train(test=three_tasks(), validation=0.2, epochs=1)
 
 
-HOW = "backend", "geometry_pass"  # with an MLP, neither changes the result
+HOW = ("backend",)  # which does not change the result
 CHANGED = {
     **{"buffer": 5, "replay_batch": 3, "memory": "reservoir", "memory_fill": "step"},
     **{"memory_select": "coverage", "memory_draw": "bank", "old_class_margin": 2.0},

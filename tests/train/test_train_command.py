@@ -20,7 +20,7 @@ def test_the_output_and_the_results_file(command, expected_backend):
     shown = command(f"train {QUICK}").output
     folder = RunFolder(command.folder / "runs" / "permuted-digits-camels-seed0")
     results = folder.read_results()
-    assert results["format_version"] == 1
+    assert results["format_version"] == 2
     assert results["backend"] == expected_backend
     assert results["config"]["tasks"] == 3
     assert [len(row) for row in results["accuracy_matrix"]] == [3, 3, 3]

@@ -146,11 +146,6 @@ class GeometrySettings(Options):
     reduction: Literal["batch", "pairs"] = option(
         "batch", "Divide the manifold term by the squared replay batch, or by its same-task pairs."
     )
-    geometry_pass: Literal["shared", "separate"] = option(
-        "shared",
-        "The terms see the replayed rows of the training pass, or plain ones in a pass of their "
-        "own in eval mode.",
-    )
     backend: Literal["auto", "native", "reference"] = option(
         "auto", "What computes the CAMELS terms."
     )

@@ -76,11 +76,11 @@ class _File:
     def has(self, split: str) -> bool:
         return bool(self.name_of("x", split) and self.name_of("y", split))
 
-    def test_split(self, exact: bool) -> str | None:
+    def test_split(self) -> str | None:
         """Half of a split is a stray array, unless it has the most usual name."""
         if {"x_test", "y_test"} & {name.lower() for name in self._arrays}:
             return "test"
-        return None if exact else next(filter(self.has, ["test", "val"]), None)
+        return next(filter(self.has, ["test", "val"]), None)
 
     def take(self, role: str, split: str) -> tuple[Array, str]:
         """The array, and what a message calls it."""
@@ -108,7 +108,7 @@ def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) ->
         is_whole = not file.has("train") and (file.has("") or not file.name_of("x", "train"))
         train, x = file.part("" if is_whole else "train", is_numeric)
         other = file if test is None else _File(test, stack)
-        split = other.test_split(prior.exact_splits)
+        split = other.test_split()
         tested = other.part(split or "", is_numeric)[0] if split or test else None
 
     def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:

@@ -70,7 +70,7 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
     return Listing(folder, paths, names, skipped, problems)
 
 
-def splits(folder: Path, exact: bool = False) -> dict[str, Path]:
+def splits(folder: Path) -> dict[str, Path]:
     """Those of train, test and val that hold classes. A train/ of images alone is a class."""
     found: dict[str, Path] = {}
     entries = [(entry, _SPLIT.fullmatch(entry.name.lower())) for entry in _subfolders(folder)]
@@ -78,7 +78,7 @@ def splits(folder: Path, exact: bool = False) -> dict[str, Path]:
     # Splits share a prefix, as in seg_train and seg_test. An old_test beside train is none.
     prefix = min((name[1] for _, name in named if name[2] == "train"), key=len, default="")
     for entry, name in sorted(named, key=lambda pair: len(pair[0].name)):
-        if name[1] == prefix and (not exact or name[0] in ("train", "test")):
+        if name[1] == prefix:
             found.setdefault(name[2], entry)
     return found
 

@@ -139,7 +139,7 @@ def _reader(
 
 
 def _list(folder: Path, test: Path | None, prior: Prior) -> tuple[list[folders.Listing], list[str]]:
-    own = folders.splits(folder, prior.exact_splits)
+    own = folders.splits(folder)
     if own and "train" not in own:
         raise UserError(f"{folder} has {next(iter(own.values())).name}/, and no train/CLASS/.")
     if test is not None:

@@ -27,8 +27,6 @@ class Prior:
     inputs: InputFormat | None = None
     classes: Sequence[str] = ()
     is_resumed: bool = False
-    # The first release took its test data only from test/ or x_test, and its runs resume so.
-    exact_splits: bool = False
     for_fit: ForFit | None = None
 
 

@@ -8,17 +8,6 @@ from camels_train.errors import UserError
 
 # These may change when a run is resumed, as they leave the experiment the same.
 CIRCUMSTANCES = {"data_dir", "device", "image_cache", "encoding"}
-# The first release stored these as floats, and rounded them down.
-_COUNTS = {"ewc": "samples", "mas": "samples", "ogd": "directions"}
-# What runs from before a setting existed did.
-_EARLIER_FLAGS = {"geometry_pass": "separate"} | {
-    name: FLAGS[name].default
-    for name in (
-        *("test_data", "target", "time_column", "time_order", "category_columns", "number_columns"),
-        *("no_header", "sheet", "encoding", "dates"),
-    )
-}
-_EARLIER_OPTIONS = {"camels-plus": {"anchor_share": 0.0, "logit_share": 0.0}}
 
 
 def to_stored(settings: Settings) -> dict[str, Any]:
@@ -27,11 +16,7 @@ def to_stored(settings: Settings) -> dict[str, Any]:
 
 
 def from_stored(stored: dict[str, Any]) -> Settings:
-    stored = _EARLIER_FLAGS | stored
-    options = _EARLIER_OPTIONS.get(stored["method"], {}) | stored["options"]
-    settings: Settings = {name: stored[name] for name in FLAGS} | options
-    if count := _COUNTS.get(settings["method"]):
-        settings[count] = int(settings[count])
+    settings: Settings = {name: stored[name] for name in FLAGS} | stored["options"]
     return settings
 
 

@@ -51,10 +51,8 @@ def _refuse_others_files(page: Path, images: list[Path]) -> None:
     for path, content in found.items():
         if path == page:
             is_ours = b"<title>CAMELS report" in content
-        else:  # the first release's figures are known only by being in its page
-            is_ours = _SOFTWARE.encode() in content or base64.b64encode(content) in found.get(
-                page, b""
-            )
+        else:
+            is_ours = _SOFTWARE.encode() in content
         if not is_ours:
             raise UserError(
                 f"{path} was not written by camels, and the report would replace it. "

@@ -10,6 +10,7 @@ from typing import Any
 
 from camels_train.config.settings import Settings, shown
 from camels_train.errors import UserError
+from camels_train.experiments.migration import upgrade_results
 from camels_train.experiments.runs.folder import OVERWRITE, RunFolder
 from camels_train.experiments.runs.stages import warn_if_stray
 from camels_train.experiments.stored import CIRCUMSTANCES, from_stored
@@ -64,7 +65,7 @@ def _folders(path: Path, in_a_run: bool = False) -> Iterator[RunFolder]:
 def _records(runs: Iterable[Run], seen: set[Path]) -> Iterator[Record]:
     for run in runs:
         if isinstance(run, Mapping):
-            yield run
+            yield upgrade_results(run)
             continue
         if isinstance(run, list | tuple):  # as `seeds=` gives
             yield from _records(run, seen)
@@ -79,7 +80,7 @@ def _records(runs: Iterable[Run], seen: set[Path]) -> Iterator[Record]:
 
 
 def _version(record: Record, part: str) -> tuple[str, int, str | None]:
-    return record["config"][part], record["earlier_tasks"], record.get("digests", {}).get(part)
+    return record["config"][part], record["earlier_tasks"], record["digests"][part]
 
 
 def _names(records: list[Record], part: str) -> dict[tuple[str, int, str | None], str]:

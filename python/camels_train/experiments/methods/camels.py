@@ -7,7 +7,6 @@ from torch import Tensor
 
 from camels_ext.losses import CamelsLoss, CamelsTerms, subspace_basis
 from camels_ext.memory import ReplayBatch
-from camels_ext.replay import call_in_eval_mode
 from camels_train.config.settings import GeometrySettings
 from camels_train.experiments.methods._gradients import in_float64
 from camels_train.experiments.methods.base import Batch, Losses
@@ -23,8 +22,6 @@ class Camels(ExperienceReplay):
     def setup(self) -> None:
         super().setup()
         self._geometry = self.geometry()
-        # Whether a training pass gives other embeddings than the ones that would be stored.
-        self.is_noisy = self._augmentation is not None or not self.model.same_in_eval
 
     def geometry(self) -> Geometry:
         return self.terms(self.options.lambda_man)
@@ -40,8 +37,6 @@ class Camels(ExperienceReplay):
         )
 
     def with_terms(self, loss: Tensor, z: Tensor, z_replay: Tensor, replay: ReplayBatch) -> Losses:
-        if self.is_noisy and self.options.geometry_pass == "separate":
-            z_replay = call_in_eval_mode(self.model.encoder, lambda: self.model.embed(replay.x))
         terms = self._geometry(z, z_replay, replay.z_ref, replay.task_ids)._asdict()
         if not self.options.lambda_anchor:  # it is not the paper's, so it is logged only if used
             del terms["anchor"]

@@ -9,7 +9,6 @@ logits that each sample had when it was stored are matched too.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,6 +42,8 @@ class CamelsPlus(Camels):
 
     def setup(self) -> None:
         super().setup()
+        # Whether a training pass gives other embeddings than the ones that would be stored.
+        self.is_noisy = self._augmentation is not None or not self.model.same_in_eval
         # The head's weights and bias at each task's end. With a sample's reference they give its
         # logits of that time. NaN stands for what was not there yet.
         classes, width = self.model.head.weight.shape
@@ -50,7 +51,7 @@ class CamelsPlus(Camels):
 
     def with_terms(self, loss: Tensor, z: Tensor, z_replay: Tensor, replay: ReplayBatch) -> Losses:
         losses = super().with_terms(loss, z, z_replay, replay)
-        if not self.is_noisy or self.options.geometry_pass == "separate":
+        if not self.is_noisy:
             return losses
         if fixed := self.options.lambda_anchor:
             weight = anchor_weight(losses["anchor"], loss, self.options.anchor_share)
@@ -79,6 +80,3 @@ class CamelsPlus(Camels):
     def add_outputs(self, count: int) -> None:
         missing = self.model.head.out_features - self.heads.shape[1]
         self.heads = F.pad(self.heads, (0, 0, 0, missing), value=math.nan)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict({"heads": self.heads} | state)  # the first release kept none

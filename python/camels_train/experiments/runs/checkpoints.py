@@ -1,20 +1,16 @@
-"""The checkpoint's format, and the migration of earlier versions of it."""
+"""The checkpoint's format."""
 
-import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from camels_train.data import InputFormat
-from camels_train.experiments.engine.trainer import History
+from camels_train.experiments import migration
+from camels_train.experiments.migration import CHECKPOINT_VERSION
 from camels_train.experiments.stored import from_stored
 from camels_train.store import files
 
 Checkpoint = dict[str, Any]
-
-_VERSION = 3
-_PARTS = ("output_names", "fingerprint", "model", "optimizer", "scaler", "method", "detector")
-_INPUTS = ("shape", "scale", "as_bytes", "columns", "centre", "spread")
 
 
 def _entries(content: dict[Any, Any], prefix: str = "") -> Iterator[str]:
@@ -25,39 +21,20 @@ def _entries(content: dict[Any, Any], prefix: str = "") -> Iterator[str]:
 
 
 def write(path: Path, state: Checkpoint) -> None:
+    """The file lists its own entries, so that `read` can name one that is lost."""
     content = {key: part for key, part in state.items() if key not in ("format_version", "entries")}
-    files.write_archive(
-        path, {"format_version": _VERSION, **content, "entries": list(_entries(content))}
-    )
+    entries = list(_entries(content))
+    files.write_archive(path, {"format_version": CHECKPOINT_VERSION, **content, "entries": entries})
 
 
 def read(path: Path) -> Checkpoint:
-    state = files.read_archive(path, _VERSION)
+    state = files.read_archive(path, CHECKPOINT_VERSION)
     with files.reading(path):
-        if state["format_version"] == 1:
-            state = _from_version_1(state)
-        if state["format_version"] <= 2:  # the rest of what version 3 added has defaults
-            state["exact_splits"] = True
         present = set(_entries(state))
-        for entry in (entry for entry in state["entries"] if entry not in present):
-            raise KeyError(entry)
+        for entry in migration.expected_entries(state):
+            if entry not in present:
+                raise KeyError(entry)
+        migration.upgrade_checkpoint(state)
         from_stored(state["config"])
         InputFormat(**state["inputs"])
     return state
-
-
-def _from_version_1(state: Checkpoint) -> Checkpoint:
-    """It had no list of its entries and no parent, and held margins times their strength."""
-    names = (field.name for field in dataclasses.fields(History) if field.name != "error_matrix")
-    history = [f"history/{name}" for name in names]
-    entries = [*_PARTS, "random", *(f"inputs/{name}" for name in _INPUTS), *history]
-    method = dict(state["method"])
-    if "memory" in method:
-        margins, sizes = method.pop("margins"), method.pop("class_sizes")
-        strength = state["config"]["old_class_margin"]
-        method["margin"] = {
-            "format_version": 1,
-            "class_sizes": dict(enumerate(sizes.long().tolist())),
-            "margins": (margins / strength).tolist() if strength else [],
-        }
-    return {"device_random": {}, **state, "method": method, "entries": entries}

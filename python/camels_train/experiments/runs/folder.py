@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from camels_train.errors import UserError
+from camels_train.experiments.migration import RESULTS_VERSION, upgrade_results
 from camels_train.experiments.runs import checkpoints
 from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
 from camels_train.store import files
 from camels_train.store.lock import locked
 
-RESULTS_VERSION = 1
 _EMBEDDINGS_VERSION = 1
 _RESULTS = (
     *("backend", "earlier_tasks", "task_names", "output_names", "losses"),
@@ -145,6 +145,7 @@ class RunFolder:
         with files.reading(self.results_file):
             results: dict[str, Any] = json.loads(self.results_file.read_bytes())
             files.check_version(results, RESULTS_VERSION, self.results_file)
+            results = upgrade_results(results)
             from_stored(results["config"])
             measure = measure_of(results)
             for key in (

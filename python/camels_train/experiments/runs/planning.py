@@ -94,7 +94,6 @@ def _load(
         InputFormat(**fitted["inputs"]) if fitted else None,
         earlier["output_names"] if earlier else [],
         is_resumed=resumed is not None,
-        exact_splits=resumed is not None and resumed["exact_splits"],
     )
     is_own_model = objects.model is not None
     given = None if objects.data is None else InMemory(objects.data, objects.test, is_own_model)

@@ -9,7 +9,7 @@ import torch
 from camels_train import metrics
 from camels_train.experiments.engine import evaluation, shifts
 from camels_train.experiments.engine.trainer import Trainer
-from camels_train.experiments.runs.folder import RESULTS_VERSION
+from camels_train.experiments.migration import RESULTS_VERSION
 
 
 def collect(

@@ -114,7 +114,6 @@ class _Session:
             "config": to_stored(plan.config.settings),
             "parent": stages.identity(earlier[1]["history"]) if earlier else None,
             "inputs": dataclasses.asdict(plan.dataset.inputs),
-            "exact_splits": resumed is not None and resumed[1]["exact_splits"],
             "output_names": trainer.scenario.output_names,
             "fingerprint": plan.fingerprint,
             "digests": {

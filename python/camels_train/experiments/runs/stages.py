@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from camels_train.config.settings import FLAGS
 from camels_train.errors import UserError
+from camels_train.experiments.migration import UNRECORDED
 from camels_train.experiments.runs.checkpoints import Checkpoint
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.stored import from_stored
@@ -33,8 +34,7 @@ def data_digest(fingerprint: str, earlier: Checkpoint | None) -> str:
     """Of a stage's data, and of all that came before it."""
     if earlier is None:
         return fingerprint
-    before = earlier["digests"]["data"] if "digests" in earlier else earlier["fingerprint"]
-    return hashlib.sha256(f"{before}{fingerprint}".encode()).hexdigest()
+    return hashlib.sha256((earlier["digests"]["data"] + fingerprint).encode()).hexdigest()
 
 
 def _tasks_learned(results: Mapping[str, Any]) -> int:
@@ -53,11 +53,10 @@ def check_parent(stage: RunFolder, record: Mapping[str, Any], parent: RunFolder)
     classes = before["output_names"]
     follows = record["output_names"][: len(classes)] == classes
     follows &= _inherited(record) == _inherited(before)
-    if "parent" in record:
+    if record["parent"] == before["parent"] == UNRECORDED:
+        follows &= record.get("history", record)["earlier_tasks"] == _tasks_learned(before)
+    else:
         follows &= record["parent"] == identity(before)
-    else:  # from the first release, which could not have learned from a later one's run
-        earlier_tasks = record.get("history", record)["earlier_tasks"]
-        follows &= "parent" not in before and earlier_tasks == _tasks_learned(before)
     if not follows:
         raise UserError(
             f"{stage.path} was not learned from what is in {parent.path} now. Remove it and any "

@@ -27,7 +27,7 @@ def _by_the_method(settings: Settings, method: Declaration) -> _Reasons:
             # Our methods' options all concern replay, but for those of cls-er's predictor.
             yield used - {"buffer", "decay", "stable_rate"}, "with --buffer 0"
     if not any(settings[f"lambda_{term}"] for term in ("man", "orth", "anchor")):
-        yield ["backend", "geometry_pass"], "while every term's weight is 0"
+        yield ["backend"], "while every term's weight is 0"
     if settings["lambda_man"] == 0:
         yield ["reduction"], "while the manifold term's weight is 0"
 
