@@ -23,7 +23,7 @@ def anchors(page):
 
 
 def test_the_drop_in_example_trains_the_encoder():
-    example = examples(README)[0]
+    _, example = examples(README)
     assert len([line for line in example.splitlines() if line.strip()]) <= 10
     names = {}
     exec(example, names)
@@ -47,7 +47,8 @@ def test_both_uses_of_the_losses_on_tokens_run():
 
 
 def test_the_python_guide_trains_with_our_method_and_with_its_own():
-    ours, own = examples(ROOT / "docs" / "python.md")
+    (ours,) = examples(ROOT / "docs" / "train.md")
+    (own,) = examples(ROOT / "docs" / "methods.md")
     names = {"__name__": __name__}
     exec(ours, names)
     assert names["results"]["average_accuracy"] > 0.9
@@ -70,7 +71,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-@pytest.mark.parametrize("name", ["results.md", "plus.md"])
+@pytest.mark.parametrize("name", ["results.md", "methods.md"])
 def test_tables_are_those_that_were_measured(name):
     page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     assert doc_tables.TABLE.search(page)

@@ -1,4 +1,4 @@
-"""The counts in docs/training.md. tests/gpu holds the main methods to none."""
+"""The counts in docs/cuda.md. tests/gpu holds the main methods to none."""
 
 import numpy as np
 import pytest
