@@ -1,15 +1,33 @@
+import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
 
-RELEASES = [Path(__file__).with_name(commit) for commit in ["16cd2cc"]]
+
+@pytest.fixture(scope="session")
+def _archives(tmp_path_factory):
+    return tmp_path_factory.mktemp("released")
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def release(request, tmp_path, monkeypatch):
-    """The folder of a release's records. What it stored is unpacked in the working folder."""
-    with tarfile.open(request.param / "stored.tar.xz") as stored:
-        stored.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return request.param
+@pytest.fixture
+def unpack(_archives, tmp_path, monkeypatch):
+    """Puts an archive's files in the working folder, and gives the folder of the release."""
+
+    def unpack(commit, name):
+        records, unpacked = Path(__file__).with_name(commit), _archives / commit / name
+        if not unpacked.exists():
+            with tarfile.open(records / f"{name}.tar.xz") as archive:
+                archive.extractall(unpacked, filter="data")
+        shutil.copytree(unpacked, tmp_path, dirs_exist_ok=True)
+        monkeypatch.chdir(tmp_path)
+        return records
+
+    return unpack
+
+
+@pytest.fixture
+def expected(release):
+    """What the release's own code made of what it had stored."""
+    return json.loads(Path("expected.json").read_text())

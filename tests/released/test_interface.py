@@ -4,10 +4,17 @@ import json
 
 import pytest
 
-from support import releases
+from support import released_interface
 
 # These come from the framework's base class, which `signatures` replaces.
 INHERITED = {"camels_ext.integrations.lightning.CamelsCallback.on_train_epoch_start"}
+# The changelog has the upgrade step for each.
+REMOVED_FLAGS = {"train --geometry-pass"}
+
+
+@pytest.fixture(params=["16cd2cc", "6cff754"])
+def release(request, unpack):
+    return unpack(request.param, "stored")
 
 
 def still_accepts(released, today):
@@ -27,7 +34,7 @@ def still_accepts(released, today):
 
 def test_every_released_call_is_still_accepted(release):
     released = json.loads((release / "signatures.json").read_text())
-    today = releases.signatures("finished/derpp")
+    today = released_interface.signatures("finished/derpp")
     released = {name: own for name, own in released.items() if name not in INHERITED}
     assert released.keys() - today.keys() == set()
     assert [name for name in released if not still_accepts(released[name], today[name])] == []
@@ -50,8 +57,8 @@ def test_what_counts_as_a_break(today, accepted):
 
 
 def test_every_released_flag_takes_what_it_took(release):
-    released, today = json.loads((release / "flags.json").read_text()), releases.flags()
-    released.pop("train --geometry-pass", None)  # the changelog gives the upgrade step
+    released, today = json.loads((release / "flags.json").read_text()), released_interface.flags()
+    released = {name: own for name, own in released.items() if name not in REMOVED_FLAGS}
     for name, before in released.items():
         assert set(before["choices"]) <= set(today[name]["choices"]), name
         assert today[name] | {"choices": []} == before | {"choices": []}, name

@@ -1,6 +1,5 @@
-"""What a release stored opens whole, and goes on as it would have gone on under that release."""
+"""What 16cd2cc stored opens whole, and goes on as it would have gone on under that release."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -11,34 +10,15 @@ from camels_ext.margin import OldClassMargin
 from camels_ext.replay import call_in_eval_mode
 from camels_train.experiments.methods.camels import Camels
 from support import releases
+from support.released_checks import assert_close, assert_same_results
 from support.states import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is unfinished")
 
 
 @pytest.fixture
-def expected(release):
-    return json.loads(Path("expected.json").read_text())
-
-
-def assert_close(actual, expected):
-    """Up to the rounding of another processor and back end."""
-    torch.testing.assert_close(actual, expected, rtol=2e-3, atol=1e-5)
-
-
-def assert_same_results(actual, expected):
-    assert expected.keys() <= actual.keys()
-    assert_close(actual["losses"], expected["losses"])
-    for key in ("accuracy_matrix", "task_names", "output_names", "earlier_tasks"):
-        assert actual[key] == expected[key]
-    config = {key: value for key, value in expected["config"].items() if key != "geometry_pass"}
-    assert config.keys() <= actual["config"].keys()
-    for key, value in config.items():
-        if key == "options":  # a count was stored as a float, and rounded down where it was used
-            counts = {name: int(value[name]) for name in value.keys() & {"samples", "directions"}}
-            assert (value | counts).items() <= actual["config"][key].items()
-        else:
-            assert actual["config"][key] == value
+def release(unpack):
+    return unpack("16cd2cc", "stored")
 
 
 def give_the_terms_a_separate_pass(monkeypatch):

@@ -1,24 +1,19 @@
-"""What a release offers and stores. tests/released/record.py runs this on the release's own code,
-and the tests run it on today's, so it uses public names and the command alone.
+"""The runs of `camels train` and the states of `Rehearsal` that 16cd2cc stored.
+
+tests/released/record.py runs this and the `released_*` modules on a release's own code, and the
+tests run them on today's. So they use public names and the command alone.
 """
 
-import dataclasses
-import importlib
-import inspect
 import json
-import pkgutil
-import sys
 from pathlib import Path
 from unittest import mock
 
-import click
 import numpy as np
 import torch
 from click.testing import CliRunner
 from torch import nn
 from torch.nn import functional as F
 
-import camels_ext
 import camels_train
 from camels_ext.rehearsal import Rehearsal
 from camels_train.cli import camels
@@ -113,7 +108,7 @@ def rehearse_on(name, **options):
     return rehearse(method, range(int(done), 8), state, **options)[0]  # to the task's end
 
 
-def _write_data(name, classes):
+def _write_arrays(name, classes):
     patterns = np.random.default_rng(0).integers(200, size=(10, 8, 8))
     y = np.repeat(classes, 12)
     x = (patterns[y] + np.random.default_rng(1).integers(50, size=(len(y), 8, 8))).astype("u1")
@@ -122,7 +117,12 @@ def _write_data(name, classes):
     Path(f"{name}.csv").write_text("a,b,c,kind\n" + "".join(rows))
 
 
-def _interrupted(line, epochs):
+def write_data():
+    for name, classes in {"first": range(6), "second": [5, 6, 7], "third": [8, 9]}.items():
+        _write_arrays(name, classes)
+
+
+def interrupted(line, epochs):
     replace, written = Path.replace, []
 
     def replace_and_stop_in_time(source, target):
@@ -137,16 +137,15 @@ def _interrupted(line, epochs):
 
 def store():
     """Fills the working folder with what users could have stored."""
-    for name, classes in {"first": range(6), "second": [5, 6, 7], "third": [8, 9]}.items():
-        _write_data(name, classes)
+    write_data()
     for name, flags in HALF_FINISHED.items():
-        _interrupted(f"train --data first.npz {SMALL} {flags} --out half/{name}", epochs=3)
+        interrupted(f"train --data first.npz {SMALL} {flags} --out half/{name}", epochs=3)
     for name, flags in FINISHED.items():
         command(f"train {SMALL} {flags} --out finished/{name}")
     command(f"train {_CONVOLUTIONAL} --out finished/dla")
     command(f"train {SMALL} {FINISHED['camels-plus']} --out staged")
     command("learn staged --data second.npz --epochs 2")
-    _interrupted("learn staged --data third.npz --epochs 2", epochs=1)
+    interrupted("learn staged --data third.npz --epochs 2", epochs=1)
     for name in REHEARSALS:
         method, _, done = name.rpartition("-")
         torch.save(rehearse(method, range(int(done)))[1], f"{name}.pt")
@@ -164,65 +163,4 @@ def carry_on():
     found["stage"] = results("staged/stage-3")
     found["learned"] = {name: learn_on(name) for name in FINISHED}
     found["rehearsed"] = {name: rehearse_on(name) for name in REHEARSALS}
-    return found
-
-
-def _parameters(function):
-    return [
-        f"{p.kind.name} {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
-        for p in inspect.signature(function).parameters.values()
-    ]
-
-
-def _members(name, value):
-    if not inspect.isclass(value):
-        return {name: _parameters(value)}
-    found = {name: _parameters(value)}
-    own = (base for base in value.__mro__ if base.__module__.startswith("camels_"))
-    for key in {key for base in own for key in vars(base)}:
-        member = getattr(value, key)
-        if not key.startswith("_") or key in ("__len__", "__call__"):
-            found[f"{name}.{key}"] = _parameters(member) if inspect.isfunction(member) else []
-    if dataclasses.is_dataclass(value):
-        found |= {f"{name}.{field.name}": [] for field in dataclasses.fields(value)}
-    return found
-
-
-def signatures(run):
-    """Each public name's parameters. ``run`` is any finished one."""
-    # The integrations only need their frameworks for a base class.
-    frameworks = {
-        "avalanche.core": mock.Mock(SupervisedPlugin=object),
-        "lightning.pytorch": mock.Mock(Callback=object),
-        "transformers": mock.Mock(Trainer=object),
-        "transformers.trainer_utils": mock.Mock(),
-    }
-    found = {}
-    with mock.patch.dict(sys.modules, frameworks):
-        names = [m.name for m in pkgutil.walk_packages(camels_ext.__path__, "camels_ext.")]
-        for name in ["camels_train", *(name for name in names if "._" not in name)]:
-            module = importlib.import_module(name)
-            for key in getattr(module, "__all__", ()):
-                found |= _members(f"{name}.{key}", getattr(module, key))
-    model = camels_train.load(run)
-    found["camels_train.load().predict"] = _parameters(model.predict)
-    found |= {f"camels_train.load().{key}": [] for key in vars(model) if not key.startswith("_")}
-    found["camels_train.load().predict()"] = _parameters(type(model.predict("first.npz")))
-    return dict(sorted(found.items()))
-
-
-def flags():
-    """What each flag and argument of each command takes."""
-    found = {}
-    for name, sub in camels.commands.items():
-        for index, parameter in enumerate(sub.params):
-            is_argument = isinstance(parameter, click.Argument)
-            takes = "nothing" if getattr(parameter, "is_flag", False) else parameter.type.name
-            for spelling in [f"argument {index + 1}"] if is_argument else parameter.opts:
-                found[f"{name} {spelling}"] = {
-                    "takes": takes,
-                    "choices": sorted(getattr(parameter.type, "choices", ())),
-                    "repeats": parameter.multiple or parameter.nargs == -1,
-                    "required": parameter.required,
-                }
     return found
