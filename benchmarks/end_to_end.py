@@ -31,7 +31,7 @@ def _trainer(settings: dict[str, Any], copies: int = 1) -> Trainer:
     if copies > 1:
         rows = torch.arange(len(dataset.train)).repeat(copies)
         dataset = replace(dataset, train=dataset.train.take(rows))
-    return assemble(plan.config, dataset, plan.method, torch.device("cpu"))
+    return assemble(plan.config, dataset, torch.device("cpu"))
 
 
 def ours(settings: dict[str, Any]) -> Epoch:

@@ -323,7 +323,8 @@ def _request(
     return Request(
         {name: value for name, value in (named | settings).items() if value is not None},
         None if out is None else RunFolder(Path(out).expanduser()),
-        "resume" if resume else "overwrite" if overwrite else "refuse",
+        resume,
+        overwrite,
         Objects(**{key: part for key, part in parts.items() if key not in named}),
         tensorboard,
         **{name: callback for name, callback in callbacks.items() if callback is not None},

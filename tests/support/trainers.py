@@ -15,4 +15,4 @@ def group(kind, **changes):
 
 def make_trainer(backbone=None, **settings):
     plan = make_plan(settings, Objects(model=backbone))
-    return assemble(plan.config, plan.dataset, plan.method, torch.device("cpu"), backbone)
+    return assemble(plan.config, plan.dataset, torch.device("cpu"), backbone)

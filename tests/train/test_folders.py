@@ -12,6 +12,7 @@ import torch
 import camels_train
 from camels_train.experiments.runs import replacing
 from camels_train.experiments.runs.folder import RunFolder
+from camels_train.report.measures import load_run
 from support.own_tasks import clusters, encoder, train
 from support.small_runs import assert_same_course
 from support.stored_runs import Crash, contents, crashing_at_change, interrupted_at_step
@@ -51,31 +52,73 @@ def test_an_interrupted_overwrite_leaves_the_old_run_and_resumes(run):
     ]
 
 
-def test_a_crash_at_any_point_of_the_swap_leaves_the_new_run(run, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(replacing, "complete", lambda _: None)
-        new = train(out=run, overwrite=True, seed=1, epochs=1)
+def committed_but_not_moved(run):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(replacing, "move_in", lambda _: None)
+        return train(out=run, overwrite=True, seed=1, epochs=1)
+
+
+def copies_after_each_crash(run):
     for number in itertools.count():
-        copy = shutil.copytree(run, tmp_path / str(number))
+        copy = shutil.copytree(run, run.with_name(str(number)))
         with contextlib.suppress(Crash), crashing_at_change(number):
-            replacing.complete(RunFolder(copy))
+            replacing.move_in(RunFolder(copy))
             break
+        yield copy
+    assert number > 10
+
+
+@pytest.mark.parametrize("is_of_an_earlier_release", [False, True])
+def test_a_crash_at_any_point_of_the_move_leaves_the_new_run(run, is_of_an_earlier_release):
+    new = committed_but_not_moved(run)
+    if is_of_an_earlier_release:
+        (run / "camels-overwrite.partial").rename(run / "camels-overwrite.finished")
+        (run / "results.json").unlink()
+    for copy in copies_after_each_crash(run):
         assert head(copy) == new.model.network.head.weight.tolist()
+        assert camels_train.table(copy) == camels_train.table(new)
+        assert load_run(copy, "run").tasks == 3
         assert_same_course(train(out=copy, resume=True, epochs=1), new)
         assert RunFolder(copy).read_results()["config"]["seed"] == 1
-        assert not (copy / "stage-2" / "results.json").exists()
-    assert number > 15
+        assert sorted(contents(copy)) == [
+            *("checkpoint.pt", "embeddings.pt", "metrics.jsonl", "notes.txt", "results.json")
+        ]
 
 
-def test_a_full_disk_in_the_swap_says_where_the_run_is(run, monkeypatch):
+def test_deleting_the_replacement_during_its_move_never_loses_both_runs(run):
+    old, new = head(run), committed_but_not_moved(run).model.network.head.weight.tolist()
+    for copy in copies_after_each_crash(run):
+        shutil.rmtree(copy / "camels-overwrite.partial")
+        if RunFolder(copy).read_checkpoint()["config"]["seed"] == 1:
+            shutil.rmtree(copy / "stage-2", ignore_errors=True)
+            expected = new
+        else:
+            (copy / "stage-2").rename(copy / "aside")
+            expected = old
+        train(out=copy, resume=True, epochs=1)
+        if expected is old:
+            (copy / "aside").rename(copy / "stage-2")
+        assert head(copy) == expected
+
+
+def test_only_the_new_runs_tensorboard_events_stay(run):
+    committed_but_not_moved(run)
+    for folder, name in [(run, "old"), (run / "camels-overwrite.partial", "new")]:
+        (folder / "tensorboard").mkdir()
+        (folder / "tensorboard" / f"events.out.tfevents.{name}").touch()
+    for copy in copies_after_each_crash(run):
+        replacing.move_in(RunFolder(copy))
+        assert [file.suffix for file in (copy / "tensorboard").iterdir()] == [".new"]
+
+
+def test_a_failure_in_the_move_says_where_the_run_is(run, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left")
 
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "copyfileobj", fail)
-        with pytest.raises(ValueError, match=r"No space left.*whole in .*finished"):
+        patch.setattr(shutil, "move", fail)
+        with pytest.raises(ValueError, match=r"No space left.*from .*partial\. Do not delete"):
             train(out=run, overwrite=True, seed=1)
-    assert not RunFolder(run).replacement.path.exists()  # which the docs say may be deleted
     assert_same_course(train(out=run, resume=True), train(seed=1))
 
 

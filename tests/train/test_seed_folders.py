@@ -40,17 +40,26 @@ def test_the_old_seeds_stay_until_all_new_ones_are_finished(out, stop_after):
     assert contents(out).keys() == before.keys()
 
 
-def test_a_crash_at_any_point_of_the_swap_leaves_the_new_seeds(out, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_of_an_earlier_release", [False, True])
+def test_a_crash_at_any_point_of_the_move_leaves_the_new_seeds(
+    out, tmp_path, monkeypatch, is_of_an_earlier_release
+):
     with monkeypatch.context() as patch:
-        patch.setattr(replacing, "complete", lambda _: None)
-        new = camels_train.table(train(out=out, seeds=3, epochs=2, overwrite=True))
+        patch.setattr(replacing, "move_in", lambda _: None)
+        runs = train(out=out, seeds=4, epochs=2, overwrite=True)
+    if is_of_an_earlier_release:
+        (out / "camels-overwrite.partial" / "seeds.json").unlink()
+        (out / "camels-overwrite.partial").rename(out / "camels-overwrite.finished")
+    new = camels_train.table(runs)
     for number in itertools.count(0, 3):
         copy = shutil.copytree(out, tmp_path / str(number))
         with contextlib.suppress(Crash), crashing_at_change(number):
-            replacing.complete(RunFolder(copy))
+            replacing.move_in(RunFolder(copy))
             break
         assert camels_train.table(copy) == new
-        assert camels_train.table(train(out=copy, seeds=3, resume=True)) == new
+        assert camels_train.table(copy / "seed-2") == camels_train.table(runs[2])
+        assert camels_train.table(train(out=copy, seeds=4, resume=True)) == new
+        assert sorted(path.name for path in copy.glob("*/")) == [f"seed-{n}" for n in range(4)]
     assert number > 30
 
 

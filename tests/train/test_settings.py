@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import camels_train
 from camels_ext.recipes import recipe
 from camels_train.cli.defaults import describe_defaults
 from camels_train.config.settings import METHOD_GROUPS, flag
@@ -102,3 +103,15 @@ def test_each_flag_of_the_methods_changes_the_run_or_is_named(method):
         unused = make_plan(common | {name: value}, Objects()).unused
         is_named = any(re.search(rf"{flag(name)}[, ]", sentence) for sentence in unused)
         assert (weights(**{name: value}) == usual) == is_named, name
+
+
+def test_a_method_cannot_change_the_options_that_its_run_stored():
+    class Decaying(camels_train.Method):
+        class Options(camels_train.Method.Options):
+            strength: float = 1.0
+
+        def end_task(self, samples, task):
+            self.options.strength /= 2
+
+    with pytest.raises(AttributeError, match="strength is read-only"):
+        camels_train.train(three_tasks(), method=Decaying, epochs=1)

@@ -1,11 +1,13 @@
 """A flag for each setting."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from camels_train.config.fitting import FIT_FLAGS, FitSettings
+from camels_train.config.options import Option
 from camels_train.config.settings import FLAGS, MODELS, flag
 from camels_train.experiments import methods
 
@@ -27,38 +29,40 @@ class _WithDefaults(click.Option):
         return record[0], f"{record[1]}  [default: {defaults}]"
 
 
+def _with_flag(
+    command: Command, name: str, setting: Option, cls: type[click.Option] = click.Option
+) -> Command:
+    """The flag gives None unless it is used, so that the call knows what the user chose."""
+    choices = _CHOICES.get(name, setting.choices)
+    return click.option(
+        flag(name),
+        cls=cls,
+        is_flag=setting.kind is bool,
+        default=None,
+        type=click.Choice(choices) if choices else setting.kind,
+        help=setting.help,
+    )(command)
+
+
 def setting_flags(only: Collection[str] = ()) -> Callable[[Command], Command]:
     """All of them, or `only` some, whose defaults then come from a run."""
 
     def decorate(command: Command) -> Command:
         for name in reversed([name for name in FLAGS if not only or name in only]):
-            setting = FLAGS[name]
-            choices = _CHOICES.get(name, setting.choices)
-            command = click.option(
-                flag(name),
-                cls=click.Option if only else _WithDefaults,
-                is_flag=setting.kind is bool,
-                default=None,
-                type=click.Choice(choices) if choices else setting.kind,
-                help=setting.help,
-            )(command)
+            command = _with_flag(
+                command, name, FLAGS[name], click.Option if only else _WithDefaults
+            )
         return command
 
     return decorate
 
 
 def fit_flags(command: Command) -> Command:
-    first = ("data", *FitSettings.declared())
-    for name in reversed([*first, *(name for name in FIT_FLAGS if name not in first)]):
+    for name in reversed(dict.fromkeys(["data", *FitSettings.declared(), *FIT_FLAGS])):
         setting = FIT_FLAGS[name]
-        default = f"  [default: {setting.default}]" if setting.default else ""
-        command = click.option(
-            flag(name),
-            is_flag=setting.kind is bool,
-            default=None,
-            type=click.Choice(setting.choices) if setting.choices else setting.kind,
-            help=setting.help + default,
-        )(command)
+        if setting.default:
+            setting = replace(setting, help=f"{setting.help}  [default: {setting.default}]")
+        command = _with_flag(command, name, setting)
     return command
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from camels_train.config.settings import FLAGS, METHOD_GROUPS, Settings
 from camels_train.experiments import methods
-from camels_train.experiments.methods.base import declaration
-from camels_train.experiments.resolution import STEPS_PER_TASK, DataSize, Declaration, resolve
+from camels_train.experiments.resolution import STEPS_PER_TASK, DataSize, resolve
 
 _SUITED_TO_OWN_DATA = {
     "scenario": "given or split",
@@ -16,20 +15,14 @@ _SUITED_TO_OWN_DATA = {
 
 
 @functools.cache
-def _declarations() -> dict[str, Declaration]:
-    return {name: declaration(methods.load(name), name) for name in methods.NAMES}
-
-
-@functools.cache
 def _resolved(method: str) -> dict[str, Settings]:
     """For each kind of data."""
-    declared = _declarations()[method]
-    own = resolve({"data": "own.csv"}, declared, DataSize(samples=1, classes=2, tasks=0))
-    return {
-        "": resolve({"data": "mnist"}, declared).settings,
-        "digits": resolve({"data": "digits"}, declared).settings,
-        "your own data": own.settings | _SUITED_TO_OWN_DATA,
-    }
+
+    def for_data(data: str, size: DataSize | None = None) -> Settings:
+        return resolve({"data": data, "method": method}, methods.load(method), size).settings
+
+    own = for_data("own.csv", DataSize(samples=1, classes=2, tasks=0)) | _SUITED_TO_OWN_DATA
+    return {"": for_data("mnist"), "digits": for_data("digits"), "your own data": own}
 
 
 def _text(value: Any) -> str:
@@ -49,8 +42,8 @@ def describe_defaults(name: str) -> str:
         return str(FLAGS[name].default)
     is_the_methods = any(name in group.declared() for group in METHOD_GROUPS)
     usual, others = _by_data(name, FLAGS["method"].default), dict[str, list[str]]()
-    for method, declared in _declarations().items():
-        is_used = not is_the_methods or name in declared.options.declared()
+    for method in methods.NAMES:
+        is_used = not is_the_methods or name in methods.load(method).Options.declared()
         if is_used and (own := _by_data(name, method)) != usual:
             others.setdefault(own, []).append(method)
     return "; ".join([usual, *(f"{', '.join(names)}: {own}" for own, names in others.items())])
@@ -60,7 +53,7 @@ def describe_options() -> list[tuple[str, str]]:
     """What --set takes."""
     return [
         (f"{method} {name}", f"{option.help}  [default: {_by_data(name, method)}]")
-        for method, declared in _declarations().items()
-        for name, option in declared.options.declared().items()
+        for method in methods.NAMES
+        for name, option in methods.load(method).Options.declared().items()
         if name not in FLAGS
     ]

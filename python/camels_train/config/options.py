@@ -29,7 +29,8 @@ class Option:
     def checked(self, label: str, value: Any) -> Any:
         """``value`` in the option's own type. ``label`` names the option in an error."""
         converted = self._converted(label, value)
-        if fault := _KINDS[self.kind] if converted is None else self._fault(converted):
+        fault = _KINDS[self.kind] if converted is None else self._fault(converted)
+        if fault:
             raise UserError(f"{label} must be {fault}, got {value}.")
         return converted
 
@@ -93,7 +94,10 @@ def option(
 
 
 class Options:
-    """Each annotated attribute is an option: a bool, an int, a float, a str or a Literal."""
+    """Each annotated attribute is an option: a bool, an int, a float, a str or a Literal.
+
+    The values are read-only, since a run stores them when it begins. `changed` gives a copy.
+    """
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
@@ -109,8 +113,9 @@ class Options:
             stated = getattr(cls, name, REQUIRED)
             declared = stated if isinstance(stated, Option) else Option(stated)
             found[name] = replace(declared, kind=kind, choices=choices)
-        for name in (name for name in dir(cls) if name not in found and not name.startswith("_")):
-            if isinstance(getattr(cls, name), (Option, *_KINDS)):
+        for name in dir(cls):
+            is_untyped = name not in found and not name.startswith("_")
+            if is_untyped and isinstance(getattr(cls, name), (Option, *_KINDS)):
                 raise UserError(f"{cls.__qualname__}.{name} needs a type, as in `{name}: float`.")
         return found
 
@@ -120,6 +125,11 @@ class Options:
         picked = object.__new__(cls)
         vars(picked).update({name: settings[name] for name in cls.declared()})
         return picked
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(
+            f"The option {name} is read-only. Keep a value that changes elsewhere."
+        )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in vars(self).items())})"

@@ -14,7 +14,6 @@ from camels_train.config.settings import DataSettings, Settings
 from camels_train.data import load_dataset
 from camels_train.errors import Diverged, UserError
 from camels_train.experiments import methods, stored
-from camels_train.experiments.methods.base import declaration
 from camels_train.experiments.resolution import resolve
 from camels_train.experiments.runs import session
 from camels_train.experiments.runs.folder import RunFolder
@@ -26,14 +25,14 @@ Outcome = tuple[Path, dict[str, Any] | None]  # no results where the run diverge
 
 def complete(settings: Settings) -> Settings:
     """With the defaults for the named data sets, whatever data a preset is given."""
-    name = settings["method"]
-    return resolve(settings, declaration(methods.load(name), name)).settings
+    return resolve(settings, methods.load(settings["method"])).settings
 
 
 def _run(job: Job) -> Outcome:
     path, settings = job
+    request = Request(settings, RunFolder(path), resume=True, names_unused=False)
     try:
-        return path, dict(session.train(Request(settings, RunFolder(path), names_unused=False)))
+        return path, dict(session.train(request))
     except Diverged:
         return path, None
 

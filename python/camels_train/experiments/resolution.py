@@ -14,7 +14,9 @@ from camels_train.config.options import REQUIRED, Options
 from camels_train.config.settings import (
     FLAGS,
     FROM_PYTHON,
+    METHOD_GROUPS,
     MODELS,
+    RESERVED,
     DataSettings,
     ModelSettings,
     ScenarioSettings,
@@ -24,22 +26,12 @@ from camels_train.config.settings import (
     shown,
 )
 from camels_train.errors import UserError
+from camels_train.experiments.methods.base import Method
 
 # The defaults suit MNIST. The bundled digits are forty times fewer, and need more and larger steps.
 FOR_DIGITS: Settings = {"epochs": 20, "lr": 1e-3}
 FOR_OWN_DATA: Settings = {"lr": 1e-3}
 STEPS_PER_TASK, _FEWEST_EPOCHS, _MOST_EPOCHS = 300, 2, 100
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """What a method says about settings."""
-
-    name: str
-    options: type[Options]
-    defaults: Mapping[str, Any]
-    recipe: str
-    ignores: tuple[str, ...]
 
 
 class DataSize(NamedTuple):
@@ -57,6 +49,7 @@ class Config:
     scenario: ScenarioSettings
     model: ModelSettings
     training: TrainingSettings
+    method: type[Method]
     options: Options  # the method's
 
 
@@ -72,19 +65,42 @@ def from_recipe(name: str, use: Literal["own-data", "benchmark"]) -> Settings:
     }
 
 
-def check_each(settings: Mapping[str, Any], method: Declaration) -> Settings:
-    """Each value in its setting's own type."""
-    declared = method.options.declared() | FLAGS
-    for name in (name for name in settings if name not in declared):
-        own = ", ".join(sorted(declared.keys() - FLAGS.keys())) or "none"
-        guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, declared, 1))
-        raise UserError(f"{shown(method.name)} has no option {name!r}. Its options: {own}.{guess}")
+def _defaults_of(method: type[Method]) -> Settings:
+    """The defaults that a method gives to flags. It also checks how the options are declared."""
+    for base in method.__mro__:
+        if issubclass(base, Method) and not issubclass(method.Options, base.Options):
+            raise UserError(f"{method.__name__}.Options must inherit {base.__name__}.Options.")
+    groups = [group for group in METHOD_GROUPS if issubclass(method.Options, group)]
+    inherited = {name for group in groups for name in group.declared()}
+    restated = {}
+    for name, own in method.Options.declared().items():
+        if name not in inherited and (name in FLAGS or name in RESERVED):
+            raise UserError(
+                f"{method.__name__}.Options.{name} has the name of a setting. Rename it."
+            )
+        if name in inherited and own.default != FLAGS[name].default:
+            restated[name] = own.default
+    return restated | dict(method.defaults)
+
+
+def check_each(settings: Mapping[str, Any], method: type[Method]) -> Settings:
+    """Each value in its setting's own type. ``settings`` must name the method."""
+    declared = method.Options.declared() | FLAGS
+    for name in settings:
+        if name not in declared:
+            own = ", ".join(sorted(declared.keys() - FLAGS.keys())) or "none"
+            similar = difflib.get_close_matches(name, declared, 1)
+            guess = f" Did you mean {similar[0]}?" if similar else ""
+            raise UserError(
+                f"{shown(settings['method'])} has no option {name!r}. Its options: {own}.{guess}"
+            )
     return {name: declared[name].checked(label(name), value) for name, value in settings.items()}
 
 
-def resolve(given: Settings, method: Declaration, own_data: DataSize | None = None) -> Config:
+def resolve(given: Settings, method: type[Method], own_data: DataSize | None = None) -> Config:
     """With ``own_data``, the defaults suit data of that size instead of the named sets."""
-    declared = method.options.declared() | FLAGS
+    defaults = _defaults_of(method)
+    declared = method.Options.declared() | FLAGS
     given = check_each(given, method)
     for_digits = FOR_DIGITS if given.get("data", FLAGS["data"].default) == "digits" else {}
     for_data = for_digits if own_data is None else _suited_to(own_data, given)
@@ -94,16 +110,16 @@ def resolve(given: Settings, method: Declaration, own_data: DataSize | None = No
         **{name: each.default for name, each in declared.items()},
         **from_recipe(method.recipe, "own-data" if is_own else "benchmark"),
         **for_data,
-        **check_each(method.defaults, method),
+        **defaults,
         # A stream cannot have the decay that a method prefers.
         **({"lr_schedule": "constant"} if given.get("stream") else {}),
         **given,
-        "method": method.name,
     }
-    for name in (name for name, value in chosen.items() if value is REQUIRED):
-        raise UserError(f"{label(name)} has no default, and must be given.")
+    for name, value in chosen.items():
+        if value is REQUIRED:
+            raise UserError(f"{label(name)} has no default, and must be given.")
     settings = check_each(chosen, method)
-    if own_data is not None and "epochs" not in {*given, *method.defaults}:
+    if own_data is not None and "epochs" not in {*given, *defaults}:
         settings["epochs"] = epochs_for(own_data.samples, settings)
     _check_together(settings)
     return Config(
@@ -112,7 +128,8 @@ def resolve(given: Settings, method: Declaration, own_data: DataSize | None = No
         ScenarioSettings.pick(settings),
         ModelSettings.pick(settings),
         TrainingSettings.pick(settings),
-        method.options.pick(settings),
+        method,
+        method.Options.pick(settings),
     )
 
 

@@ -24,8 +24,7 @@ def _settings_to_resume(out: RunFolder, request: Request) -> Settings:
             source = folder.replacement if folder.replacement.holds_a_run() else folder.current()
             stored = from_stored(source.read_checkpoint()["config"])
             return {k: v for k, v in stored.items() if not str(v).startswith(FROM_PYTHON)}
-    if request.is_blank():
-        raise UserError(f"{out.path} holds nothing to resume. Give the run's flags again.")
+    request.refuse_bare_resume(out)
     return {}
 
 
@@ -33,7 +32,7 @@ def _refuse_what_would_stop_a_seed(out: RunFolder, seeds: range, request: Reques
     for folder in map(out.seed, seeds):
         for stage in (folder, *folder.later_stages().values()):
             stage.refuse_others_files()
-        if request.existing == "refuse" and folder.is_occupied():
+        if folder.is_occupied() and not request.resume and not request.overwrite:
             raise UserError(
                 f"{folder.path} already holds a run. Continue with --resume, replace it with "
                 "--overwrite, or choose another --out."
@@ -57,7 +56,7 @@ def _seeds(settings: Settings, count: int) -> range:
 
 def _prepare(request: Request, count: int, locks: contextlib.ExitStack) -> tuple[bool, Settings]:
     """Whether the seeds replace earlier ones, and the stored settings that they go on with."""
-    out, is_resumed = request.folder, request.existing == "resume"
+    out, is_resumed = request.folder, request.resume
     if out is None:
         return False, {}
     FitFolder(out.path).refuse_training()
@@ -65,11 +64,11 @@ def _prepare(request: Request, count: int, locks: contextlib.ExitStack) -> tuple
         raise UserError(
             f"{out.path} holds a single run, or files of its names. Choose another --out."
         )
-    is_overwritten = request.existing == "overwrite" and out.holds_seeds()
-    is_replacing = is_overwritten or (is_resumed and bool(out.replacement.seeds()))
-    if is_replacing or out.successor.seeds():
+    is_overwritten = request.overwrite and out.holds_seeds()
+    if is_overwritten or out.replacement.seeds() or out.committed():
         locks.enter_context(out.claimed())
-        replacing.complete(out)
+        replacing.move_in(out)
+    is_replacing = is_overwritten or (is_resumed and bool(out.replacement.seeds()))
     source = out.replacement if is_replacing else out
     stored = _settings_to_resume(source, request) if is_resumed else {}
     seeds = _seeds(stored | request.settings, count)
@@ -77,8 +76,13 @@ def _prepare(request: Request, count: int, locks: contextlib.ExitStack) -> tuple
     if is_replacing:
         _refuse_leftovers(out.seeds() | (source.seeds() if is_resumed else {}), seeds)
     if is_overwritten:
-        replacing.discard(out)
+        replacing.discard(out.replacement)
     return is_replacing, stored
+
+
+def _commit(out: RunFolder, seeds: range) -> None:
+    out.replacement.write_seeds(seeds)
+    replacing.move_in(out)
 
 
 def train_seeds(request: Request, count: int) -> list[Results]:
@@ -104,7 +108,7 @@ def train_seeds(request: Request, count: int) -> list[Results]:
                 runs.append(session.train(own))
             except Diverged:
                 if replaced and ranks.is_leader:
-                    replacing.discard(replaced)
+                    replacing.discard(replaced.replacement)
                 raise
             runs[-1].folder = out.seed(seed).path if out else None
             if ranks.is_leader:
@@ -112,5 +116,5 @@ def train_seeds(request: Request, count: int) -> list[Results]:
                 average = measure.amount(runs[-1][measure.average])
                 request.on_note(f"Seed {seed}: average {measure.name} {average}")
         if replaced:
-            ranks.on_leader(lambda: replacing.commit(replaced))
+            ranks.on_leader(lambda: _commit(replaced, seeds))
     return runs

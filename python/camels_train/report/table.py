@@ -56,7 +56,8 @@ def _folders(path: Path, in_a_run: bool = False) -> Iterator[RunFolder]:
     if is_run:
         warn_if_stray(RunFolder(path))
         yield folder
-    for inner in sorted(folder.path.glob("*/")):
+    seeds = [seed.path for seed in RunFolder(path).seeds().values()]  # some may be moving in
+    for inner in sorted({*path.glob("*/"), *seeds}):
         is_part_of_a_run = inner.match(f"{OVERWRITE}.*") or RunFolder(inner).is_a_later_stage()
         if not inner.is_symlink() and not is_part_of_a_run:
             yield from _folders(inner, in_a_run or is_run)

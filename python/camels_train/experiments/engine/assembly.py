@@ -11,7 +11,7 @@ from camels_train.distributed import ALONE, Ranks
 from camels_train.errors import UserError
 from camels_train.experiments.augment import crop_and_flip
 from camels_train.experiments.engine.trainer import Trainer
-from camels_train.experiments.methods.base import Method, set_up
+from camels_train.experiments.methods.base import set_up
 from camels_train.experiments.methods.er_ace import AsymmetricReplay
 from camels_train.experiments.methods.icarl import Icarl
 from camels_train.experiments.methods.memory_method import MemoryMethod
@@ -21,8 +21,8 @@ from camels_train.experiments.resolution import Config
 from camels_train.experiments.scenarios import build_scenario
 
 
-def _check_fit(config: Config, dataset: Dataset, method: type[Method]) -> None:
-    training = config.training
+def _check_fit(config: Config, dataset: Dataset) -> None:
+    training, method = config.training, config.method
     needs_images = {
         "--scenario rotated": config.scenario.scenario == "rotated",
         f"--model {config.model.model}": config.model.model in CONVOLUTIONAL,
@@ -41,8 +41,8 @@ def _check_fit(config: Config, dataset: Dataset, method: type[Method]) -> None:
         f"--method {shown(training.method)}": issubclass(method, AsymmetricReplay | Icarl),
         "--classifier prototype": config.model.classifier == "prototype",
     }
-    for option in (option for option, is_used in needs_classes.items() if is_used):
-        if dataset.inputs.target:
+    for option, is_used in needs_classes.items():
+        if is_used and dataset.inputs.target:
             raise UserError(f"{option} needs classes, so it cannot have --target regression.")
     if dataset.in_time_order and scenario != "given":
         raise UserError(f"Data in time order is cut into stages, not by --scenario {scenario}.")
@@ -60,17 +60,16 @@ def _check_fit(config: Config, dataset: Dataset, method: type[Method]) -> None:
 def assemble(
     config: Config,
     dataset: Dataset,
-    method_class: type[Method],
     device: torch.device,
     backbone: Backbone | None = None,
     ranks: Ranks = ALONE,
 ) -> Trainer:
     """Seeds the global generators, which the training then goes on to draw from."""
-    _check_fit(config, dataset, method_class)
+    _check_fit(config, dataset)
     seed = config.training.seed
     scenario = build_scenario(config.scenario, dataset, shown(config.data.data), seed)
     seeding.seed_globally(seed, "weights", device)
-    convert = functools.partial(method_class._convert_layers, options=config.options)
+    convert = functools.partial(config.method._convert_layers, options=config.options)
     encoder = convert(make_encoder(config.model, dataset.inputs.scaled_shape, backbone)).to(device)
     examples = dataset.train.take(torch.tensor([0, len(dataset.train) - 1])).x.to(device)
     width, same_in_eval = probe(encoder, dataset.inputs.scaled(examples))
@@ -85,7 +84,7 @@ def assemble(
         convert,
     ).to(device)
     augmentation = crop_and_flip if config.training.augment == "crop-flip" else None
-    method = method_class(model, config.options, seed, augmentation)
+    method = config.method(model, config.options, seed, augmentation)
     set_up(method)
     by_prototypes = config.model.classifier == "prototype"
     return Trainer(config.training, scenario, method, by_prototypes, ranks)

@@ -6,12 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from camels_train.config import options
-from camels_train.config.settings import FLAGS, METHOD_GROUPS, RESERVED
 from camels_train.data import Samples
 from camels_train.errors import UserError
 from camels_train.experiments.methods import _saving
 from camels_train.experiments.models.classifier import Classifier
-from camels_train.experiments.resolution import Declaration
 
 # "loss" is trained on. The other entries are its parts, for the log.
 Losses = dict[str, Tensor]
@@ -136,21 +134,3 @@ def set_up(method: Method) -> None:
     method._modules_of_setup = {
         name for name in method.saved if _saving.is_foreign_module(getattr(method, name))
     }
-
-
-def declaration(method: type[Method], name: str) -> Declaration:
-    for base in (base for base in method.__mro__ if issubclass(base, Method)):
-        if not issubclass(method.Options, base.Options):
-            raise UserError(f"{method.__name__}.Options must inherit {base.__name__}.Options.")
-    groups = (group for group in METHOD_GROUPS if issubclass(method.Options, group))
-    inherited = {key for group in groups for key in group.declared()}
-    declared = method.Options.declared()
-    for key in declared.keys() & {*FLAGS, *RESERVED} - inherited:
-        raise UserError(f"{method.__name__}.Options.{key} has the name of a setting. Rename it.")
-    restated = {
-        key: declared[key].default
-        for key in inherited
-        if declared[key].default != FLAGS[key].default
-    }
-    defaults = {**restated, **method.defaults}
-    return Declaration(name, method.Options, defaults, method.recipe, method.ignores)

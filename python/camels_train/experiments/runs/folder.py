@@ -1,25 +1,25 @@
 """A run's folder: which files are ours, where its stages and seeds are, and how they are read."""
 
 import contextlib
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 from camels_train.errors import UserError
-from camels_train.experiments.migration import RESULTS_VERSION, upgrade_results
+from camels_train.experiments.migration import MOVING_IN, RESULTS_VERSION, upgrade_results
 from camels_train.experiments.runs import checkpoints
 from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
-from camels_train.store import files
+from camels_train.store import files, manifest
 from camels_train.store.lock import locked
 
 _EMBEDDINGS_VERSION = 1
+_SEEDS_VERSION = 1
 _RESULTS = (
     *("backend", "earlier_tasks", "task_names", "output_names", "losses"),
     *("forgetting", "backward_transfer"),
 )
-OVERWRITE = "camels-overwrite"  # the stem of the folders that --overwrite works in
+OVERWRITE = "camels-overwrite"  # the stem of the folder that --overwrite works in
 # What each of our files has near its start, even if it is damaged further on.
 _SIGNATURES = {
     "results.json": re.compile(rb"format_version.*rotation_step", re.DOTALL),
@@ -43,13 +43,21 @@ def _number_in(path: Path, kind: str) -> int | None:
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    """Its manifest is results.json: a run is finished from the moment at which that is written."""
+
+    def __init__(self, path: Path, moving_to: Path | None = None) -> None:
+        """With ``moving_to``, a file that has left ``path`` already is read from there."""
+
+        def place_of(name: str) -> Path:
+            return moving_to / name if moving_to and not (path / name).exists() else path / name
+
         self.path = path
         self.results_file = path / "results.json"
-        self.checkpoint_file = path / "checkpoint.pt"
-        self.embeddings_file = path / "embeddings.pt"
+        self.checkpoint_file = place_of("checkpoint.pt")
+        self.embeddings_file = place_of("embeddings.pt")
         self.metrics_file = path / "metrics.jsonl"
         self.tensorboard_folder = path / "tensorboard"
+        self._seeds_file = path / "seeds.json"  # the manifest of a replacement for several seeds
 
     def holds_a_run(self) -> bool:
         return self.results_file.exists() or self.checkpoint_file.exists()
@@ -59,13 +67,12 @@ class RunFolder:
 
     def is_occupied(self) -> bool:
         """Whether anything is here that a new run would replace."""
-        versions = self, self.replacement, self.successor
-        return any(version.holds_a_run() for version in versions) or bool(self.later_stages())
+        has_a_run = self.current().holds_a_run() or self.replacement.holds_a_run()
+        return has_a_run or bool(self.later_stages())
 
     def holds_seeds(self) -> bool:
         """Whether this is a folder of --seeds, as opposed to a single run's."""
-        versions = self, self.replacement, self.successor
-        return not self.holds_a_run() and any(version.seeds() for version in versions)
+        return not self.holds_a_run() and bool(self.seeds() or self.replacement.seeds())
 
     def _numbers(self, kind: str) -> list[int]:
         numbers = (_number_in(path, kind) for path in self.path.glob(f"{kind}-*"))
@@ -92,7 +99,8 @@ class RunFolder:
 
     def seeds(self) -> dict[int, "RunFolder"]:
         """All that hold a run, in order."""
-        seeds = {number: self.seed(number) for number in self._numbers("seed")}
+        numbers = {*self._numbers("seed"), *(self.committed() or self)._numbers("seed")}
+        seeds = {number: self.seed(number) for number in sorted(numbers)}
         return {number: seed for number, seed in seeds.items() if seed.current().holds_a_run()}
 
     @property
@@ -100,14 +108,20 @@ class RunFolder:
         """Where --overwrite trains, so that this run stays whole until the new one is finished."""
         return RunFolder(self.path / f"{OVERWRITE}.partial")
 
-    @property
-    def successor(self) -> "RunFolder":
-        """A finished replacement, for as long as it is being moved in."""
-        return RunFolder(self.path / f"{OVERWRITE}.finished")
+    def committed(self) -> "RunFolder | None":
+        """The replacement, from the moment at which its manifest is written until it has moved."""
+        if (self.path / MOVING_IN).exists():
+            return RunFolder(self.path / MOVING_IN)
+        new = self.replacement
+        return new if new.is_finished() or new._seeds_file.exists() else None
 
     def current(self) -> "RunFolder":
-        """What to read."""
-        return self.successor if self.successor.path.exists() else self
+        """What to read: a committed replacement of this run or of its set of seeds, else itself."""
+        new, path = self.committed(), self.path.absolute()
+        if _number_in(path, "seed") is not None and (seeds := RunFolder(path.parent).committed()):
+            in_the_set = RunFolder(seeds.path / path.name)
+            new = in_the_set if in_the_set.is_finished() else new
+        return RunFolder(new.path, moving_to=self.path) if new and new.is_finished() else self
 
     def own_files(self) -> list[Path]:
         """In the order to remove them: results mark a run as finished, and go first."""
@@ -126,7 +140,7 @@ class RunFolder:
     def refuse_others_files(self) -> None:
         """Files of our names are ours only in a folder that is known to be a run's."""
         present, ours = self.own_files(), self.written_files()
-        if self.successor.path.exists() or any(f.stat().st_size for f in ours):
+        if self.current() is not self or any(f.stat().st_size for f in ours):
             return
         if others := [file for file in present if file not in ours]:
             raise UserError(
@@ -137,22 +151,22 @@ class RunFolder:
     def claimed(self) -> contextlib.AbstractContextManager[None]:
         return locked(self.path)
 
+    def write_seeds(self, seeds: range) -> None:
+        manifest.commit(self._seeds_file, {"format_version": _SEEDS_VERSION, "seeds": list(seeds)})
+
     def write_results(self, results: dict[str, Any]) -> None:
-        text = json.dumps(results, indent=2, allow_nan=False)
-        files.write_atomically(self.results_file, text.encode() + b"\n")
+        manifest.commit(self.results_file, results)
 
     def read_results(self) -> dict[str, Any]:
+        stored = manifest.read(self.results_file, RESULTS_VERSION, _RESULTS)
         with files.reading(self.results_file):
-            results: dict[str, Any] = json.loads(self.results_file.read_bytes())
-            files.check_version(results, RESULTS_VERSION, self.results_file)
-            results = upgrade_results(results)
+            results = upgrade_results(stored)
             from_stored(results["config"])
             measure = measure_of(results)
-            for key in (
-                k for k in (*_RESULTS, measure.matrix, measure.average) if k not in results
-            ):
-                raise KeyError(key)
-            return results
+            for key in (measure.matrix, measure.average, "parent", "digests"):
+                if key not in results:
+                    raise KeyError(key)
+        return results
 
     def write_checkpoint(self, state: checkpoints.Checkpoint) -> None:
         checkpoints.write(self.checkpoint_file, state)

@@ -1,7 +1,8 @@
 """Replacing a run, or a set of seeds, so that one of the two versions is whole at every moment.
 
-The new one trains in `RunFolder.replacement`. Renaming that to `RunFolder.successor` is the moment
-at which it becomes the run. Only then is the old one removed, and the new one's files copied in.
+The new one trains in `RunFolder.replacement`, and becomes the run when its manifest is written
+there. What follows only tidies up: the old files go, and the new ones move to their usual places.
+Until that is done, `RunFolder.current` finds them.
 """
 
 import contextlib
@@ -10,7 +11,6 @@ from collections.abc import Iterator
 
 from camels_train.errors import UserError
 from camels_train.experiments.runs.folder import RunFolder
-from camels_train.store import files
 
 
 @contextlib.contextmanager
@@ -22,74 +22,69 @@ def _changing(folder: RunFolder) -> Iterator[None]:
         raise UserError(f"Could not change {place} ({error.strerror}).") from error
 
 
-def _remove(folder: RunFolder) -> None:
-    """It is renamed first, so that a crash cannot leave a part of it that passes for the whole."""
-    discarded = folder.path.with_suffix(".discarded")
-    shutil.rmtree(discarded, ignore_errors=True)
-    if folder.path.exists():
-        shutil.rmtree(folder.path.rename(discarded))
-
-
-def _clear(folder: RunFolder) -> None:
-    for stage in reversed(folder.later_stages().values()):
-        stage.refuse_others_files()
-        _clear_with_replacements(stage)
-        for emptied in (stage.tensorboard_folder, stage.path):
-            with contextlib.suppress(OSError):
-                emptied.rmdir()
-    for file in folder.own_files():
-        file.unlink()
-
-
-def _clear_with_replacements(folder: RunFolder) -> None:
-    _remove(folder.replacement)
-    _remove(folder.successor)
-    _clear(folder)
-
-
-def _copy(source: RunFolder, folder: RunFolder) -> None:
-    for file in reversed(source.own_files()):
-        target = folder.path / file.relative_to(source.path)
-        target.parent.mkdir(exist_ok=True)
-        with file.open("rb") as original, files.replacing(target) as copy:
-            shutil.copyfileobj(original, copy)
-
-
 def start_afresh(folder: RunFolder) -> None:
     with _changing(folder):
-        _clear(folder)
+        for file in folder.own_files():
+            file.unlink()
         folder.path.mkdir(parents=True, exist_ok=True)
 
 
-def discard(folder: RunFolder) -> None:
-    """Drops an unfinished replacement."""
-    with _changing(folder):
-        _remove(folder.replacement)
+def discard(replacement: RunFolder) -> None:
+    """Its manifests go first, so that a crash cannot leave a part that passes for the whole."""
+    if replacement.path.exists():
+        with _changing(replacement):
+            for run in (replacement, *replacement.seeds().values()):
+                run.results_file.unlink(missing_ok=True)
+            shutil.rmtree(replacement.path)
 
 
-def commit(folder: RunFolder) -> None:
-    """Puts the replacement, which has finished, in the old run's place."""
-    with _changing(folder):
-        folder.replacement.path.rename(folder.successor.path)
-    complete(folder)
+def _remove_stages(folder: RunFolder) -> None:
+    for stage in reversed(folder.later_stages().values()):
+        stage.refuse_others_files()
+        discard(stage.committed() or stage.replacement)
+        for file in stage.own_files():
+            file.unlink()
+        for emptied in (stage.tensorboard_folder, stage.path):
+            with contextlib.suppress(OSError):  # the user's own files stay
+                emptied.rmdir()
 
 
-def complete(folder: RunFolder) -> None:
-    """Does what is left of a `commit`, wherever that stopped."""
-    successor = folder.successor
-    if not successor.path.exists():
+def _move_run(folder: RunFolder) -> None:
+    """The checkpoint takes the old one's place first, so the folder always has one of the models.
+
+    The manifest moves last, so that the next command takes up a move that was stopped.
+    """
+    new = RunFolder(folder.current().path)
+    if new.path == folder.path:
         return
+    if (own := folder.committed() or folder.replacement).path != new.path:
+        discard(own)  # this is a seed, and its whole set has been replaced
+    if new.checkpoint_file.exists():  # then nothing has moved yet
+        for file in folder.own_files():
+            if file != folder.checkpoint_file:
+                file.unlink()
+    for file in reversed(new.own_files()):
+        if file == new.results_file:
+            _remove_stages(folder)
+        target = folder.path / file.relative_to(new.path)
+        target.parent.mkdir(exist_ok=True)
+        shutil.move(file, target)
+    shutil.rmtree(new.path)
+
+
+def move_in(folder: RunFolder) -> None:
+    """Puts a committed replacement in its place, if there is one. The folder must be claimed."""
+    source = folder.committed() or folder.current()
     try:
         with _changing(folder):
-            _clear(folder)
-            _copy(successor, folder)
-            for number, seed in successor.seeds().items():
-                with folder.seed(number).claimed():
-                    _clear_with_replacements(folder.seed(number))
-                    _copy(seed, folder.seed(number))
-            _remove(successor)
+            _move_run(folder)
+            if seeds := folder.committed():
+                for seed in map(folder.seed, seeds.seeds()):
+                    with seed.claimed():
+                        _move_run(seed)
+                discard(seeds)
     except UserError as error:
         raise UserError(
-            f"{error} The new run is finished, and whole in {successor.path}. Do not delete that: "
-            "--resume moves it in."
+            f"{error} The new run is finished, and is being moved from {source.path}. Do not "
+            "delete that: --resume completes the move."
         ) from error

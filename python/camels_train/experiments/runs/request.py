@@ -2,17 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
 from camels_train.data.formats import holds_frames
 from camels_train.errors import UserError
-from camels_train.experiments import methods
 from camels_train.experiments.methods.base import Method
 from camels_train.experiments.models.backbones import Backbone
 from camels_train.experiments.runs.folder import RunFolder
-
-Existing = Literal["refuse", "resume", "overwrite"]
 
 
 class Progress(NamedTuple):
@@ -59,22 +56,20 @@ class Objects:
                     f"no code. Use camels_train from Python, and give it again as {key}=."
                 )
 
-    def method_class(self, name: str) -> type[Method]:
-        self.require({"method": name}, "method")
-        return self.method or methods.load(name)
-
 
 @dataclass(frozen=True)
 class Request:
     settings: Settings  # those that the user gave
     folder: RunFolder | None = None
-    existing: Existing = "resume"  # what to do with a run that the folder holds
+    resume: bool = False
+    overwrite: bool = False
     objects: Objects = field(default_factory=Objects)
     tensorboard: bool = False
     names_unused: bool = True  # whether to warn of given settings that have no effect
     on_progress: Callable[[Progress], None] = lambda _: None
     on_note: Callable[[str], None] = lambda _: None
 
-    def is_blank(self) -> bool:
-        """Whether it says nothing about what to train, as a bare --resume does."""
-        return not self.settings and not self.objects.names()
+    def refuse_bare_resume(self, empty: RunFolder) -> None:
+        """With nothing in the folder, the request itself must say what to train."""
+        if not self.settings and not self.objects.names():
+            raise UserError(f"{empty.path} holds nothing to resume. Give the run's flags again.")

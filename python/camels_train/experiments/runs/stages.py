@@ -19,6 +19,11 @@ from camels_train.metrics import measure_of
 _INHERITED = ("method", "seed", "model", "width", "hidden_dim", "latent_dim", "buffer")
 
 
+class Stored(NamedTuple):
+    folder: RunFolder
+    checkpoint: Checkpoint
+
+
 class Chain(NamedTuple):
     finished: list[RunFolder]  # to read from, the first stage included
     following: RunFolder  # where the next stage goes. It may hold an unfinished one.
@@ -30,11 +35,12 @@ def identity(record: Mapping[str, Any]) -> str:
     return hashlib.sha256(course.encode()).hexdigest()
 
 
-def data_digest(fingerprint: str, earlier: Checkpoint | None) -> str:
+def data_digest(fingerprint: str, earlier: Stored | None) -> str:
     """Of a stage's data, and of all that came before it."""
     if earlier is None:
         return fingerprint
-    return hashlib.sha256((earlier["digests"]["data"] + fingerprint).encode()).hexdigest()
+    before = earlier.checkpoint["digests"]["data"]
+    return hashlib.sha256(f"{before}{fingerprint}".encode()).hexdigest()
 
 
 def _tasks_learned(results: Mapping[str, Any]) -> int:

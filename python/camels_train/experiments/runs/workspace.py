@@ -1,12 +1,17 @@
-"""Deciding where in a folder a command trains, so that nothing there is lost."""
+"""Where in a folder a run trains, so that nothing there is lost, and what it writes on the way."""
 
 import contextlib
+from typing import Any
 
 from camels_train.errors import UserError
+from camels_train.experiments.engine.trainer import Trainer
 from camels_train.experiments.runs import replacing, stages
 from camels_train.experiments.runs.checkpoints import Checkpoint
 from camels_train.experiments.runs.folder import RunFolder
+from camels_train.experiments.runs.live_log import LiveLog
 from camels_train.experiments.runs.request import Request
+from camels_train.experiments.runs.results import probe_embeddings
+from camels_train.experiments.runs.stages import Stored
 from camels_train.store.fit_folder import FitFolder
 
 
@@ -15,87 +20,99 @@ def _refuse_other_kinds(folder: RunFolder, request: Request) -> None:
     FitFolder(folder.path).refuse_training()
     if folder.is_a_later_stage():
         raise UserError(f"{folder.path} is a stage of a run. Use `camels learn` on that run.")
-    is_being_replaced = folder.replacement.seeds() or folder.successor.seeds()
-    if folder.holds_seeds() and (request.existing != "refuse" or is_being_replaced):
+    is_being_replaced = folder.replacement.seeds() or folder.committed()
+    if folder.holds_seeds() and (request.resume or request.overwrite or is_being_replaced):
         raise UserError(f"{folder.path} holds several seeds. Give --seeds again.")
 
 
 class Workspace:
-    """A new folder is not made before `begin`, so that wrong flags or data leave nothing behind.
+    """A new folder is not made before `begin`, so that wrong flags or data leave nothing behind."""
 
-    Attributes:
-        folder: Where the run will be once it is finished.
-        target: Where it trains: that folder, or its replacement.
-        checkpoint: What it resumes from, if anything.
-    """
+    log: LiveLog  # from `begin` on
 
     def __init__(
-        self,
-        folder: RunFolder,
-        request: Request,
-        locks: contextlib.ExitStack,
-        parent: RunFolder | None = None,
+        self, folder: RunFolder, request: Request, stack: contextlib.ExitStack, is_claimed: bool
     ) -> None:
-        """With ``parent``, the folder is the next stage of a run that is claimed already."""
-        self.folder, self.target = folder, folder
-        self.checkpoint: Checkpoint | None = None
-        self._locks = locks
-        self._is_claimed = parent is not None
+        self._folder = folder  # where the run will be once it is finished
+        self._target = folder  # where it trains: that folder, or its replacement
+        self._request = request
+        self._stack = stack
+        self._is_claimed = is_claimed
+        self._is_resumed = False
+
+    def open(self, earlier: Stored | None) -> Stored | None:
+        """Gives what the run resumes from, if anything. ``earlier`` is the stage before it."""
+        folder, request = self._folder, self._request
         folder.refuse_others_files()
-        if parent is None:
+        if earlier is None:
             _refuse_other_kinds(folder, request)
         if not folder.is_occupied():
-            if request.existing == "resume":
-                self._resume_nothing(request)
-            return
-        if request.existing == "refuse":
+            if request.resume:
+                request.refuse_bare_resume(folder)
+                request.on_note(f"{folder.path} holds nothing to resume, so the run starts afresh.")
+            return None
+        if not request.resume and not request.overwrite:
             raise UserError(
                 f"{folder.path} already holds a run. Continue it with --resume, or replace it with "
-                "--overwrite" + ("." if parent else ", or choose another --out.")
+                "--overwrite" + ("." if earlier else ", or choose another --out.")
             )
         self._claim()
-        replacing.complete(folder)
-        if request.existing == "overwrite":
+        replacing.move_in(folder)
+        if request.overwrite:
             for stage in folder.later_stages().values():
                 stage.refuse_others_files()
-            self.target = folder.replacement
-            return
+            self._target = folder.replacement
+            return None
         if folder.replacement.holds_a_run():
-            self.target = folder.replacement
+            self._target = folder.replacement
             request.on_note(
                 "Resuming what --overwrite began. To keep the run before instead, stop, and "
-                f"delete {self.target.path}."
+                f"delete {self._target.path}."
             )
         elif not folder.is_finished():
-            stages.read_chain(folder)
-        self.checkpoint = stages.read_model(self.target)
-        if parent is not None:
-            stages.check_parent(self.target, self.checkpoint, parent)
-
-    def _resume_nothing(self, request: Request) -> None:
-        nothing = f"{self.folder.path} holds nothing to resume"
-        if request.is_blank():
-            raise UserError(f"{nothing}. Give the run's flags again.")
-        request.on_note(f"{nothing}, so the run starts afresh.")
+            stages.read_chain(folder)  # which refuses stages that were left behind
+        checkpoint = stages.read_model(self._target)
+        if earlier is not None:
+            stages.check_parent(self._target, checkpoint, earlier.folder)
+        self._is_resumed = True
+        return Stored(self._target, checkpoint)
 
     def _claim(self) -> None:
         if not self._is_claimed:
-            self._locks.enter_context(self.folder.claimed())
+            self._stack.enter_context(self._folder.claimed())
             self._is_claimed = True
 
-    def begin(self) -> None:
+    def begin(self, trainer: Trainer, description: Checkpoint) -> None:
         if not self._is_claimed:
             self._claim()
-            if self.folder.is_occupied():
-                raise UserError(f"Another process has just put a run in {self.folder.path}.")
-        if self.checkpoint is None:
-            replacing.start_afresh(self.target)
+            if self._folder.is_occupied():
+                raise UserError(f"Another process has just put a run in {self._folder.path}.")
+        if not self._is_resumed:
+            replacing.start_afresh(self._target)
+            # With this, even the first epoch resumes with no flags.
+            self._target.write_checkpoint(description | trainer.state_dict())
+        self.log = LiveLog(self._target, trainer.history.steps_done, self._request.tensorboard)
+        self._stack.callback(self.log.close)
+
+    def end_epoch(self, trainer: Trainer, description: Checkpoint) -> None:
+        history = trainer.history
+        if history.task_ends[-1:] == [history.steps_done]:
+            seen = history.scores[-1][: len(history.task_ends)]
+            self.log.write_scores(history.steps_done, trainer.measure.name, seen)
+        self._target.write_checkpoint(description | trainer.state_dict())
 
     def give_up(self) -> None:
         """A replacement that cannot be finished would only stand in the old run's way."""
-        if self.target is not self.folder:
-            replacing.discard(self.folder)
+        self.log.close()
+        if self._target is not self._folder:
+            replacing.discard(self._target)
 
-    def finish(self) -> None:
-        if self.target is not self.folder:
-            replacing.commit(self.folder)
+    def commit(self, trainer: Trainer, results: dict[str, Any]) -> dict[str, Any]:
+        """Gives the results that the folder then holds."""
+        self.log.close()
+        self._target.write_embeddings(probe_embeddings(trainer))
+        if self._target.is_finished():  # it was resumed with nothing to do, and stays as it was
+            return self._target.read_results()
+        self._target.write_results(results)
+        replacing.move_in(self._folder)
+        return results
