@@ -87,14 +87,12 @@ def show_results(results: Mapping[str, Any]) -> None:
     title = f"{config['method']} on {scenario}{config['data']}{protocol}"
     first = results["earlier_tasks"] + 1
     print(f"{title}: {scored_on} {measure.title}")
-    table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False)
-    for heading in ("after", *(str(first + task) for task in range(len(matrix[0]))), "mean"):
-        table.add_column(heading, justify="right")
+    rows = [["after", *(str(first + task) for task in range(len(matrix[0]))), "mean"]]
     for task, row in enumerate(matrix):
         seen = row[: task + 1]
         cells = [measure.number(score, 1) for score in seen] + [""] * (len(row) - len(seen))
-        table.add_row(f"task {first + task}", *cells, measure.number(sum(seen) / len(seen), 1))
-    print_table(table)
+        rows.append([f"task {first + task}", *cells, measure.number(sum(seen) / len(seen), 1)])
+    print_rows(rows)
     if config["scenario"] in ("split", "given"):
         for task, name in enumerate(results["task_names"], start=first):
             print(f"task {task}: {textwrap.shorten(name, 90, placeholder=' ...')}")

@@ -11,9 +11,9 @@ from rich import box
 from rich.table import Table
 
 from camels_train.cli import _flags, display
-from camels_train.config.settings import FLAGS
+from camels_train.config.settings import FLAGS, Settings
 from camels_train.errors import UserError
-from camels_train.experiments.presets import Benchmark, Settings, load_experiments
+from camels_train.experiments.presets import Benchmark, load_experiments
 from camels_train.experiments.scores import Score, as_csv
 from camels_train.report.cells import mean_and_deviation
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
-Settings = dict[str, Any]
+from camels_train.config.settings import Settings
 
 # Seeds for searches start here, apart from those that are reported.
 _SEARCH = {"seed": 100, "validation": 1 / 6}

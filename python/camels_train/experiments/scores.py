@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from camels_train.experiments.presets import Settings
+from camels_train.config.settings import Settings
 from camels_train.experiments.stored import CIRCUMSTANCES
 
 _BOUNDARIES = ("shifts", "undetected", "false_alarms", "longest_delay")

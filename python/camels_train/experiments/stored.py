@@ -16,8 +16,7 @@ def to_stored(settings: Settings) -> dict[str, Any]:
 
 
 def from_stored(stored: dict[str, Any]) -> Settings:
-    settings: Settings = {name: stored[name] for name in FLAGS} | stored["options"]
-    return settings
+    return {name: stored[name] for name in FLAGS} | dict(stored["options"])
 
 
 def check_same(

@@ -59,7 +59,9 @@ def _task_matrix(axes: Axes, values: Tensor, top: float, form: str) -> None:
     image = axes.imshow(values.numpy(), vmin=0, vmax=top, extent=(0.5, edge, edge, 0.5))
     axes.figure.colorbar(image, ax=axes, shrink=0.8)
     _whole_ticks(axes.xaxis, axes.yaxis)
-    for i, row in enumerate(values.tolist() if len(values) <= 10 else []):
+    if len(values) > 10:  # the cells are too small for their numbers
+        return
+    for i, row in enumerate(values.tolist()):
         for j, value in enumerate(row):
             colour = "black" if value > 0.6 * top else "white"
             axes.text(
