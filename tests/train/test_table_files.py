@@ -38,6 +38,8 @@ def values(dataset):
         CLEAN.replace(",", "\t").encode("utf-16"),
         SEMICOLONS.replace("\n", "\r\n").encode("cp1252"),
         CLEAN.replace("\n", "\r"),
+        "\r" + CLEAN.replace("\n", "\r"),
+        '"Survey\nof May"\n' + CLEAN,
         "Survey, class, of May\n\n" + SEMICOLONS,
         "label,,\n" + CLEAN,
         "sep=;\n" + SEMICOLONS,
@@ -58,7 +60,7 @@ def values(dataset):
         CLEAN.replace("8005.5", '"$8,005.50"').replace("0.125", "12.5%").replace("-3000", "−3000"),
         "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
     ],
-    ids=range(27),
+    ids=range(29),
 )
 def test_a_messy_csv_reads_like_the_clean_one(csv, content):
     dataset = csv(content)
@@ -79,6 +81,10 @@ def test_a_messy_csv_reads_like_the_clean_one(csv, content):
         ("label,a,b\nx,1,2\ny,3,4\nx,5,6\ny,7", "line 5: 2 cells"),
         (CLEAN.replace("1002.0", '"1'), "line 6: check its quotes"),
         ('a,b,label\n1,"x,p\n2,y,q\n3,"z"z,p\n4,x,q\n', "line 2: check its quotes"),
+        ('a,b,label\n1,"x,p\n2,y,q\n3,"z,p\n4,x,q\n', "line 2: check its quotes"),
+        ('a,label\n1,x\n2,y\n3,"x\n', "line 4: check its quotes"),
+        ('a,n,label\n1, "p, q",x\n2, r,y\n3, "p, q"\n4, r,y\n', "line 4: 2 cells"),
+        ("a,label,\n1,x,\n2,y,\n3,x,z\n4,y,\n", "line 4: 3 cells"),
         (CLEAN.replace(",2\n", ",2.5\n", 1), "line 3, column 'label': '2.5' is not a whole"),
         (SEMICOLONS.replace("1002,0", "1.5"), "line 6, column 'größe': '1.5' has '.' as its"),
         ("a;label\n1.250;x\n3;y\n", "line 2, column 'a': '1.250' may have a decimal mark"),
@@ -98,7 +104,7 @@ def test_a_messy_csv_reads_like_the_clean_one(csv, content):
         ("", "is empty"),
         (b"PK\x03\x04\x00\x00\x81\x00", "encoding"),
     ],
-    ids=range(26),
+    ids=range(30),
 )
 def test_a_faulty_csv_is_named_with_its_place(csv, content, message):
     with pytest.raises(UserError, match=r"data\.CSV") as raised:
@@ -189,6 +195,18 @@ def test_rows_between_stray_quotes_are_named(csv):
         csv(text)
 
 
+def test_one_row_between_stray_quotes_is_named(csv):
+    with pytest.warns(UserWarning, match="quotes join line 3 to"):
+        csv('a,note,label\n1,b,x\n2,",y\n3,5",x\n' + "1,b,x\n2,c,y\n" * 3)
+
+
+@pytest.mark.parametrize("row", [2**18 - 1, 2**18, 2**18 + 1])
+@pytest.mark.parametrize(("text", "cells"), [("1,5,x\n", 3), ("1\n", 1)])
+def test_a_ragged_row_where_pandas_starts_a_new_chunk(csv, row, text, cells):
+    with pytest.raises(UserError, match=f"line {row + 2}: {cells} cell"):
+        csv("a,label\n" + "1,x\n" * row + text + "2,y\n" * 3)
+
+
 def test_only_sums_make_a_row_of_totals(csv):
     rows = "shop,size,label\n" + "BP,1,x\nShell,7,y\n" * 3
     assert "7 samples" in summary(csv(rows + "Total,3,x\n"))
@@ -265,8 +283,10 @@ def test_the_limits(monkeypatch, tmp_path, limit, suffix):
         load(path)
 
 
-def test_the_limit_holds_for_what_a_small_file_unpacks_to(monkeypatch, tmp_path):
-    (path := tmp_path / "data.csv.gz").write_bytes(gzip.compress(CLEAN.encode() * 1000))
+@pytest.mark.parametrize(("suffix", "packer"), [("gz", gzip), ("BZ2", bz2), ("xz", lzma)])
+def test_the_limit_holds_for_what_a_small_file_unpacks_to(monkeypatch, tmp_path, suffix, packer):
+    path = tmp_path / f"data[1].csv.{suffix}"
+    path.write_bytes(packer.compress(CLEAN.encode() * 1000))
     monkeypatch.setattr(limits, "CSV_BYTES", 2 * path.stat().st_size)
     with pytest.raises(UserError, match="the limit is"):
         load(path)

@@ -21,12 +21,12 @@ _TEXT = dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".data"], "csv")
 _TEXT |= dict.fromkeys([".jsonl", ".ndjson"], "jsonl")
 _TABLES = _TEXT | dict.fromkeys([".parquet", ".pq"], "parquet")
 _TABLES |= dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "excel")
-_COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
+COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
 ALL = "a table (CSV, Excel, Parquet or JSON Lines), an .npz or a folder of images"
 
 
 def table_format(path: Path) -> str | None:
-    if path.suffix.lower() in _COMPRESSED:
+    if path.suffix.lower() in COMPRESSED:
         inner = Path(path.stem).suffix.lower()
         return _TEXT.get(inner or ".csv")
     return _TABLES.get(path.suffix.lower())

@@ -1,6 +1,7 @@
 """CSV files, as people and spreadsheets save them."""
 
 import csv
+import io
 import itertools
 import warnings
 from functools import partial
@@ -9,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 from camels_train.data.labels import NO_VALUE
 from camels_train.data.messages import counted
 from camels_train.data.table import header as headers
-from camels_train.data.table import numbers, row_checks
+from camels_train.data.table import numbers, quotes
 from camels_train.data.table.layout import Expected, choose_header, drop_clutter
 from camels_train.data.table.sheet import Sheet
 from camels_train.data.table.text_file import TextFile
@@ -30,7 +32,7 @@ def _head(file: TextFile) -> list[str]:
         lines.append(line)
         if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) > _FEWEST_HEAD_LINES:
             break
-    if "\0" in lines[0]:
+    if lines and "\0" in lines[0]:
         raise UserError(f"{file.path} is not a text file. If it is text, give its --encoding.")
     return lines
 
@@ -42,13 +44,25 @@ def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
         return []
 
 
-def _parse(file: TextFile, **options: Any) -> pd.DataFrame:
-    # Only a path is parsed on all cores. The warnings are of mixed columns, which a Sheet takes.
-    with file.binary() as stream, warnings.catch_warnings(action="ignore"):
+def _lines_of(lines: list[str], delimiter: str, rows: int) -> list[str]:
+    """The lines that the first rows take up. A quoted cell may span several."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    for _ in range(rows):
+        next(reader)
+    return lines[: reader.line_num]
+
+
+def _parse(file: TextFile, above: list[str], rows_above: int, **options: Any) -> pd.DataFrame:
+    """The rows below the header, which ends the lines ``above``."""
+    source: Any = io.BytesIO(file.data)
+    # Only a path is parsed on all cores, but pandas miscounts the lines to skip if they end in CR.
+    if file.is_plain and not any(line.endswith("\r") for line in above):
+        source, options["skiprows"] = file.path, rows_above
+    else:
+        source.seek(len("".join(above).encode()))
+    with warnings.catch_warnings(action="ignore"):  # of mixed columns, which a Sheet takes
         return pd.read_csv(
-            stream if file.unpack else file.path,
-            encoding=file.encoding,
-            compression=None,
+            source,
             header=None,
             index_col=False,
             keep_default_na=False,
@@ -81,6 +95,39 @@ def _options(
     return options, amounts, mark
 
 
+def _ragged_rows(
+    file: TextFile, delimiter: str, skip: int, width: int, columns: int
+) -> dict[int, int]:
+    """How many cells each faulty row has, by its place below the ``skip`` rows at the top.
+
+    pyarrow names the rows that do not have ``columns`` cells, and those must fit ``width``.
+    """
+    found = {}
+
+    def note(row: pyarrow.csv.InvalidRow) -> str:
+        (cells,) = _rows([row.text], delimiter) or [[row.text] * row.actual_columns]  # if huge
+        # A blank row is no fault, and nor are empty cells at a row's end.
+        filled = headers.filled_width(cells)
+        if row.number > skip and filled and not headers.fits(cells, width):
+            found[row.number - skip - 1] = len(cells) if len(cells) < width else filled
+        return "skip"
+
+    names = [str(column) for column in range(columns)]
+    pyarrow.csv.read_csv(
+        pyarrow.py_buffer(quotes.without_spaces_before(file.data)),
+        # Rows have numbers only on one thread, and each must fit in a block.
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=note,
+        ),
+        pyarrow.csv.ConvertOptions(include_columns=["none"], include_missing_columns=True),
+    )
+    return found
+
+
 def read(path: Path, expected: Expected) -> Sheet:
     file = TextFile(path, expected.settings.encoding)
     lines = _head(file)
@@ -91,42 +138,46 @@ def read(path: Path, expected: Expected) -> Sheet:
     options, amounts, mark = _options(header.names, body, expected)
     mark = numbers.MARKS.get(expected.settings.decimal, mark)
     usual = "," if delimiter == ";" else "."
-    columns = range(max([width, *map(len, body)]))
-    tally = row_checks.tally(file, delimiter)
+
+    above = _lines_of(lines, delimiter, skip)
     is_spaced = any(line.startswith(" ") or f"{delimiter} " in line for line in lines)
+    has_quotes = b'"' in file.data
     parse = partial(
         _parse,
         file,
+        above,
+        skip,
         sep=delimiter,
-        skiprows=skip,
-        names=columns,
-        skipinitialspace=is_spaced or tally.has_spaced_quotes or file.encoding != "utf-8",
+        # pandas cuts some long rows without an error, so those get a column to show in.
+        names=range(max([width + 1, *map(len, tops[delimiter][skip:])])),
+        skipinitialspace=is_spaced or has_quotes,
         decimal=mark or usual,
         **options,
     )
     try:
         frame = parse()
-    except pd.errors.ParserError:
-        frame = None
-    is_narrow = frame is not None and frame.iloc[:, width:].isna().all(axis=None)
-    starts = tally.starts(tops[delimiter][:skip], frame) if is_narrow else None
-    misfits: dict[int, int] = {}
-    if starts is None:
-        starts, misfits = row_checks.walk(file, delimiter, skip, width)
-    if (
-        tally.joins_rows(width)
-        and (joined := np.flatnonzero(np.diff([*starts, tally.lines + 1]) > 1)).size
-    ):
-        warnings.warn(
-            f"{path}: quotes join line {starts[joined[0]]} to the lines after it, which look like "
-            "rows of their own. If they are, mend the quotes.",
-            stacklevel=1,
-        )
-    if frame is None:  # some rows are too long, if only by empty cells
-        frame = (parse := partial(parse, usecols=columns))()
+        has_long_rows = frame.iloc[:, width:].notna().any(axis=None)
+    except pd.errors.ParserError:  # a quote is open, or a row is too long, if only by empty cells
+        quotes.check(file, delimiter)
+        parse = partial(parse, names=range(width), usecols=range(width))
+        frame, has_long_rows = parse(), True
     if mark is None:
         mark = numbers.mark_of(frame[amounts], usual)
         frame = frame if mark in (None, usual) else parse(decimal=mark)
+
+    # Each row is known by its first line. With fewer rows than lines, some cells span several.
+    starts = np.arange(len(frame)) + len(above) + 1
+    if has_quotes and file.data.count(b"\n", 0, -1) + 1 != len(above) + len(frame):
+        quotes.check(file, delimiter)
+        breaks = quotes.line_breaks(file, frame, delimiter, width, len(above) + 1)
+        starts += breaks.cumsum() - breaks
+    misfits = {}
+    # pandas pads a short row in silence, which leaves its last cell empty.
+    if has_long_rows or frame[frame[width - 1].isna()].notna().any(axis=None):
+        columns = len(body[0]) if body and not has_long_rows else width  # rows may end in ",,"
+        ragged = _ragged_rows(file, delimiter, skip, width, columns)
+        misfits = {starts[row]: count for row, count in ragged.items()}
+
     frame = frame.iloc[:, :width].set_axis(header.names, axis=1).set_axis(starts)
     frame = frame.drop(index=list(misfits)) if misfits else frame
     sheet = Sheet(str(path), frame, "line", mark or usual, mark is not None, file.notes)

@@ -58,10 +58,7 @@ def _json_lines(path: Path, expected: Expected) -> Sheet:
 
 def one_text_per_line(path: Path, column: str, expected: Expected) -> Sheet:
     file = TextFile(path, expected.settings.encoding)
-    try:
-        texts = {number: line for number, line in enumerate(file.lines(), 1) if line.strip()}
-    except UnicodeError as error:
-        raise UserError(f"{path} is not in that encoding ({error}). See --encoding.") from error
+    texts = {number: line for number, line in enumerate(file.lines(), 1) if line.strip()}
     refuse(path, [] if texts else ["it has no text."])
     frame = pd.DataFrame({column: pd.Series(texts)})
     return Sheet(str(path), frame, "line", notes=file.notes, settings_read=("encoding",))
@@ -80,8 +77,6 @@ def read(path: Path, expected: Expected) -> Sheet:
         raise UserError(f"{path} must be a table: CSV, Excel, Parquet or JSON Lines.")
     try:
         return _READERS[kind](path, expected)
-    except UnicodeError as error:
-        raise UserError(f"{path} is not in that encoding ({error}). See --encoding.") from error
     except (*_DAMAGE, OSError) as error:
         if getattr(error, "errno", None):
             raise

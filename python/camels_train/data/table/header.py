@@ -1,6 +1,7 @@
 """Finding a table's header among its first rows, and its columns by their names."""
 
 import itertools
+import operator
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ def _names_numbers(names: list[str], below: Rows) -> bool:
 
 
 def _looks_like_data(names: list[str], below: Rows, expected: Collection[str]) -> bool:
-    others = [row for row in below if list(map(tidy, row[: len(names)])) != names]
+    others = [row for row in below if any(map(operator.ne, map(tidy, row), names))]
     if _names_numbers(names, others):
         return False
     words = {column: name for column, name in enumerate(names) if _is_word(name)}
