@@ -1,44 +1,30 @@
-"""`Rehearsal` trains the encoder, and a closed-form head that is carried along answers."""
+"""A closed-form head on a frozen encoder, and on one that `Adapter` lets learn."""
+
+import copy
 
 import torch
 from torch import nn
-from torch.nn import functional as F
 
+from camels_ext.adapting import Adapter
 from camels_ext.head import RidgeHead
-from camels_ext.rehearsal import Rehearsal
-from digits import accuracy, make_encoder, split_digits
+from digits import accuracy, split_digits
 
 
-def main(carry: bool = True, epochs: int = 5) -> float:
+def main(epochs: int = 10) -> tuple[float, float]:
     torch.manual_seed(0)
     tasks, test = split_digits()
-    encoder, trained_head = make_encoder(), nn.Linear(64, 10)
-    optimizer = torch.optim.Adam([*encoder.parameters(), *trained_head.parameters()], lr=3e-3)
-    rehearsal = Rehearsal(
-        encoder, F.cross_entropy, 100, method="camels-plus", head=trained_head, lambda_anchor=8
-    )
-    head = RidgeHead(64, random_features=512)
-    embed = torch.no_grad()(encoder)
+    # It stands for a pretrained encoder that suits the data badly.
+    encoder = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 8))
+    frozen = RidgeHead(8, random_features=512)
+    adapter = Adapter(copy.deepcopy(encoder), RidgeHead(8, random_features=512), 100, epochs=epochs)
 
     for task in tasks:
         x, y = task.tensors
-        probe = torch.cat([x, rehearsal.memory.contents().x]) if len(rehearsal.memory) else x
-        before = embed(probe)
-        for _ in range(epochs):
-            for rows in torch.randperm(len(x)).split(32):
-                # New rows are anchored too: carrying can only undo a move that is nearly linear.
-                moved = F.normalize(encoder(x[rows])) - F.normalize(before[rows])
-                loss = rehearsal.observe(x[rows], y[rows]) + 2 * moved.square().sum(dim=1).mean()
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-        if carry and rehearsal.tasks_done:
-            head.carry(before, embed(probe))
-        rehearsal.end_task()
-        head.update(embed(x), y)
-        head.solve()
-    return accuracy(nn.Sequential(encoder, head), test)
+        frozen.update(encoder(x), y)
+        frozen.solve()
+        adapter.learn(x, y)
+    return accuracy(nn.Sequential(encoder, frozen), test), accuracy(adapter, test)
 
 
 if __name__ == "__main__":
-    print(f"Accuracy on all tasks: {main():.1%}, and {main(carry=False):.1%} without carrying")
+    print("Accuracy on all tasks: {:.1%} frozen, and {:.1%} adapted".format(*main()))

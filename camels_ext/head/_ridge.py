@@ -113,6 +113,15 @@ class RidgeHead(nn.Module):
         return float(self._solution().penalty)
 
     @property
+    def device(self) -> torch.device:
+        return self._place.device
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has yet to be given a row."""
+        return self._sums is None and self._unshared is None and self._solved is None
+
+    @property
     def nbytes(self) -> int:
         """The size of all that it holds."""
         return sum(t.nbytes for part in self._parts().values() for t in vars(part).values())
