@@ -3,8 +3,10 @@
 Worker processes import this, so it stands outside `data`, which would make them load torch.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 Array = NDArray[Any]
+Picture = str | os.PathLike[str] | Image.Image
+Frame = Callable[[Image.Image], Array]  # gives bytes of shape (channels, height, width)
 
 # Some of Pillow's other decoders start programs.
 _FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
@@ -27,19 +31,23 @@ class Range(NamedTuple):
 
 
 class Framing(NamedTuple):
-    """How an image becomes one of a given size."""
+    """The plain way to bring an image to a given size."""
 
+    height: int
+    width: int
     crop: float | None = None  # the share kept of its largest central part; None stretches it all
     resample: str = "bicubic"
 
-    def apply(self, image: Image.Image, width: int, height: int) -> Image.Image:
+    def __call__(self, image: Image.Image) -> Array:
         box = None
         if self.crop is not None:
-            scale = self.crop * min(image.width / width, image.height / height)
-            left = max(image.width - scale * width, 0) / 2
-            top = max(image.height - scale * height, 0) / 2
+            scale = self.crop * min(image.width / self.width, image.height / self.height)
+            left = max(image.width - scale * self.width, 0) / 2
+            top = max(image.height - scale * self.height, 0) / 2
             box = left, top, image.width - left, image.height - top
-        return image.resize((width, height), Image.Resampling[self.resample.upper()], box)
+        resample = Image.Resampling[self.resample.upper()]
+        resized = image.resize((self.width, self.height), resample, box)
+        return np.atleast_3d(np.asarray(resized)).transpose(2, 0, 1)
 
 
 def levels_for(ranges: Sequence[Range]) -> list[float]:
@@ -51,13 +59,13 @@ def levels_for(ranges: Sequence[Range]) -> list[float]:
     return [black, black + 2.0 ** math.ceil(math.log2(span or 1))]
 
 
-def _deep_colour(path: str, file: Image.Image) -> Array | None:
+def _deep_colour(path: Picture, file: Image.Image) -> Array | None:
     """Pillow keeps the top byte of 16-bit colour. Told the other order, it gives the low one."""
     tiles = getattr(file, "tile", [])
     modes = [
         tile.args if isinstance(tile.args, str) else str((tile.args or [""])[0]) for tile in tiles
     ]
-    if not modes or modes[0][:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
+    if isinstance(path, Image.Image) or not modes or modes[0][:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
         return None
     swapped = modes[0][:-1] + _OTHER_BYTE[modes[0][-1]]
     with Image.open(path, formats=_FORMATS) as again:
@@ -92,14 +100,16 @@ def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Imag
     return Image.fromarray(scaled.clip(0, 255).astype(np.uint8)), own
 
 
+def _opened(picture: Picture) -> contextlib.AbstractContextManager[Image.Image]:
+    if isinstance(picture, Image.Image):  # a copy, since it is turned upright in place
+        return contextlib.nullcontext(picture.copy())
+    return Image.open(picture, formats=_FORMATS)
+
+
 def _decode(
-    path: str,
-    shape: Sequence[int],
-    levels: Sequence[float] | None,
-    most_pixels: int,
-    framing: Framing,
+    path: Picture, channels: int, levels: Sequence[float] | None, most_pixels: int, frame: Frame
 ) -> tuple[Array, Range | None]:
-    with Image.open(path, formats=_FORMATS) as file:
+    with _opened(path) as file:
         if (size := file.width * file.height) > most_pixels:
             raise ValueError(f"it has {size:,} pixels, and the limit is {most_pixels:,}")
         values = _deep_colour(path, file) if file.mode.startswith("RGB") else _deep_grey(file)
@@ -110,18 +120,16 @@ def _decode(
         if image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
-        mode = "RGB" if shape[0] == 3 else "L"
-        image = image if image.mode == mode else image.convert(mode)
-        pixels = np.asarray(framing.apply(image, shape[2], shape[1]))
-    return np.atleast_3d(pixels).transpose(2, 0, 1), own
+        mode = "RGB" if channels == 3 else "L"
+        return frame(image if image.mode == mode else image.convert(mode)), own
 
 
 def decode(
-    paths: Sequence[str],
+    paths: Sequence[Picture],
     shape: Sequence[int],
     levels: Sequence[float] | None,
     most_pixels: int,
-    framing: Framing,
+    frame: Frame,
 ) -> tuple[Array, list[Range | str | None]]:
     """The images, and for each its range if it is deep, or why it could not be read.
 
@@ -131,7 +139,7 @@ def decode(
     remarks: list[Range | str | None] = [None] * len(paths)
     for row, path in enumerate(paths):
         try:
-            images[row], remarks[row] = _decode(path, shape, levels, most_pixels, framing)
+            images[row], remarks[row] = _decode(path, shape[0], levels, most_pixels, frame)
         except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
             remarks[row] = f"could not read the image {path} ({error})."
     return images, remarks

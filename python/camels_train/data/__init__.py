@@ -6,7 +6,7 @@ The readers of tables and of images are imported on use, so that other data need
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from camels_train.config.settings import NAMED_DATA, DataSettings
 from camels_train.data import arrays, formats, labels, named, tensors
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import InputFormat
+from camels_train.data.objects import InMemory
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Prior, Query, Source, rows_of
+from camels_train.data.source import Part, Prior, Query, Source
+from camels_train.data.inputs import rows_of
 from camels_train.data.splitting import to_dataset
 from camels_train.errors import UserError
 
@@ -30,13 +32,6 @@ __all__ = [
     "load_query",
     "load_source",
 ]
-
-
-@dataclass(frozen=True)
-class InMemory:
-    data: Any
-    test: Any
-    for_own_model: bool
 
 
 @contextlib.contextmanager
@@ -69,6 +64,10 @@ def _read(settings: DataSettings, prior: Prior) -> Source:
 
 
 def _read_from_memory(given: InMemory, settings: DataSettings, prior: Prior) -> Source:
+    if formats.holds_images(given.data) and (prior.for_fit or prior.inputs):
+        from camels_train.data import images
+
+        return images.read_lists(given.data, given.test, settings, prior)
     if not formats.holds_frames(given.data):
         return tensors.read(given.data, given.test, settings, prior, given.for_own_model)
     from camels_train.data import table
@@ -106,7 +105,10 @@ def load_source(settings: DataSettings, prior: Prior, given: InMemory | None = N
         raise UserError(
             f"{settings.data} is a data set of `camels train`. Give a file or a folder."
         )
-    return _read(settings, prior) if given is None else _read_from_memory(given, settings, prior)
+    if given is None:
+        return _read(settings, prior)
+    source = _read_from_memory(given.readable(prior.inputs), settings, prior)
+    return replace(source, train=replace(source.train, y=given.labels)) if given.labels else source
 
 
 def load_dataset(
@@ -133,7 +135,11 @@ def load_dataset(
 def load_query(
     data: Any, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
 ) -> Query:
-    """``data`` is a path or a data frame."""
+    """``data`` is a path, a list of images or a data frame."""
+    if isinstance(data, list):
+        from camels_train.data import images
+
+        return images.query_of(data, inputs)
     with _naming_the_file(data):
         if isinstance(data, Path):
             data.stat()

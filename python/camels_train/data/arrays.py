@@ -16,7 +16,8 @@ from camels_train.data import labels, limits
 from camels_train.data.inputs import Array, InputFormat, check_numbers
 from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Prior, Query, Source, rows_of
+from camels_train.data.source import Part, Prior, Query, Source
+from camels_train.data.inputs import rows_of
 from camels_train.errors import UserError
 
 # An array's name is one of these, with a split before or after it, or with none. The first wins.
@@ -97,7 +98,7 @@ class _File:
         y = (labels.amounts if is_numeric else labels.from_array)(*self.take("y", split), len(x))
         has_tasks = self.name_of("task", split) is not None
         tasks = labels.from_array(*self.take("task", split), len(x)) if has_tasks else None
-        part = Part(str(self.path), lambda form: partial(rows_of, form.convert(x, name)), y, tasks)
+        part = Part(str(self.path), lambda form: form.reader(x, name), y, tasks)
         return part, x
 
 
@@ -124,11 +125,11 @@ def read_query(path: Path, inputs: InputFormat) -> Query:
     with contextlib.ExitStack() as stack:
         file = _File(path, stack, only_one_is_x=True)
         split = next((s for s in ("", "test", "val", "train") if file.name_of("x", s)), "")
-        key, x = file.name_of("x", split), inputs.convert(*file.take("x", split))
+        key, (x, name) = file.name_of("x", split), file.take("x", split)
+        read = inputs.reader(x, name)
         truth: list[str] | Array | None = None
         if file.has(split):
             y = *file.take("y", split), len(x)
             truth = labels.amounts(*y) if inputs.target else labels.from_array(*y).of_each_sample()
-    return Query(
-        Samples(x, torch.arange(len(x))), [f"{key}[{row}]" for row in range(len(x))], truth
-    )
+    samples = Samples.of(read, torch.arange(len(x)), inputs.is_lazy)
+    return Query(samples, [f"{key}[{row}]" for row in range(len(x))], truth)

@@ -1,5 +1,6 @@
 """Which reader takes what. No reader is imported here, since pandas and Pillow are slow to load."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -41,3 +42,22 @@ def holds_frames(data: Any) -> bool:
     return is_frame(data) or (
         isinstance(data, tuple | list) and bool(data) and holds_frames(data[0])
     )
+
+
+def first_of(column: Any) -> Any:
+    """The first entry of a list or a one-dimensional array. For anything else it is None."""
+    is_column = isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1
+    return next(iter(column), None) if is_column else None
+
+
+def are_images(column: Any) -> bool:
+    """Whether it is a list of PIL images or of paths. Strings must all name an image type."""
+    first = first_of(column)
+    if isinstance(first, str):
+        return all(Path(str(each)).suffix.lower() in IMAGES for each in column)
+    return isinstance(first, os.PathLike) or type(first).__module__.startswith("PIL.")
+
+
+def holds_images(data: Any) -> bool:
+    """Whether it is a pair of a list of images and their labels."""
+    return isinstance(data, tuple | list) and len(data) == 2 and are_images(data[0])

@@ -1,26 +1,32 @@
-"""Folders of images: CLASS/..., or train/CLASS/... beside test/ or val/."""
+"""Images: in folders named after their classes, or in lists of paths or of PIL images."""
 
 import math
 import multiprocessing
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import loky
+import numpy as np
+from PIL import Image
 import torch
 from torch import Tensor
 
 from camels_train import pixels, progress
 from camels_train.config.settings import DataSettings
-from camels_train.data import folders, labels, limits
-from camels_train.data.inputs import InputFormat
+from camels_train.data import folders, formats, labels, limits
+from camels_train.data.inputs import Array, InputFormat, as_array
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Prior, Query, Source, rows_of
+from camels_train.data.source import Part, Prior, Query, Source
+from camels_train.data.inputs import rows_of
 from camels_train.errors import UserError
+from camels_train.pixels import Picture
 
 _FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
 _DARK = 1 / 32  # of the way from black to white
@@ -33,7 +39,7 @@ class _Decoded:
     problems: dict[int, str] = field(default_factory=dict)
 
 
-def _check_takes_images(inputs: InputFormat, path: Path) -> None:
+def _check_takes_images(inputs: InputFormat, path: Picture) -> None:
     if inputs.dtype is not None:
         raise UserError(
             f"{path} is an image file, and the model was trained on tensors. Give it tensors that "
@@ -53,10 +59,12 @@ def _workers(is_many: bool) -> Executor:
 
 
 def _decode(
-    paths: Sequence[Path], inputs: InputFormat, keep: bool = True, show: bool = True
+    paths: Sequence[Picture], inputs: InputFormat, keep: bool = True, show: bool = True
 ) -> _Decoded:
     found = _Decoded(torch.empty(len(paths), *inputs.shape, dtype=torch.uint8) if keep else None)
-    is_many = len(paths) >= _FILES_FOR_PROCESSES
+    frame = inputs.own_framing()
+    # An encoder's own framing would make each process load its library.
+    is_many = len(paths) >= _FILES_FOR_PROCESSES and frame is None
     size = max(min(_BYTES_PER_JOB // math.prod(inputs.shape), 128 if is_many else 8), 1)
     starts = range(0, len(paths), size)
     decode = partial(
@@ -64,10 +72,10 @@ def _decode(
         shape=inputs.shape,
         levels=inputs.levels,
         most_pixels=limits.PIXELS,
-        framing=pixels.Framing(inputs.crop, inputs.resample),
+        frame=frame or pixels.Framing(inputs.shape[1], inputs.shape[2], inputs.crop, inputs.resample),
     )
     with warnings.catch_warnings(action="ignore"), _workers(is_many) as pool:
-        jobs = pool.map(decode, (list(map(str, paths[start : start + size])) for start in starts))
+        jobs = pool.map(decode, (paths[start : start + size] for start in starts))
         for start, (images, remarks) in zip(starts, jobs, strict=True):
             if found.images is not None:
                 found.images.numpy()[start : start + size] = images
@@ -90,7 +98,7 @@ def _in_the_models_units(images: Tensor, inputs: InputFormat) -> Tensor:
 
 
 def _misfits(
-    paths: Sequence[Path], found: _Decoded, levels: Sequence[float] | None
+    paths: Sequence[Picture], found: _Decoded, levels: Sequence[float] | None
 ) -> Iterator[str]:
     """Sentences on the deep images that these levels do not suit."""
     if levels is None:
@@ -114,7 +122,7 @@ def _misfits(
 
 
 def _read(
-    paths: Sequence[Path], inputs: InputFormat, rows: Tensor, is_query: bool = False
+    paths: Sequence[Picture], inputs: InputFormat, rows: Tensor, is_query: bool = False
 ) -> Tensor:
     chosen = [paths[row] for row in rows.tolist()]
     found = _decode(chosen, inputs, show=is_query and len(rows) > 1)
@@ -127,7 +135,7 @@ def _read(
 
 
 def _reader(
-    paths: Sequence[Path], found: _Decoded, first: InputFormat, inputs: InputFormat
+    paths: Sequence[Picture], found: _Decoded, first: InputFormat, inputs: InputFormat
 ) -> Callable[[Tensor], Tensor]:
     """``found`` was decoded in the ``first`` format, whose levels may not have been fitted yet."""
     if found.images is None:
@@ -160,17 +168,51 @@ def _list(folder: Path, test: Path | None, prior: Prior) -> tuple[list[folders.L
     return listings, notes
 
 
+class _Labelled(NamedTuple):
+    name: str
+    paths: Sequence[Picture]
+    y: labels.Labels | Array
+    problems: Sequence[str] = ()
+
+
 def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
+    listings, notes = _list(folder, test, prior)
+    parts = [_Labelled(str(each.folder), each.paths, each.labels, each.problems) for each in listings]
+    return _source(folder, parts, notes, settings, prior)
+
+
+def read_lists(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
+    """Each is a pair of images and their labels."""
+    if test is not None and not formats.holds_images(test):
+        raise UserError("test must have the form of data: a list of images, and their labels.")
+    parse = labels.amounts if settings.target == "regression" else labels.from_array
+    parts = []
+    for name, pair in [("data", data), ("test", test)]:
+        if pair is not None:
+            y = parse(np.array(as_array(pair[1]).tolist()), f"{name}: y", len(pair[0]))
+            parts.append(_Labelled(name, _pictures(pair[0], name), y))
+    return _source("data", parts, [], settings, prior)
+
+
+def _pictures(images: Any, name: str) -> list[Picture]:
+    for row, image in enumerate(images):
+        if not isinstance(image, str | os.PathLike | Image.Image):
+            raise UserError(f"{name}[{row}] must be a path or a PIL image, and is {image!r:.40}.")
+    return list(images)
+
+
+def _source(
+    name: object, listings: list[_Labelled], notes: list[str], settings: DataSettings, prior: Prior
+) -> Source:
     side = settings.image_size
     first = (
         prior.inputs
         or (prior.for_fit and prior.for_fit.images)
         or InputFormat.of_images(side, side)
     )
-    listings, notes = _list(folder, test, prior)
     _check_takes_images(first, listings[0].paths[0])
     notes.insert(
-        0, f"Images: resized to {' x '.join(map(str, first.shape))}, with their folders as labels"
+        0, f"Images: resized to {' x '.join(map(str, first.shape))}"
     )
     size = sum(len(listing.paths) for listing in listings) * math.prod(first.shape)
     is_lazy = size * (1 if first.as_bytes else 4) > settings.image_cache * 2**20
@@ -179,7 +221,7 @@ def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) 
     decoded = [_decode(listing.paths, first, keep=not is_lazy) for listing in listings]
     problems = [problem for listing in listings for problem in listing.problems]
     refuse(
-        folder, problems + [text for each in decoded for _, text in sorted(each.problems.items())]
+        name, problems + [text for each in decoded for _, text in sorted(each.problems.items())]
     )
 
     def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
@@ -193,9 +235,9 @@ def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) 
 
     train, *tested = (
         Part(
-            str(each.folder),
+            each.name,
             partial(_reader, each.paths, found, first),
-            each.labels,
+            each.y,
             is_lazy=is_lazy,
         )
         for each, found in zip(listings, decoded, strict=True)
@@ -204,15 +246,16 @@ def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) 
     return Source(fit, train, tested[0] if tested else None, notes, used)
 
 
+def query_of(images: Sequence[Picture], inputs: InputFormat) -> Query:
+    _check_takes_images(inputs, images[0])
+    read = partial(_read, _pictures(images, "inputs"), inputs, is_query=True)
+    return Query(Samples.of(read, torch.arange(len(images)), True), list(map(str, images)))
+
+
 def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:
     paths = folders.image_files(path, []) if path.is_dir() else [path]
     if not paths:
         raise UserError(f"{path} holds no images.")
-    _check_takes_images(inputs, paths[0])
-    rows = torch.arange(len(paths))
     names = [labels.tidy(file.parent.name) for file in paths]
-    return Query(
-        Samples(rows, rows, read=partial(_read, paths, inputs, is_query=True)),
-        [str(file) for file in paths],
-        names if path.is_dir() and set(names) <= set(classes) else None,
-    )
+    is_labelled = path.is_dir() and set(names) <= set(classes)
+    return replace(query_of(paths, inputs), labels=names if is_labelled else None)

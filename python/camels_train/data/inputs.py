@@ -1,9 +1,10 @@
 """The form that a run's inputs take. It is stored, so that later data is read the same way."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -44,17 +45,17 @@ class InputFormat:
     resample: str = "bicubic"
     is_black_to_white: bool = False  # whether pixels must run from 0 to `scale`
 
+    is_lazy: ClassVar[bool] = False  # whether held inputs are so large that they are made on use
+
     @classmethod
     def of_images(cls, height: int, width: int, **framing: Any) -> "InputFormat":
         return cls((3, height, width), scale=255, as_bytes=True, levels=None, **framing)
 
     @classmethod
     def for_a_head(cls, x: Array) -> "InputFormat":
-        """As `fit`, but embeddings keep their geometry, and pixels their usual white."""
+        """As `fit`, but embeddings keep their geometry, and images are left to their encoder."""
         if x.ndim > 2:
-            form = cls.fit(x)
-            white = 255 if form.as_bytes or form.scale > _OVERSHOOT else 1
-            return replace(form, scale=white, is_black_to_white=True)
+            return cls(as_images(x).shape[1:])
         sizes = np.sqrt(np.square(x[:: len(x) // 1000 + 1], dtype=np.float64).mean(axis=0))
         is_even = sizes.max() <= _MOST_UNEVEN * np.median(sizes)
         return cls(x.shape[1:]) if x.shape[1] >= _LEAST_EMBEDDING and is_even else cls.fit(x)
@@ -65,7 +66,7 @@ class InputFormat:
             centre, spread = centre_and_spread(x)
             return cls(x.shape[1:], centre=centre.tolist(), spread=spread.tolist())
         largest = max(abs(float(x.min())), abs(float(x.max())))
-        return cls(_as_images(x).shape[1:], largest or 1.0, as_bytes=x.dtype == np.uint8)
+        return cls(as_images(x).shape[1:], largest or 1.0, as_bytes=x.dtype == np.uint8)
 
     @classmethod
     def as_given(cls, x: Array, for_own_model: bool) -> "InputFormat":
@@ -120,6 +121,14 @@ class InputFormat:
             return torch.cat([*parts, x[:, start:]], dim=1)
         return x.clone() if self.dtype and self.scale == 1 else x / self.scale
 
+    def own_framing(self) -> Callable[[Any], Array] | None:
+        """What brings a PIL image to `shape`, if `crop` and `resample` do not."""
+        return None
+
+    def reader(self, x: Array, source: str) -> Callable[[Tensor], Tensor]:
+        """Checks all of ``x`` now, and gives a function from row numbers to held inputs."""
+        return partial(rows_of, self.convert(x, source))
+
     def convert(self, x: Array, source: str) -> Tensor:
         """Values as a user has them, in the form that the model and its memory take."""
         if self.dtype is not None:
@@ -130,7 +139,7 @@ class InputFormat:
                 f"{listed(self.columns or ())}."
             )
         check_numbers(x, source)
-        shaped = _as_images(x) if x.ndim > 2 and x.shape[1:] != self.shape else x
+        shaped = as_images(x) if x.ndim > 2 and x.shape[1:] != self.shape else x
         is_flat = x.ndim == 2 and x.shape[1] == math.prod(self.shape)
         if shaped.shape[1:] != self.shape and not is_flat:
             raise UserError(
@@ -165,6 +174,11 @@ class InputFormat:
         return torch.from_numpy(held)
 
 
+def rows_of(x: Any, rows: Tensor) -> Any:
+    """Of an array or a tensor, with no copy where they are all of it."""
+    return x if torch.equal(rows, torch.arange(len(x))) else x[rows.numpy()]
+
+
 def centre_and_spread(x: Array) -> tuple[Array, Array]:
     """Over the first axis."""
     centre = x.mean(axis=0, dtype=np.float64)
@@ -181,7 +195,19 @@ def as_array(values: Any) -> Array:
     return np.asarray(values)
 
 
-def _as_images(x: Array) -> Array:
+def as_pixels(x: Array, source: str) -> Array:
+    """Bytes of shape (n, channels, height, width), from images that run to 1 or to 255."""
+    check_numbers(x, source)
+    if x.ndim < 3 or as_images(x).shape[1] not in (1, 3):
+        raise UserError(f"{source} must hold images of 1 or 3 channels, and is of shape {x.shape}.")
+    if x.dtype != np.uint8:
+        white = 255 if x.max() > _OVERSHOOT else 1
+        _check_black_to_white(x, source, white)
+        x = (x * np.float32(255 / white)).round().clip(0, 255).astype(np.uint8)
+    return as_images(x)
+
+
+def as_images(x: Array) -> Array:
     if x.ndim == 3:
         return x[:, None]
     channels_last = x.ndim == 4 and x.shape[3] <= 4 and x.shape[3] < x.shape[1]

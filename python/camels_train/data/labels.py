@@ -20,8 +20,11 @@ _WHOLE_FLOAT = re.compile(r"[+-]?\d+([.,]\d*|([.,]\d*)?[eE][+-]?\d+)")
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _NO_LABEL = {"", "nan", "na", "n/a", "<na>", "null", "\\n", "none", "?", "-"} | _SPREADSHEET_ERRORS
 NO_VALUE = _NO_LABEL | {"--", "."}
-NO_CLASS = "is not a whole number or a name, so it is no class"
 FOR_AMOUNTS = "If the labels are amounts, give --target regression."
+
+
+class NotAClass(UserError):
+    """A label is a number with a fraction."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,9 @@ def parse(cells: Sequence[str], codes: Array, place: Callable[[int], str]) -> La
         return _merged([None if name.lower() in blank else name for name in names], codes, place)
     for code, value in enumerate(map(_value, names)):
         if value is not None and value != int(value):
-            raise UserError(
-                f"{place(int((codes == code).argmax()))}: {cells[code]!r} {NO_CLASS}. {FOR_AMOUNTS}"
+            raise NotAClass(
+                f"{place(int((codes == code).argmax()))}: {cells[code]!r} is not a whole number or "
+                f"a name, so it is no class. {FOR_AMOUNTS}"
             )
     return _merged([plain(name) if is_number(name) else None for name in names], codes, place)
 

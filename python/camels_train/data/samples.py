@@ -23,8 +23,18 @@ class Samples:
     tasks: Tensor | None = None  # only where the samples are not all of one task
     read: Callable[[Tensor], Tensor] | None = None  # gives the inputs for some keys
 
+    @classmethod
+    def of(cls, read: Callable[[Tensor], Tensor], y: Tensor, is_lazy: bool) -> "Samples":
+        """``read`` gives the inputs of some rows."""
+        rows = torch.arange(len(y))
+        return cls(rows, y, read=read) if is_lazy else cls(read(rows), y)
+
     def __len__(self) -> int:
         return len(self.y)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        """The inputs of some rows."""
+        return self.take(rows).x
 
     @property
     def x(self) -> Tensor:

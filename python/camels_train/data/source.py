@@ -18,6 +18,8 @@ class ForFit:
 
     text_column: str = ""  # or by default, the one that seems to be the input
     images: InputFormat | None = None  # as its encoder takes them
+    may_be_a_number: bool = False  # whether a label with a fraction makes the target a number
+    has_tasks: bool = True  # whether a column named task is left out
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,13 @@ class Part:
     is_lazy: bool = False  # whether inputs are read each time that they are needed
     texts: list[str] | None = None  # if these are the inputs. The reader then gives their rows.
 
+    @property
+    def count(self) -> int:
+        return len(self.y.codes if isinstance(self.y, Labels) else self.y)
+
+    def samples(self, inputs: InputFormat, y: Tensor) -> Samples:
+        return Samples.of(self.reader(inputs), y, self.is_lazy or inputs.is_lazy)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -57,6 +66,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
     settings_read: tuple[str, ...] = ()
     label: str = "y"
+    left_out: list[str] = field(default_factory=list)  # the notes on columns that are no inputs
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,3 @@ class Query:
     texts: list[str] | None = None  # as in `Part`
 
 
-def rows_of(x: Any, rows: Tensor) -> Any:
-    """Of an array or a tensor, with no copy where they are all of it."""
-    return x if torch.equal(rows, torch.arange(len(x))) else x[rows.numpy()]

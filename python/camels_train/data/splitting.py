@@ -16,26 +16,16 @@ from camels_train.data.labels import Labels
 from camels_train.data.messages import counted, listed, with_counts
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Source, Times
+from camels_train.data.targets import Classes, stored_target
 from camels_train.errors import UserError
 
 _TEST_SHARE = 0.2
-_MANY_CLASSES, _FEWEST_ROWS = 20, 3
+_FEWEST_ROWS = 3
 
 
-def classes_of(part: Part, known: Sequence[str]) -> list[str]:
-    """``known`` classes keep their numbers, and new ones follow them."""
-    assert isinstance(part.y, Labels)
-    classes = list(dict.fromkeys([*known, *labels.in_order(labels.as_known(part.y.names, known))]))
-    limits.check(part.name, len(classes), limits.CLASSES, "classes", labels.FOR_AMOUNTS)
-    return classes
-
-
-def _keyed(part: Part, classes: list[str], tasks: list[str]) -> Samples:
-    """With each sample's row in the place of its inputs."""
-    if isinstance(part.y, Labels):
-        y = labels.encode(part.y, classes, "class", part.name)
-    else:
-        y = torch.tensor(part.y)
+def _keyed(part: Part, classes: Classes | None, tasks: list[str]) -> Samples:
+    """With each sample's row in the place of its inputs. A number is not yet standardised."""
+    y = classes.encode(part) if classes else torch.tensor(part.y)
     numbers = labels.encode(part.tasks, tasks, "task", part.name) if part.tasks else None
     return Samples(torch.arange(len(y)), y, numbers)
 
@@ -92,39 +82,19 @@ def _with_inputs(
     )
 
 
-def describe_labels(y: Tensor, classes: list[str]) -> Iterator[str]:
-    if y.is_floating_point():
-        low, middle, high = (float(value) for value in (y.min(), y.median(), y.max()))
-        yield (
-            f"Target: from {low:g} to {high:g}. Always answering its median, {middle:g}, would be "
-            f"off by {float((y - middle).abs().mean()):.4g} on average."
-        )
-        return
-    sizes = {name: size for name, size in zip(classes, y.bincount().tolist(), strict=False) if size}
-    yield f"Classes ({len(sizes):,}): {with_counts(sizes)}"
-    if len(sizes) > _MANY_CLASSES and all(map(labels.is_number, sizes)):
-        yield f"Each number is a class of its own. {labels.FOR_AMOUNTS}"
-    for name in (name for name in sizes if name.lower() in labels.NO_VALUE):
-        yield f"{name!r} counts as a class. If it marks missing labels, empty those cells."
-    yield from (f"Of the classes, {pair}" for pair in labels.near_twins(classes))
-
-
 def to_dataset(
     source: Source, settings: DataSettings, known_classes: Sequence[str] = (), stages: int = 1
 ) -> Dataset:
     """``stages`` is how many to cut from data in time order that names no tasks."""
     part, is_numeric = source.train, not isinstance(source.train.y, Labels)
-    classes = (
-        list(known_classes or [source.label]) if is_numeric else classes_of(part, known_classes)
-    )
-    if len(classes) < 2 and not is_numeric:
-        raise UserError(f"{part.name} has the one class {classes[0]!r}, and two are needed.")
+    classes = None if is_numeric else Classes(list(known_classes)).extended(part)
+    if classes and len(classes.names) < 2:
+        raise UserError(f"{part.name} has the one class {classes.names[0]!r}, and two are needed.")
     times = part.times
     if times is None and settings.time_order and "time_order" in source.settings_read:
-        count = len(part.y.codes if isinstance(part.y, Labels) else part.y)
-        times = Times(np.arange(count) + 1, "row {:,}".format)
+        times = Times(np.arange(part.count) + 1, "row {:,}".format)
     tasks, cut = _tasks(part, times), list[str]()
-    everything = train = _keyed(part, classes, tasks)
+    train = _keyed(part, classes, tasks)
     if source.test is not None and bool(source.test.tasks) != bool(part.tasks):
         raise UserError(f"{part.name} and {source.test.name} must both name tasks, or neither.")
     test = None if source.test is None else _keyed(source.test, classes, tasks)
@@ -148,15 +118,16 @@ def to_dataset(
     inputs, remarks = source.fit(train.held)
     if is_numeric and inputs.target is None:
         inputs = replace(inputs, target=[float(v) for v in centre_and_spread(train.y.numpy())])
+    target = classes or stored_target(known_classes or [source.label], inputs.target)
     use = "validate" if settings.validation else "test"
-    lines = [*source.notes, *remarks, *describe_labels(everything.y, classes)]
+    lines = [*source.notes, *remarks, *target.describe(part)]
     lines.append(f"Split: {len(train):,} to train on, {len(test):,} to {use} on ({how})")
     if tasks != [str(number + 1) for number in range(len(tasks))]:
         lines.append(f"{'Stages' if times else 'Tasks'}, in order: {listed(tasks)}")
-    notes = [f"{part.name}: {counted(len(everything), 'sample')}", *(f"  {line}" for line in lines)]
+    notes = [f"{part.name}: {counted(part.count, 'sample')}", *(f"  {line}" for line in lines)]
     read = part.reader(inputs)
     train = _with_inputs(train, part, read, inputs)
     test = _with_inputs(test, tested, read if tested is part else tested.reader(inputs), inputs)
     test = _for_each_task(test, len(cut)) if cut and test.tasks is None else test
     used = source.settings_read
-    return Dataset(train, test, classes, inputs, tasks, notes, used, bool(times), bool(cut))
+    return Dataset(train, test, target.names, inputs, tasks, notes, used, bool(times), bool(cut))

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels
 from camels_train.data.inputs import Array, InputFormat, as_array, check_numbers
-from camels_train.data.source import Part, Prior, Source, rows_of
+from camels_train.data.source import Part, Prior, Source
+from camels_train.data.inputs import rows_of
 from camels_train.errors import UserError
 
 _ROWS_TO_FIT = 256  # of a Dataset
@@ -83,7 +84,7 @@ def _tasks(data: Any, name: str, is_numeric: bool) -> tuple[list[_Task], bool]:
     return [_Task(task, f"{name}[{index}]", is_numeric) for index, task in enumerate(data)], True
 
 
-def _part(name: str, tasks: list[_Task], inputs: InputFormat, is_divided: bool) -> Part:
+def _part(name: str, tasks: list[_Task], is_divided: bool) -> Part:
     starts = [0, *itertools.accumulate(task.count for task in tasks)]
 
     def locate(key: int) -> tuple[_Task, int]:
@@ -94,7 +95,7 @@ def _part(name: str, tasks: list[_Task], inputs: InputFormat, is_divided: bool) 
         task, row = locate(key)
         return f"{task.name}: y[{row}]"
 
-    def read(keys: Tensor) -> Tensor:
+    def read(inputs: InputFormat, keys: Tensor) -> Tensor:
         found = map(locate, keys.tolist())
         return torch.cat([inputs.convert(t.row(row), f"{t.name}[{row}]: x") for t, row in found])
 
@@ -106,18 +107,23 @@ def _part(name: str, tasks: list[_Task], inputs: InputFormat, is_divided: bool) 
     numbers = np.repeat(np.arange(len(tasks)), [task.count for task in tasks])
     names = [str(index + 1) for index in range(len(tasks))]
     task_labels = labels.Labels(names, numbers, place) if is_divided else None
-    held = [inputs.convert(t.held, f"{t.name}: x") for t in tasks if t.held is not None]
-    if len(held) == len(tasks):
-        x = torch.cat(held)
-        return Part(name, lambda _: partial(rows_of, x), y, task_labels)
-    return Part(name, lambda _: read, y, task_labels, is_lazy=True)
+    held = [(task.held, f"{task.name}: x") for task in tasks if task.held is not None]
+    if len(held) < len(tasks):
+        return Part(name, lambda inputs: partial(read, inputs), y, task_labels, is_lazy=True)
+
+    def reader(inputs: InputFormat) -> Callable[[Tensor], Tensor]:
+        if len(held) == 1:
+            return inputs.reader(*held[0])
+        return partial(rows_of, torch.cat([inputs.convert(*each) for each in held]))
+
+    return Part(name, reader, y, task_labels)
 
 
 def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_model: bool) -> Source:
     is_numeric = settings.target == "regression"
     tasks, is_divided = _tasks(data, "data", is_numeric)
     inputs = prior.inputs
-    if prior.for_fit:
+    if prior.for_fit and not for_own_model:
         first = tasks[0]
         some = range(0, first.count, first.count // _ROWS_TO_FIT + 1)
         x = np.concatenate([first.row(row) for row in some]) if first.held is None else first.held
@@ -130,6 +136,6 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_mod
         if (len(tests), is_test_divided) != (len(tasks), is_divided):
             wanted = f"a list of {len(tasks)}, one for each task" if is_divided else "one set too"
             raise UserError(f"test must have the form of data: {wanted}.")
-        test_part = _part("test", tests, form, is_divided)
-    train = _part("data", tasks, form, is_divided)
+        test_part = _part("test", tests, is_divided)
+    train = _part("data", tasks, is_divided)
     return Source(lambda _: (form, []), train, test_part, settings_read=("target", "time_order"))

@@ -1,1 +1,1 @@
-"""Runs of `camels fit`: a closed-form head, on an encoder that is frozen or anchored."""
+"""The model of `camels fit`: a closed-form head, on an encoder that is frozen or anchored."""

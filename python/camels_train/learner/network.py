@@ -1,126 +1,177 @@
-"""A fitted model's modules: an encoder, its closed-form head, and any adapted pair of both."""
+"""The learner's modules: an encoder, its closed-form head, and any adapted pair of both."""
 
 import copy
-import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from camels_ext.adapting import Adapter
 from camels_ext.head import RidgeHead
+from camels_ext.memory import ReplayMemory
+from camels_train import progress, seeding
 from camels_train.config.fitting import FitSettings
-from camels_train.data import InputFormat
-from camels_train.learner.pretrained import Pretrained
+from camels_train.data import Samples
+from camels_train.data.targets import Target
+from camels_train.learner.inputs import Input
+from camels_train.learner.inputs.base import ROWS_AT_ONCE
 
-_CATEGORIES_AT_FULL_WEIGHT = 4
-
-
-class Columns(nn.Module):
-    """A table's rows, with each category one-hot."""
-
-    weights: Tensor
-
-    def __init__(self, inputs: InputFormat) -> None:
-        super().__init__()
-        self.inputs = inputs
-        counts = torch.tensor(inputs.input_counts)
-        # Otherwise a column with many categories would set each row apart from all others.
-        sizes = torch.ones(len(counts))
-        for place, kind in enumerate((inputs.kinds or {}).values()):
-            sizes[place] = kind.get("at_first", 1)
-        weights = (_CATEGORIES_AT_FULL_WEIGHT / sizes).clamp(max=1).sqrt()
-        weights = weights.repeat_interleave(counts) * math.sqrt(counts.sum() / len(counts))
-        self.register_buffer("weights", weights, persistent=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.inputs.scaled(x) * self.weights
+_CHECK_SHARE = 1 / 4  # of the replay memory's size
 
 
-class Encoder(nn.Module):
-    """What all stages of a run share. The trunk is as much of it as never changes."""
+class Embedded(NamedTuple):
+    frozen: Tensor
+    adapted: Tensor | None = None
 
-    def __init__(self, backbone: Pretrained | None, inputs: InputFormat, adapt: bool) -> None:
-        super().__init__()
-        self.backbone = backbone
-        self.trunk: nn.Module = nn.Identity()
-        self.tail: nn.Module = nn.Identity()
-        if backbone is None:
-            self.tail = Columns(inputs)
-        elif adapt:
-            self.trunk, self.tail = backbone.split()
-        else:
-            self.trunk = backbone
-        self.device = torch.device("cpu")
+    def rows(self, rows: Tensor) -> "Embedded":
+        return Embedded(*(z[rows] for z in self if z is not None))
 
-    def place(self, device: torch.device) -> None:
-        self.device = device
-        self.to(device)
+    @property
+    def newest(self) -> Tensor:
+        return self.frozen if self.adapted is None else self.adapted
 
-    def adaptable_tail(self) -> tuple[nn.Module, dict[str, nn.Parameter]]:
-        """A copy of the tail, and the weights in which it may differ. It shares the others."""
-        assert self.backbone is not None
-        originals = self.backbone.last_stage()
-        own = {n: nn.Parameter(w.clone(), requires_grad=False) for n, w in originals.items()}
-        copies: dict[int, Any] = {id(weight): weight for weight in self.parameters()}
-        copies |= {id(originals[name]): weight for name, weight in own.items()}
-        return copy.deepcopy(self.tail, copies), own
+
+@torch.no_grad()
+def in_batches(
+    function: Callable[[Tensor], Tensor],
+    x: Samples | Tensor,
+    batches: Iterable[Tensor],
+    step: str = "",
+) -> Tensor:
+    """``function`` of all rows, on the CPU. ``step`` is shown as progress."""
+    result, done = None, 0
+    for rows in batches:
+        part = function(x[rows]).cpu()
+        if result is None:
+            result = part.new_empty(len(x), *part.shape[1:])
+        result[rows] = part
+        done += len(rows)
+        if step:
+            progress.report(step, done, len(x))
+    assert result is not None
+    return result
 
 
 class Network(nn.Module):
-    """Maps inputs, as they are held, to logits or a standardised number. Its heads are on the CPU.
+    """Maps held inputs to logits or a standardised number. Its heads are on the CPU.
 
     Attributes:
         encoder: The frozen encoder.
         head: The `RidgeHead` on its embeddings.
-        adapted: With --adapt, the encoder's tail as it has learned.
-        adapted_head: The head on that.
-        mixture: What the two heads' logits are multiplied by, before they are added.
+        adapter: With --adapt, a copy of the encoder's tail that learns, with its head and memory.
+        checks: With --adapt, held-out samples that are only ever scored.
+        mixture: What the logits of the two heads are multiplied by, before they are added.
     """
 
     def __init__(
-        self, encoder: Encoder, width: int, modality: str, settings: Mapping[str, Any]
+        self,
+        encoder: Input,
+        width: int,
+        target: Target,
+        settings: FitSettings,
+        trained: Sequence[str],
     ) -> None:
+        """``trained`` names the encoder's weights that adapt, if any do."""
         super().__init__()
-        own = FitSettings.pick(settings)
 
         def head(seed: int) -> RidgeHead:
             return RidgeHead(
                 width,
-                target="classes" if settings["target"] == "classes" else "numbers",
-                random_features=own.random_features,
-                normalize=modality != "columns",
-                balance=own.class_weights == "equal",
+                target=target.kind,
+                random_features=settings.random_features,
+                normalize=encoder.are_embeddings,
+                balance=settings.class_weights == "equal",
                 seed=seed,
             )
 
-        self.encoder, self.head = encoder, head(own.seed)
-        self.adapted: nn.Module | None
-        self.adapted, self.trained = encoder.adaptable_tail() if own.adapt else (None, {})
-        self.adapted_head = head(own.seed ^ 1) if own.adapt else None
+        def memory_seed(capacity: int) -> int:
+            return seeding.derive_seed(settings.seed, "memory", capacity)
+
+        self.encoder = encoder
+        self.head = head(settings.seed)
         self.mixture = [1.0, 0.0]
+        # The trunk is as much of the encoder as never changes.
+        self.trunk, self.tail = encoder.split(trained) if trained else (encoder, nn.Identity())
+        self.trained = {name: copy.deepcopy(encoder.get_parameter(name)) for name in trained}
+        self.adapter: Adapter | None = None
+        self.checks: ReplayMemory | None = None
+        if trained:
+            capacity, padding = settings.buffer, encoder.padding
+            tail, own_head = self._trainable_tail(), head(settings.seed ^ 1)
+            self.adapter = Adapter(
+                tail, own_head, capacity, padding=padding, seed=memory_seed(capacity)
+            )
+            capacity = round(_CHECK_SHARE * capacity)
+            self.checks = ReplayMemory(
+                capacity, balance="class-task", padding=padding, seed=memory_seed(capacity)
+            )
         self.eval()
 
-    def embed(self, hidden: Tensor) -> list[Tensor]:
-        """From the trunk's output: the frozen embeddings, and any adapted ones, on the CPU."""
-        hidden = hidden.to(self.encoder.device)
-        return [
-            tail(hidden).cpu() for tail in (self.encoder.tail, self.adapted) if tail is not None
-        ]
+    def _trainable_tail(self) -> nn.Module:
+        """A copy of the tail, which has its own trained weights and shares all the others."""
+        copies: dict[int, Any] = {id(w): w for w in self.encoder.requires_grad_(False).parameters()}
+        for name, weight in self.trained.items():
+            copies[id(self.encoder.get_parameter(name))] = weight.requires_grad_()
+        return copy.deepcopy(self.tail, copies)
 
-    def outputs(self, embeddings: list[Tensor], trial: bool = False) -> Tensor:
-        outputs: Tensor = self.head(embeddings[0], trial=trial)
-        if self.adapted_head is None or not self.mixture[1]:
+    def _on_device(self, module: nn.Module) -> Callable[[Tensor], Tensor]:
+        return lambda x: module(x.to(self.encoder.device))
+
+    @torch.no_grad()
+    def through_trunk(self, samples: Samples, cache_mib: int) -> Samples:
+        """The trunk runs once, unless what it gives is no embedding yet and exceeds the cache."""
+        if isinstance(self.trunk, nn.Identity):
+            return samples
+        trunk, rows = self._on_device(self.trunk), torch.arange(len(samples))
+        if self.adapter and trunk(samples[rows[:1]]).nbytes * len(rows) > cache_mib * 2**20:
+            return replace(samples, held=rows, read=lambda some: trunk(samples[some]))
+        hidden = in_batches(trunk, samples, self.encoder.batches(samples), "embedding")
+        return replace(samples, held=hidden, read=None)
+
+    def embed(self, hidden: Samples) -> Embedded:
+        """From what the trunk gave."""
+        if self.adapter is None:
+            return Embedded(hidden.x)
+        tails = self._on_device(self.tail), self._on_device(self.adapter.encoder)
+        both = in_batches(
+            lambda x: torch.stack([tail(x) for tail in tails], dim=1),
+            hidden,
+            self.encoder.batches(hidden),
+            "embedding",
+        )
+        return Embedded(both[:, 0], both[:, 1])
+
+    def mixed(self, z: Embedded, trial: bool = False) -> Tensor:
+        """The outputs for one batch. With ``trial``, the heads have not seen held-out rows."""
+        outputs: Tensor = self.head(z.frozen, trial=trial)
+        if self.adapter is None or not self.mixture[1]:
             return outputs
-        adapted: Tensor = self.mixture[1] * self.adapted_head(embeddings[1], trial=trial)
+        adapted: Tensor = self.mixture[1] * self.adapter.head(z.adapted, trial=trial)
         return adapted + self.mixture[0] * outputs if self.mixture[0] else adapted
 
+    def outputs(self, z: Embedded, trial: bool = False, step: str = "") -> Tensor:
+        """As `mixed`, for any number of rows."""
+        rows = torch.arange(len(z.frozen))
+        batches = rows.split(ROWS_AT_ONCE)
+        return in_batches(lambda some: self.mixed(z.rows(some), trial), rows, batches, step)
+
+    def embed_batch(self, x: Tensor) -> Embedded:
+        hidden = self.trunk(x.to(self.encoder.device))
+        adapted = self.adapter.encoder(hidden).cpu() if self.adapter else None
+        return Embedded(self.tail(hidden).cpu(), adapted)
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.outputs(self.embed(self.encoder.trunk(x.to(self.encoder.device))))
+        return self.mixed(self.embed_batch(x))
 
     def _heads(self) -> dict[str, RidgeHead]:
-        heads = {"head": self.head, "adapted_head": self.adapted_head}
-        return {name: head for name, head in heads.items() if head is not None}
+        return {"head": self.head} | ({"adapted_head": self.adapter.head} if self.adapter else {})
+
+    def _memories(self) -> dict[str, ReplayMemory]:
+        if self.adapter is None or self.checks is None:
+            return {}
+        return {"replay": self.adapter.memory, "check": self.checks}
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What it needs in order to predict, and what else it needs in order to learn on."""
@@ -128,14 +179,19 @@ class Network(nn.Module):
         model["trained"] = {name: weight.detach().cpu() for name, weight in self.trained.items()}
         sums = {}
         for name, head in self._heads().items():
-            model[name] = dict(head.state_dict())
-            sums[name] = {k: model[name].pop(k) for k in list(model[name]) if k.startswith("sums.")}
-        return model, sums
+            state = head.state_dict()
+            sums[name] = {key: value for key, value in state.items() if key.startswith("sums.")}
+            model[name] = {key: value for key, value in state.items() if key not in sums[name]}
+        memories = {name: each.state_dict(copy=False) for name, each in self._memories().items()}
+        return model, {"heads": sums, "memories": memories}
 
     @torch.no_grad()
-    def restore(self, model: Mapping[str, Any], sums: Mapping[str, Any] | None = None) -> None:
+    def restore(self, model: Mapping[str, Any], sums: Mapping[str, Any] | None) -> None:
         self.mixture = list(model["mixture"])
         for name, weight in self.trained.items():
             weight.copy_(model["trained"][name])
         for name, head in self._heads().items():
-            head.load_state_dict(model[name] | (sums[name] if sums else {}))
+            head.load_state_dict(model[name] | (sums["heads"][name] if sums else {}))
+        if sums:
+            for name, memory in self._memories().items():
+                memory.load_state_dict(sums["memories"][name])

@@ -1,138 +1,53 @@
 """Learning one stage, and scoring it on what there is to score it on."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from camels_ext.head import RidgeHead
+from camels_ext.memory import ReplayMemory
 from camels_train import progress, seeding
 from camels_train.config.fitting import FitSettings
-from camels_train.config.settings import Settings
 from camels_train.data import Samples
-from camels_train.errors import UserError
-from camels_train.learner import adapting, embedding, reading
-from camels_train.learner.network import Network
+from camels_train.data.targets import Target
+from camels_train.errors import Diverged, UserError
+from camels_train.learner import mixing
+from camels_train.learner.network import Embedded, Network
 from camels_train.learner.outliers import fit_without_outliers
 
 _ROWS_AT_ONCE = 4096
 _HELD_OUT_SHARE = 1 / 8
+_FEWEST_ROWS_TO_ADAPT = 64
 
 
-@dataclass
-class _Scored:
-    """Rows as the trunk gives them, and their embeddings by the network as it is now."""
+class _Rows(NamedTuple):
+    hidden: Samples  # as the trunk gives them
+    z: Embedded
 
-    hidden: Samples
-    embeddings: list[Tensor]
+    @property
+    def y(self) -> Tensor:
+        return self.hidden.y
 
 
+@dataclass(frozen=True)
 class Stage:
-    """Changes ``network`` and ``memories``, which hold ``known`` classes so far."""
+    network: Network  # which it changes
+    before: Target
+    target: Target  # with the stage's new classes
+    settings: FitSettings
+    image_cache: int
+    number: int  # from 1
 
-    def __init__(
-        self,
-        network: Network,
-        memories: adapting.Memories | None,
-        data: reading.StageData,
-        settings: Settings,
-        number: int,
-        known: int,
-    ) -> None:
-        self._network, self._memories, self._data = network, memories, data
-        self._settings, self._cache = FitSettings.pick(settings), settings["image_cache"]
-        self._number, self._known = number, known
-
-    def _through_trunk(self, samples: Samples) -> Samples:
-        return embedding.through_trunk(self._network.encoder, samples, self._cache)
-
-    def _embedded(self, hidden: Samples) -> _Scored:
-        network = self._network
-        step = "" if network.adapted is None else "embedding"
-        embeddings = embedding.in_batches(network.encoder, network.embed, hidden, step)
-        for z in embeddings:
-            if not (is_finite := z.square().isfinite().all(dim=1)).all():
-                row = int(is_finite.int().argmin()) + 1
-                raise UserError(f"Sample {row} is too far from the range that the model takes.")
-        return _Scored(hidden, embeddings)
-
-    @torch.no_grad()
-    def _score(self, rows: _Scored, mask: Tensor, trial: bool = False) -> dict[str, Any] | None:
-        """The accuracy, or the mean absolute error in the target's own units."""
-        if not mask.any():
-            return None
-        total, target = 0.0, self._data.inputs.target
-        for some in mask.nonzero()[:, 0].split(_ROWS_AT_ONCE):
-            outputs = self._network.outputs([z[some] for z in rows.embeddings], trial)
-            y = rows.hidden.y[some]
-            each = (outputs[:, 0] - y).abs() * target[1] if target else outputs.argmax(dim=1) == y
-            total += float(each.sum())
-        return {"rows": int(mask.sum()), "score": total / int(mask.sum())}
-
-    def _is_old(self, rows: _Scored) -> Tensor:
-        return (rows.hidden.classes < self._known) & (self._number > 1)
-
-    def _held_out(self, z: Tensor) -> Tensor:
-        if self._network.head.normalize:
-            return self._network.head.is_held_out(z)
-        # A table may have few distinct rows, and all of one kind must not be held out together.
-        generator = seeding.generator(self._settings.seed, "held out", self._number)
-        return torch.rand(len(z), generator=generator) < _HELD_OUT_SHARE
-
-    def _stored(self, name: str) -> Samples | None:
-        samples = adapting.contents(getattr(self._memories, name)) if self._memories else None
-        return self._through_trunk(samples) if samples else None
-
-    def _learn(self, own: _Scored, held_out: Tensor) -> bool:
-        """Gives whether the encoder moved."""
-        network, settings = self._network, self._settings
-        if self._data.inputs.target and not settings.keep_outliers:
-            network.head = fit_without_outliers(
-                network.head, own.embeddings[0], own.hidden.y, held_out
-            )
-            return False
-        has_two_classes = len(self._data.classes) > 1
-        is_enough = int((~held_out).sum()) >= adapting.FEWEST_ROWS and has_two_classes
-        if moves := bool(self._memories and settings.epochs and is_enough):
-            own.embeddings[1] = adapting.adapt(
-                network,
-                own.hidden,
-                own.embeddings[1],
-                held_out,
-                self._stored("replay"),
-                settings,
-                self._number,
-            )
-        for head, z in zip((network.head, network.adapted_head), own.embeddings, strict=False):
-            assert head is not None
-            for rows in torch.arange(len(z)).split(_ROWS_AT_ONCE):
-                head.update(z[rows], own.hidden.y[rows], held_out=held_out[rows])
-                progress.report("fitting the head", int(rows[-1]) + 1, len(z))
-            head.solve()
-        return moves
-
-    def _mix(self, own: _Scored, held_out: Tensor, checks: _Scored | None, moved: bool) -> None:
-        """The stage's own held-out rows count for no more than its share of the stages."""
-        rows = held_out.nonzero()[:, 0]
-        parts = []
-        if checks:
-            new_share = max(1 - self._known / len(self._data.classes), 1 / self._number)
-            most = round(len(checks.hidden) * new_share / (1 - new_share))
-            generator = seeding.generator(self._settings.seed, "checks", self._number)
-            rows = rows[torch.randperm(len(rows), generator=generator)[:most]]
-            parts.append([*checks.embeddings, checks.hidden.y])
-        parts.append([values[rows] for values in (*own.embeddings, own.hidden.y)])
-        *embeddings, y = (torch.cat(values) for values in zip(*parts, strict=True))
-        self._network.mixture = adapting.choose_mixture(self._network, embeddings, y, moved)
-
-    def run(self, samples: Samples, hidden: Samples, test: Samples | None) -> dict[str, Any]:
-        """``hidden`` is what the trunk gives for ``samples``. Gives the scores for the record."""
-        own = self._embedded(hidden)
-        held_out = self._held_out(own.embeddings[0])
-        others = {
-            "test": self._through_trunk(test) if test else None,
-            "stored": self._stored("check"),
-        }
+    def run(self, samples: Samples, test: Samples | None) -> dict[str, Any]:
+        """Gives the scores for the stage's record."""
+        network = self.network
+        own = self._embedded(self._through_trunk(samples))
+        held_out = self._held_out(own.z.frozen)
+        others = {"test": self._through_trunk(test) if test else None}
+        others["stored"] = self._stored(network.checks)
         scored = {name: self._embedded(rows) for name, rows in others.items() if rows}
 
         def on_old_classes() -> dict[str, Any]:
@@ -140,29 +55,125 @@ class Stage:
             return {n: self._score(r, self._is_old(r), n == "stored") for n, r in scored.items()}
 
         ahead, before = self._score(own, self._is_old(own)), on_old_classes()
-        if moved := self._learn(own, held_out):
+        if moves := self._should_move(held_out):
+            own = self._move_encoder(own, held_out)
             scored = {name: self._embedded(rows.hidden) for name, rows in scored.items()}
-        if self._memories:
-            self._mix(own, held_out, scored.get("stored"), moved)
-            self._memories.add(samples, held_out, self._number)
+        self._teach_heads(own, held_out)
+        if network.adapter:
+            self._mix(own, held_out, scored.get("stored"), moves)
+            self._remember(samples, held_out)
+
         earlier = [
-            {
-                "source": name,
-                "rows": now["rows"],
-                "before": before[name]["score"],
-                "after": now["score"],
-            }
+            {"source": name, "rows": now["rows"], "before": before[name]["score"], "after": now["score"]}
             for name, now in on_old_classes().items()
             if now
         ]
-        tested, mixture = scored.get("test"), self._network.mixture
+        tested = scored.get("test")
         return {
             "ahead": ahead,
             "held_out": self._score(own, held_out, trial=True),
-            "test": tested
-            and self._score(tested, torch.ones(len(tested.hidden), dtype=torch.bool)),
-            "earlier": next(iter(earlier), None),
-            "regularization": self._network.head.regularization,
-            "encoder_moved": moved,
-            "adapted_share": mixture[1] / sum(mixture) if self._memories else None,
+            "test": tested and self._score(tested, torch.ones(len(tested.y), dtype=torch.bool)),
+            "earlier": earlier[0] if earlier else None,
+            "regularization": network.head.regularization,
+            "encoder_moved": moves,
+            "adapted_share": network.mixture[1] / sum(network.mixture) if network.adapter else None,
         }
+
+    def _generator(self, purpose: str) -> torch.Generator:
+        return seeding.generator(self.settings.seed, purpose, self.number)
+
+    def _through_trunk(self, samples: Samples) -> Samples:
+        return self.network.through_trunk(samples, self.image_cache)
+
+    def _stored(self, memory: ReplayMemory | None) -> Samples | None:
+        return self._through_trunk(Samples(*memory.contents()[:2])) if memory else None
+
+    def _embedded(self, hidden: Samples) -> _Rows:
+        z = self.network.embed(hidden)
+        is_finite = z.frozen.square().isfinite().all(dim=1) & z.newest.isfinite().all(dim=1)
+        if not is_finite.all():
+            row = int(is_finite.int().argmin()) + 1
+            raise UserError(f"Sample {row} is too far from the range that the model takes.")
+        return _Rows(hidden, z)
+
+    def _is_old(self, rows: _Rows) -> Tensor:
+        return self.before.covers(rows.y) & (self.number > 1)
+
+    def _held_out(self, z: Tensor) -> Tensor:
+        if self.network.encoder.are_embeddings:
+            return self.network.head.is_held_out(z)
+        # A table may have few distinct rows, and all of one kind must not be held out together.
+        return torch.rand(len(z), generator=self._generator("held out")) < _HELD_OUT_SHARE
+
+    @torch.no_grad()
+    def _score(self, rows: _Rows, mask: Tensor, trial: bool = False) -> dict[str, Any] | None:
+        if not (count := int(mask.sum())):
+            return None
+        total = 0.0
+        for some in mask.nonzero()[:, 0].split(_ROWS_AT_ONCE):
+            outputs = self.network.mixed(rows.z.rows(some), trial)
+            total += float(self.target.scores(outputs, rows.y[some]).sum())
+        return {"rows": count, "score": total / count}
+
+    def _should_move(self, held_out: Tensor) -> bool:
+        is_enough = int((~held_out).sum()) >= _FEWEST_ROWS_TO_ADAPT and len(self.target.names) > 1
+        return self.network.adapter is not None and self.settings.epochs > 0 and is_enough
+
+    def _move_encoder(self, own: _Rows, held_out: Tensor) -> _Rows:
+        adapter, settings = self.network.adapter, self.settings
+        assert adapter is not None
+        adapter.epochs, adapter.lambda_anchor = settings.epochs, settings.lambda_anchor
+        adapter.lr = settings.lr or None
+        stored = self._stored(adapter.memory)
+        try:
+            adapted = adapter.adapt(
+                own.hidden.held if own.hidden.read is None else own.hidden,
+                own.y,
+                (stored.held if stored.read is None else stored, stored.y) if stored else None,
+                before=own.z.adapted,
+                held_out=held_out,
+                generator=self._generator("adapting"),
+                on_step=partial(progress.report, "adapting"),
+            )
+        except FloatingPointError:
+            raise Diverged("The encoder diverged, so nothing was learned. Give a lower --lr.") from None
+        return _Rows(own.hidden, Embedded(own.z.frozen, adapted))
+
+    def _teach_heads(self, own: _Rows, held_out: Tensor) -> None:
+        def teach(head: RidgeHead, z: Tensor) -> None:
+            for rows in torch.arange(len(z)).split(_ROWS_AT_ONCE):
+                head.update(z[rows], own.y[rows], held_out=held_out[rows])
+                progress.report("fitting the head", int(rows[-1]) + 1, len(z))
+            head.solve()
+
+        network = self.network
+        if network.head.target == "numbers" and not self.settings.keep_outliers:
+            network.head = fit_without_outliers(network.head, own.z.frozen, own.y, held_out)
+        else:
+            teach(network.head, own.z.frozen)
+        if network.adapter:
+            teach(network.adapter.head, own.z.newest)
+
+    def _mix(self, own: _Rows, held_out: Tensor, checks: _Rows | None, moved: bool) -> None:
+        """The stage's own held-out rows count for no more than its share of the stages."""
+        rows = held_out.nonzero()[:, 0]
+        z, y = own.z.rows(rows), own.y[rows]
+        if checks:
+            new_share = max(1 - len(self.before.names) / len(self.target.names), 1 / self.number)
+            most = round(len(checks.y) * new_share / (1 - new_share))
+            kept = torch.randperm(len(rows), generator=self._generator("checks"))[:most]
+            frozen = torch.cat([checks.z.frozen, z.frozen[kept]])
+            z = Embedded(frozen, torch.cat([checks.z.newest, z.newest[kept]]))
+            y = torch.cat([checks.y, y[kept]])
+        self.network.mixture = mixing.choose_mixture(self.network, z, y, moved)
+
+    def _remember(self, samples: Samples, held_out: Tensor) -> None:
+        adapter, checks = self.network.adapter, self.network.checks
+        assert adapter is not None
+        assert checks is not None
+        if not held_out.all():
+            for part in samples.where(~held_out).chunks():
+                adapter.remember(part.x, part.y, self.number)
+        if held_out.any():
+            for part in samples.where(held_out).chunks():
+                checks.add(part.x, part.y, torch.zeros(len(part), 1), self.number)

@@ -17,7 +17,8 @@ from camels_train.data import labels
 from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Prior, Query, Source, Times, rows_of
+from camels_train.data.source import Part, Prior, Query, Source, Times
+from camels_train.data.inputs import rows_of
 from camels_train.data.table import dates, features, files, frames, roles, summary
 from camels_train.data.table.layout import Expected, Layout
 from camels_train.data.table.sheet import Sheet
@@ -48,15 +49,18 @@ class _Table:
         return Layout(self.sheet.header, str(self.roles.label), is_numbered)._asdict()
 
 
-def _labels(sheet: Sheet, column: str, is_numeric: bool) -> labels.Labels | Array | None:
+def _labels(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Array | None:
     """Rows that have none are left out of the sheet."""
-    if is_numeric:
+    if expected.settings.target == "regression":
         advice = "Mend it, or leave out --target regression."
         found: labels.Labels | Array = sheet.numbers(column, advice).astype(np.float64)
     else:
         try:
             found = sheet.labels(column)
         except UserError as error:
+            for_fit = expected.for_fit
+            if isinstance(error, labels.NotAClass) and for_fit and for_fit.may_be_a_number:
+                raise
             sheet.problems.append(str(error))
             return None
     is_empty = found.codes < 0 if isinstance(found, labels.Labels) else np.isnan(found)
@@ -67,7 +71,7 @@ def _labels(sheet: Sheet, column: str, is_numeric: bool) -> labels.Labels | Arra
         rows = counted(int(is_empty.sum()), "row")
         sheet.notes.append(f"Left out: {rows} without a label, the first at {first}.")
         sheet.keep(~is_empty)
-        return _labels(sheet, column, is_numeric)
+        return _labels(sheet, column, expected)
     return found
 
 
@@ -105,7 +109,7 @@ def _reader(
         return torch.clone
     if inputs.columns:
         return partial(features.encode, inputs, columns)
-    return partial(rows_of, inputs.convert(_as_array(columns), name))  # the model was taught arrays
+    return inputs.reader(_as_array(columns), name)  # the model was taught arrays
 
 
 def _texts(columns: features.Columns) -> list[str] | None:
@@ -114,8 +118,7 @@ def _texts(columns: features.Columns) -> list[str] | None:
 
 def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     found = roles.assign(sheet, expected)
-    is_numeric = expected.settings.target == "regression"
-    y = _labels(sheet, found.label, is_numeric) if found.label else None
+    y = _labels(sheet, found.label, expected) if found.label else None
     tasks = _tasks(sheet, found.task) if found.task else None
     columns = features.parse(sheet, found.kinds, expected)
     times = _times(sheet, found.time, columns, expected) if found.time else None
@@ -187,9 +190,8 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
     used = _settings_read(table.sheet, expected, table.roles)
     used += ("target", "time_column", "time_order", "test_data")
     fit = partial(_fit, table, prior)
-    return Source(
-        fit, table.part, tested.part if tested else None, notes, used, str(table.roles.label)
-    )
+    test_part, left_out = tested.part if tested else None, list(summary.left_out(table.roles))
+    return Source(fit, table.part, test_part, notes, used, str(table.roles.label), left_out)
 
 
 def read_query(

@@ -229,7 +229,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         roles.time = _named(sheet, sheet.header, settings.time_column, "time_column")
     if settings.task_column and (inputs is None or find(free, settings.task_column)):
         roles.task = _named(sheet, free, settings.task_column, "task_column")
-    elif not settings.task_column:
+    elif not settings.task_column and (not expected.for_fit or expected.for_fit.has_tasks):
         taken = {*roles.left_out, *stated, *find(free, settings.label_column)}
         tasks = _usual([name for name in free if name not in taken], TASK_NAMES)
         roles.task = tasks[0] if tasks else None

@@ -1,0 +1,62 @@
+"""Labelled data that is handed to a model from Python, in the forms that the readers take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch.utils.data import Dataset, Subset
+
+from camels_train.data import formats
+from camels_train.data.inputs import InputFormat
+from camels_train.data.labels import Labels
+from camels_train.errors import UserError
+
+
+@dataclass(frozen=True)
+class InMemory:
+    data: Any
+    test: Any = None
+    for_own_model: bool = False
+    labels: Labels | None = None  # replace those in `data`, and are taken exactly as they are
+
+    def readable(self, inputs: InputFormat | None) -> Self:
+        """With texts as a data frame, and a Dataset's labels as its class names."""
+        data, test = (_readable(each, inputs) for each in (self.data, self.test))
+        return type(self)(data, test, self.for_own_model, self.labels)
+
+
+class _WithNames(Dataset[tuple[Any, str]]):
+    """Each ImageFolder numbers its classes from 0, so only their names tell stages apart."""
+
+    def __init__(self, samples: Any, names: Sequence[str]) -> None:
+        self._samples, self._names = samples, names
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def __getitem__(self, row: int) -> tuple[Any, str]:
+        x, y = self._samples[row][:2]
+        return x, str(self._names[y])
+
+
+def _named(data: Any) -> Any:
+    inner = data
+    while isinstance(inner, Subset):
+        inner = inner.dataset
+    has_names = isinstance(inner, Dataset) and getattr(inner, "classes", None) is not None
+    is_renumbered = getattr(inner, "target_transform", None) is not None
+    return _WithNames(data, inner.classes) if has_names and not is_renumbered else data
+
+
+def _readable(data: Any, inputs: InputFormat | None) -> Any:
+    if not isinstance(data, tuple | list) or not data:
+        return _named(data)
+    x = data[0]
+    takes_text = inputs is not None and inputs.text_column
+    if not isinstance(formats.first_of(x), str) or (formats.are_images(x) and not takes_text):
+        return [*map(_named, data)]
+    if len(data) != 2 or (isinstance(data, list) and isinstance(x, tuple)):
+        raise UserError("Give texts as one pair (texts, labels), and not as a pair for each text.")
+    import pandas as pd
+
+    return pd.Series(x).to_frame("text"), data[1]

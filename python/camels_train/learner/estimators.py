@@ -1,0 +1,332 @@
+"""The learner as scikit-learn estimators."""
+
+import numbers
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+
+from camels_train.config import fitting
+from camels_train.config.settings import FROM_PYTHON, DataSettings
+from camels_train.data import InMemory, formats
+from camels_train.data.inputs import Array, as_array
+from camels_train.data.labels import Labels
+from camels_train.data.source import ForFit
+from camels_train.config.options import changed
+from camels_train.data.table.header import key
+from camels_train.errors import UserError
+from camels_train.learner import saving
+from camels_train.learner.learner import Learner
+from camels_train.predictor import Outputs
+from camels_train.store.fit_folder import FitFolder
+from camels_train.store.lock import locked
+
+_Path = str | os.PathLike[str]
+_FLAG_NAMES = {"encoder": "backbone", "random_state": "seed"}  # the others have their flag's name
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    _target: ClassVar[str]
+    encoder: Any
+    random_state: Any
+    learner_: Learner
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Forgets all that it has learned, and then learns these rows."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        return self.partial_fit(X, y)
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Learns further rows, without the earlier ones. Bad input changes nothing."""
+        self._learn(X, y)
+        return self
+
+    def embed(self, X: Any) -> Array:
+        """The encoder's embeddings, scaled to unit length."""
+        return self._answer(X).embeddings.numpy()
+
+    def save(self, folder: _Path, *, overwrite: bool = False) -> None:
+        """Writes a run that the commands open.
+
+        If the estimator has learned on from the run in the folder, that run gains a stage. Any
+        other run there is replaced only with ``overwrite``.
+        """
+        check_is_fitted(self)
+        run = FitFolder(Path(folder).expanduser())
+        with locked(run.path):
+            if saving.continues(self.learner_, run):
+                saving.add_stage(self.learner_, run)
+            else:
+                run.refuse_if_occupied(overwrite)
+                saving.save_as_new_run(self.learner_, run)
+
+    @classmethod
+    def load(cls, folder: _Path, *, encoder: Any = None, device: str = "cpu") -> Self:
+        """The newest stage of a run of `save` or of `camels fit`, ready to learn on.
+
+        A run stores no code, so give ``encoder`` again if it was your own module or function.
+        """
+        run = FitFolder(Path(folder).expanduser())
+        if not run.holds_a_run():
+            raise UserError(f"{run.path} holds no run of `camels fit` or of an estimator.")
+        learner = saving.StoredRun(run, str(device), encoder).newest()
+        if learner.reading.target != cls._target:
+            other = "Regressor" if cls._target == "classes" else "Classifier"
+            raise UserError(f"{run.path} holds a {other}. Use {other}.load.")
+        flags = vars(learner.reading) | vars(learner.settings)
+        estimator = cls()
+        params = {name: flags[_FLAG_NAMES.get(name, name)] for name in estimator.get_params()}
+        for name in fitting.COLUMN_LISTS & params.keys():
+            params[name] = tuple(filter(None, params[name].split(",")))
+        params["encoder"] = (params["encoder"] or None) if encoder is None else encoder
+        estimator.set_params(**params)
+        estimator.learner_ = learner
+        if not learner.inputs.columns and not learner.settings.backbone:
+            estimator.n_features_in_ = learner.inputs.shape[0]
+        return estimator
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "learner_")
+
+    def _labelled(self, x: Any, y: Array) -> InMemory:
+        return InMemory((x, check_array(y, ensure_2d=False, input_name="y")))
+
+    def _learn(self, X: Any, y: Any) -> None:
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        is_first = not self.__sklearn_is_fitted__()
+        x = self._inputs(X, reset=is_first)
+        values = column_or_1d(as_array(y) if isinstance(y, Tensor) else y, warn=True)
+        check_consistent_length(x, values)
+        given = self._labelled(x, values)
+        settings, reading = self._settings(_label_name(x, y))
+        if is_first:
+            own_encoder = self.encoder if callable(self.encoder) else None
+            for_fit = ForFit(settings.text_column, has_tasks=False)
+            learner, data = Learner.start(given, reading, settings, for_fit, own_encoder)
+            # Later files may have that column's name, or any usual one.
+            learner.reading = changed(learner.reading, label_column="")
+            for note in data.source.left_out:
+                warnings.warn(note, stacklevel=3)
+        else:
+            learner, data = self.learner_, self.learner_.read(given, reading)
+            settings = changed(settings, seed=learner.settings.seed)
+        learner.partial_fit(data, settings)
+        self.learner_, self.notes_ = learner, list(data.notes())
+
+    def _settings(self, label: str) -> tuple[fitting.FitSettings, DataSettings]:
+        params = self.get_params(deep=False)
+        if not isinstance(self.random_state, numbers.Integral):
+            params["random_state"] = int(check_random_state(self.random_state).randint(2**31))
+        if callable(self.encoder):
+            del params["encoder"]
+        flags = {"data": FROM_PYTHON + "data", "target": self._target, "label_column": label}
+        for name, value in params.items():
+            if value is not None:
+                flag = _FLAG_NAMES.get(name, name)
+                flags[flag] = fitting.checked_value(flag, value, name)
+        return fitting.resolve(flags)
+
+    def _inputs(self, X: Any, reset: bool) -> Any:
+        """A data frame, a list of texts or of images, or an array that scikit-learn has checked."""
+        if isinstance(X, str | os.PathLike):
+            raise UserError("X must hold one input for each row. Put a single one in a list.")
+        if isinstance(X, Tensor):
+            X = as_array(X)
+        if formats.is_frame(X):
+            if reset:  # later frames are matched by the names of their columns
+                validate_data(self, X, skip_check_array=True)
+            return X
+        first = formats.first_of(X)
+        if first is not None and not isinstance(first, numbers.Number | list | tuple):
+            if not hasattr(first, "__array__"):
+                return list(X)
+        if isinstance(X, np.ndarray) and X.ndim == 2 and any(isinstance(c, str) for c in X[:1].flat):
+            return pd.DataFrame(X).rename(columns=str)
+        if np.ndim(first) > 1 or getattr(X, "ndim", 2) > 2:  # images, which may be of any size
+            return check_array(X, allow_nd=True)
+        if callable(self.encoder):  # it may take rows of any length, and have a use for NaN
+            return check_array(X, ensure_all_finite=False)
+        return validate_data(self, X, reset=reset)
+
+    def _answer(self, X: Any) -> Outputs:
+        check_is_fitted(self)
+        return self.learner_.answer(self.learner_.read_query(self._inputs(X, reset=False), {}))
+
+
+class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """A classifier that keeps learning: a closed-form head, on an encoder for images and text.
+
+    After any calls of `partial_fit`, it answers as if it had been fitted on all rows at once. New
+    classes may come at any time. ``X`` is an array, a data frame, or a list of texts, image paths
+    or PIL images. Unless it adapts, it stores no sample.
+
+    Args:
+        encoder: A model's name or folder, a SentenceTransformer, or your own module or function
+            from a batch of inputs to embeddings. By default, images and text get a small
+            pretrained model, and numbers none.
+        random_features: The head's size. Its bytes grow with the square.
+        class_weights: ``"equal"``, ``"by-size"``, or ``"auto"``: by size for a table's columns.
+        adapt: Lets the encoder's last stage learn too, under an anchor. This stores samples.
+        buffer: With ``adapt``, the samples stored for replay.
+        epochs: With ``adapt``, the passes over each call's rows.
+        lr: With ``adapt``, the learning rate. 0 sets it by the size of the weights.
+        lambda_anchor: With ``adapt``, the anchor's weight.
+        image_size: The side that images are brought to. 0 is the encoder's own.
+        text_column: A data frame's column of text, which is then the whole input.
+        category_columns: Columns to read as categories, whatever they look like.
+        number_columns: Columns to read as numbers, even if they look like ids.
+        device: Where the encoder runs.
+        random_state: Seeds the head's random features, and the batches.
+
+    Attributes:
+        classes_: The classes so far, sorted.
+        notes_: What was understood of the latest data.
+
+    Example:
+        >>> model = Classifier(random_features=64).fit([[0, 0], [0, 1]] * 20, ["a", "b"] * 20)
+        >>> model.partial_fit([[1, 1]] * 20, ["c"] * 20).predict([[0, 1], [1, 1]]).tolist()
+        ['b', 'c']
+    """
+
+    _target = "classes"
+
+    def __init__(
+        self,
+        encoder: Any = None,
+        *,
+        random_features: int = 3072,
+        class_weights: Literal["auto", "equal", "by-size"] = "auto",
+        adapt: bool = False,
+        buffer: int = 2000,
+        epochs: int = 3,
+        lr: float = 0.0,
+        lambda_anchor: float = 8.0,
+        image_size: int = 0,
+        text_column: str = "",
+        category_columns: Sequence[str] = (),
+        number_columns: Sequence[str] = (),
+        device: str = "cpu",
+        random_state: Any = 0,
+    ) -> None:
+        self.encoder = encoder
+        self.random_features = random_features
+        self.class_weights = class_weights
+        self.adapt = adapt
+        self.buffer = buffer
+        self.epochs = epochs
+        self.lr = lr
+        self.lambda_anchor = lambda_anchor
+        self.image_size = image_size
+        self.text_column = text_column
+        self.category_columns = category_columns
+        self.number_columns = number_columns
+        self.device = device
+        self.random_state = random_state
+
+    @property
+    def classes_(self) -> Array:
+        return np.sort(self._values())
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learns further rows and classes, without the earlier ones. Bad input changes nothing.
+
+        ``classes`` is there for code that declares them. It is not needed, and has no effect.
+        """
+        self._learn(X, y)
+        if self.learner_.label_type is None and self.learner_.steps == 1:
+            self.learner_.label_type = _type_of(np.asarray(as_array(y)).ravel())
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """Calibrated probabilities, with a column for each of `classes_`."""
+        probabilities = self._answer(X).values.double().softmax(dim=1).numpy()
+        return probabilities[:, self._values().argsort()]
+
+    def predict(self, X: Any) -> Array:
+        likeliest: Array = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _labelled(self, x: Any, y: Array) -> InMemory:
+        if pd.isna(y).any() and y.dtype.kind != "f":
+            raise UserError(f"y[{pd.isna(y).argmax()}] is missing.")
+        y = np.array(y.tolist()) if y.dtype == object else y
+        check_classification_targets(y)
+        values, codes = np.unique(y, return_inverse=True)
+        # As in a file, 3.0 is the class 3.
+        names = [str(int(v) if isinstance(v, float) else v) for v in values.tolist()]
+        return InMemory((x, codes), labels=Labels(names, codes, "y[{}]".format))
+
+    def _values(self) -> Array:
+        """The classes in the head's order, and in the labels' own type if that holds them all."""
+        names, label_type = np.array(self.learner_.classes), self.learner_.label_type
+        if label_type != "str":
+            if set(names) <= {"False", "True"}:
+                return np.asarray(names == "True")
+            if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name, re.ASCII) for name in names):
+                return names.astype(np.float64 if label_type == "float" else np.int64)
+        return names
+
+
+class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    """Like `Classifier`, for one numeric target.
+
+    Args:
+        keep_outliers: Fits by plain least squares, without drawing far targets toward the fit.
+
+    The other arguments are those of `Classifier`.
+    """
+
+    _target = "regression"
+
+    def __init__(
+        self,
+        encoder: Any = None,
+        *,
+        random_features: int = 3072,
+        keep_outliers: bool = False,
+        image_size: int = 0,
+        text_column: str = "",
+        category_columns: Sequence[str] = (),
+        number_columns: Sequence[str] = (),
+        device: str = "cpu",
+        random_state: Any = 0,
+    ) -> None:
+        self.encoder = encoder
+        self.random_features = random_features
+        self.keep_outliers = keep_outliers
+        self.image_size = image_size
+        self.text_column = text_column
+        self.category_columns = category_columns
+        self.number_columns = number_columns
+        self.device = device
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> Array:
+        outputs = self._answer(X).values
+        return self.learner_.target.decode(outputs).numpy()
+
+
+def _label_name(x: Any, y: Any) -> str:
+    """What a table's label column is called: as ``y`` is, and unlike any column of ``x``."""
+    name = y.name if isinstance(getattr(y, "name", None), str) and y.name.strip() else "label"
+    taken = {key(str(column)) for column in getattr(x, "columns", ["text"])}
+    while key(name) in taken:
+        name += " to predict"
+    return name
+
+
+def _type_of(y: Array) -> str:
+    return {"f": "float", "i": "int", "u": "int", "b": "bool"}.get(np.array(y.tolist()).dtype.kind, "str")

@@ -1,0 +1,150 @@
+"""What the learner needs to know about a kind of input."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from camels_train.data import InputFormat, Samples
+from camels_train.errors import UserError
+from camels_train.predictor import ExportEntry
+
+ROWS_AT_ONCE = 2048
+
+
+class Choice(NamedTuple):
+    """The encoder that the user asked for."""
+
+    encoder: Any  # a name, a folder, a module or a function. "" is the default.
+    image_size: int = 0  # 0 is the encoder's own
+
+
+class Input(nn.Module):
+    """A kind of input with its encoder. As a module, it maps held rows to embeddings."""
+
+    kind: ClassVar[str]  # in a run's manifest
+    are_embeddings: ClassVar[bool] = True  # so that only their direction counts
+    is_own: ClassVar[bool] = False  # whether the encoder is code that the user handed in
+    settings_read: ClassVar[tuple[str, ...]] = ()
+    padding: ClassVar[int | None] = None  # what fills held rows up to one length
+
+    name = ""  # of the encoder
+    device = torch.device("cpu")
+
+    @classmethod
+    def before_reading(cls, data: Any, choice: Choice) -> Self | None:
+        """An instance, if the data is of this kind and the reader needs the encoder's help."""
+        return None
+
+    @classmethod
+    def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self | None:
+        """An instance, if the data that was read is of this kind."""
+        return None
+
+    @classmethod
+    def load(
+        cls, folder: Path, state: Mapping[str, Any], inputs: InputFormat, choice: Choice
+    ) -> Self:
+        """From what `save` wrote and `state` gave."""
+        return cls()
+
+    def save(self, folder: Path) -> None:
+        """Writes the encoder, once for all stages. The folder does not exist yet."""
+
+    def state(self) -> dict[str, Any]:
+        """Plain values that `load` needs."""
+        return {}
+
+    def describe(self) -> str:
+        return f"Encoder: {self.name}"
+
+    def readable(self, x: Any) -> Any:
+        """Inputs from Python, in a form that the readers take."""
+        return x
+
+    def image_format(self) -> InputFormat | None:
+        """How the readers are to hold images."""
+        return None
+
+    def hold(self, samples: Samples, texts: list[str] | None) -> Samples:
+        """What was read, as the rows that `forward` takes."""
+        return samples
+
+    def batches(self, samples: Samples) -> Sequence[Tensor]:
+        """The row numbers of each batch."""
+        return torch.arange(len(samples)).split(ROWS_AT_ONCE)
+
+    def place(self, device: torch.device) -> None:
+        self.device = device
+        self.to(device)
+
+    def export_entry(self, inputs: InputFormat) -> ExportEntry | None:
+        """None if ``inputs`` says all that a server needs."""
+        return None
+
+    def last_stage(self) -> list[str]:
+        """The names of the weights that adapting trains."""
+        raise UserError(
+            f"--adapt is for images and text, and for your own module. This data holds {self.kind}."
+        )
+
+    def split(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
+        """A trunk with none of the trained weights, which need run only once, and the rest."""
+        return nn.Identity(), self
+
+
+class Pretrained(Input):
+    """An encoder from timm, transformers or sentence-transformers."""
+
+    model: Any
+
+    @property
+    def batch_factor(self) -> int:
+        return 1 if self.device.type == "cpu" else 8
+
+    def example(self) -> Tensor:
+        """One held row."""
+        raise NotImplementedError
+
+    def block_outputs(self, x: Tensor) -> Sequence[Tensor]:
+        """What each block or stage gives, as the encoder's library reports it."""
+        raise NotImplementedError
+
+    @torch.enable_grad()
+    def last_stage(self) -> list[str]:
+        """The weights that act after three quarters of the blocks. Autograd says which they are."""
+        twin, x = copy.deepcopy(self).requires_grad_(), self.example().to(self.device)
+        names, weights = zip(*twin.named_parameters(), strict=True)
+
+        def weights_behind(output: Tensor) -> set[str]:
+            gradients = torch.autograd.grad(output.sum(), weights, allow_unused=True)
+            return {name for name, each in zip(names, gradients, strict=True) if each is not None}
+
+        blocks, trained = twin.block_outputs(x), set[str]()
+        if len(blocks) > 1:
+            last_frozen = blocks[-1 - math.ceil((len(blocks) - 1) / 4)]
+            trained = weights_behind(twin(x)) - weights_behind(last_frozen)
+        # Layers that share their weights leave at most a final norm.
+        if not any(twin.get_parameter(name).ndim > 1 for name in trained):
+            raise self.cannot_adapt()
+        return [name for name in names if name in trained]
+
+    def cannot_adapt(self) -> UserError:
+        return UserError(
+            f"{self.name} has no last stage that can learn by itself. Leave out --adapt, or choose "
+            "another --backbone."
+        )
+
+    def cannot_serve(self, reason: str) -> UserError:
+        return UserError(f"{self.name} cannot be used: {reason}. Choose another --backbone.")
+
+
+def are_alike(first: Tensor, second: Tensor) -> bool:
+    """Whether two batches of embeddings differ by no more than rounding."""
+    if first.shape != second.shape:
+        return False
+    return bool(((first - second).norm(dim=1) <= 1e-4 * first.norm(dim=1)).all())

@@ -1,0 +1,123 @@
+"""Inputs that go through the user's own encoder. A run keeps its weights, and never its code."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from camels_ext.replay import evaluating
+from camels_train.data import InputFormat, Samples
+from camels_train.data.inputs import as_array
+from camels_train.errors import UserError, is_out_of_memory
+from camels_train.learner.inputs.base import Choice, Input
+from camels_train.predictor import ExportEntry
+from camels_train.store import files
+
+_BATCH, _VERSION = 64, 1
+
+
+class _Own(Input):
+    is_own = True
+
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.name = getattr(encoder, "__name__", type(encoder).__name__)
+        self.model = copy.deepcopy(encoder).eval() if isinstance(encoder, nn.Module) else encoder
+
+    @classmethod
+    def load(
+        cls, folder: Path, state: Mapping[str, Any], inputs: InputFormat, choice: Choice
+    ) -> Self:
+        if not callable(choice.encoder):
+            raise UserError(
+                f"The run's encoder ({state['name']}) came from Python, and a run stores no code. "
+                "Give it again: as encoder= to an estimator's load, or as model= to camels_train's "
+                "functions."
+            )
+        own = cls(choice.encoder)
+        own.load_state_dict(files.read_archive(folder / "weights.pt", _VERSION)["weights"])
+        return own
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        content = {"format_version": _VERSION, "weights": self.state_dict()}
+        files.write_archive(folder / "weights.pt", content)
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self.name}
+
+    def _call(self, batch: Any, rows: int) -> Tensor:
+        try:
+            with evaluating(self):
+                z = self.model(batch)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            raise UserError(f"The encoder {self.name} failed on a batch: {error}") from error
+        if isinstance(z, list) or hasattr(z, "__array__"):
+            z = z if isinstance(z, Tensor) else torch.tensor(np.asarray(z))
+        if not isinstance(z, Tensor) or z.ndim < 2 or z.shape[0] != rows:
+            found = f"the shape {tuple(z.shape)}" if isinstance(z, Tensor) else type(z).__name__
+            raise UserError(
+                f"The encoder {self.name} must give an array or a tensor with a row for each of "
+                f"its {rows} inputs, and gave {found}."
+            )
+        return z.flatten(1).float()
+
+
+class OwnModule(_Own):
+    """A module that takes tensors. It can adapt, and be exported."""
+
+    kind = "module"
+
+    @classmethod
+    def before_reading(cls, data: Any, choice: Choice) -> Self | None:
+        if not isinstance(choice.encoder, nn.Module):
+            return None
+        x = data[0]
+        is_numeric = isinstance(x, np.ndarray) and x.dtype.kind in "buif"
+        return cls(choice.encoder) if is_numeric else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_floating_point():
+            x = x.to(next(self.parameters(), x).dtype)
+        return self._call(x.clone(), x.shape[0])  # the module may work in place
+
+    def batches(self, samples: Samples) -> Sequence[Tensor]:
+        return torch.arange(len(samples)).split(_BATCH)
+
+    def last_stage(self) -> list[str]:
+        if names := [name for name, weight in self.named_parameters() if weight.requires_grad]:
+            return names
+        raise UserError(f"The encoder {self.name} cannot adapt: no weight requires a gradient.")
+
+
+class OwnFunction(_Own):
+    """Anything that can be called with a slice of the inputs, as the user gave them."""
+
+    kind = "function"
+
+    @classmethod
+    def before_reading(cls, data: Any, choice: Choice) -> Self | None:
+        return cls(choice.encoder) if callable(choice.encoder) else None
+
+    @torch.no_grad()
+    def readable(self, x: Any) -> Any:
+        if isinstance(x, str | Path) or len(x) == 0:
+            raise UserError(f"The encoder {self.name} takes inputs from Python: give at least one.")
+        rows = getattr(x, "iloc", x)
+        batches = (rows[start : start + _BATCH] for start in range(0, len(x), _BATCH))
+        return np.concatenate([as_array(self._call(batch, len(batch))) for batch in batches])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def last_stage(self) -> list[str]:
+        raise UserError(f"The encoder {self.name} cannot adapt: that needs a module, and arrays.")
+
+    def export_entry(self, inputs: InputFormat) -> ExportEntry:
+        raise UserError(f"The encoder {self.name} cannot be exported: that needs a module of tensors.")
