@@ -138,13 +138,13 @@ class Adapter(nn.Module):
         after = self.adapt(x, y, stored, before=before, held_out=held_out)
         self.head.update(after.to(self.head.device), y, held_out=held_out)
         self.head.solve()
-        self.remember(x, y)
+        self.remember(x, y, self.tasks_done)
         self.tasks_done += 1
 
-    def remember(self, x: Tensor, y: Tensor) -> None:
-        """Offers rows of the running task to the memory, which keeps the classes even."""
+    def remember(self, x: Tensor, y: Tensor, task: int) -> None:
+        """Offers rows of a task to the memory, which keeps the classes even."""
         # References are taken anew as each task begins, so none is stored.
-        self.memory.add(x.cpu(), y.cpu(), torch.zeros(len(y), 1), self.tasks_done)
+        self.memory.add(x.cpu(), y.cpu(), torch.zeros(len(y), 1), task)
 
     @torch.no_grad()
     def embed(self, x: _Inputs) -> Tensor:
@@ -263,7 +263,9 @@ class Adapter(nn.Module):
             loss = torch.zeros((), device=device)
             for (group, rows), z in zip(chosen, parts, strict=True):
                 loss = loss + F.cross_entropy(classifier(z), group.y[rows].to(device))
-                loss = loss + group.anchor_weight * anchor_loss(z, group.references[rows].to(device))
+                loss = loss + group.anchor_weight * anchor_loss(
+                    z, group.references[rows].to(device)
+                )
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

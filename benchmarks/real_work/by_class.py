@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from camels_train.learner.pretrained import TextEncoder, open_backbone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor, nn
@@ -16,7 +17,6 @@ import camels_train
 from camels_ext.head import RidgeHead
 from camels_ext.rehearsal import Rehearsal
 from camels_train.config.fitting import DEFAULT_BACKBONES
-from camels_train.learner.pretrained import TextEncoder, open_backbone
 from real_work.data import IMAGE_SIZE, RESNET, Rows, Work
 from real_work.shortcuts import Remembering
 

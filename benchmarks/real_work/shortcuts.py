@@ -6,11 +6,11 @@ from typing import Any
 from unittest import mock
 
 import torch
+from camels_train.learner.pretrained.base import PADDING
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from camels_train.learner.network import Encoder
-from camels_train.learner.pretrained.base import PADDING
 
 _REMEMBERED: dict[tuple[type, bytes], Tensor] = {}
 

@@ -9,12 +9,15 @@ from camels_train.config.options import option
 if TYPE_CHECKING:
     from camels_train.experiments.methods.base import Batch, Method
     from camels_train.experiments.methods.memory_method import MemoryMethod
+    from camels_train.learner.estimators import Classifier, Regressor
     from camels_train.results import Results
 
 __all__ = [
     "Batch",
+    "Classifier",
     "MemoryMethod",
     "Method",
+    "Regressor",
     "Results",
     "evaluate",
     "export",
@@ -31,6 +34,8 @@ _MODULES = {
     "Batch": "experiments.methods.base",
     "MemoryMethod": "experiments.methods.memory_method",
     "Method": "experiments.methods.base",
+    "Classifier": "learner.estimators",
+    "Regressor": "learner.estimators",
     "Results": "results",
 }
 

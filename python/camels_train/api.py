@@ -4,25 +4,25 @@ The rest of the package is imported inside each call, so that `camels --help` ne
 happens under `catch_warnings`, since importing NumPy or scikit-learn adds warning filters.
 """
 
-import contextlib
-import math
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from camels_train import progress
 from camels_train.config.fitting import FIT_FLAGS, MAY_CHANGE, checked
+from camels_train.config.settings import FROM_PYTHON
 from camels_train.errors import UserError
+from camels_train.progress import Progress
 
 if TYPE_CHECKING:
     import torch
 
+    from camels_train.data import InMemory
     from camels_train.experiments.methods.base import Method
     from camels_train.experiments.models.backbones import Backbone
-    from camels_train.experiments.runs.request import Progress, Request
-    from camels_train.learner.session import Call
+    from camels_train.experiments.runs.request import Request
     from camels_train.predictor import Predictor
     from camels_train.results import Results
 
@@ -107,7 +107,7 @@ def fit(
     Args:
         run: The run's folder.
         data: A path, as for ``--data``. Or a data frame, a Dataset, or a pair of inputs and their
-            labels, where the inputs are a list of texts, a data frame, an array or a tensor.
+            labels. The inputs are a list of texts or of images, a data frame or an array.
         test: Data to score on, in the same form. It is not learned.
         overwrite: Replaces the run in the folder, once the new one is finished.
         on_progress: Is called after each batch, with an object whose ``done`` is the share of the
@@ -118,12 +118,12 @@ def fit(
     Returns:
         The stage's scores as a mapping, with the ``model`` as an attribute.
     """
-    with warnings.catch_warnings(), _following(on_progress):
-        from camels_train.learner import session
+    with warnings.catch_warnings(), progress.following(on_progress):
+        from camels_train.learner import commands
         from camels_train.store.fit_folder import FitFolder
 
-        call = _call(data, test, settings, on_note, FIT_FLAGS, "`camels fit`")
-        return session.fit(FitFolder(Path(run).expanduser()), call, overwrite)
+        given, flags = _for_learner(data, test, settings, FIT_FLAGS, "`camels fit`")
+        return commands.fit(FitFolder(Path(run).expanduser()), given, flags, overwrite, on_note)
 
 
 def learn(
@@ -147,21 +147,22 @@ def learn(
     no code.
     """
     with warnings.catch_warnings():
-        from camels_train.experiments.runs import session
-        from camels_train.experiments.runs.folder import RunFolder
         from camels_train.store.fit_folder import FitFolder
 
         if (folder := FitFolder(Path(run).expanduser())).holds_a_run():
-            from camels_train.learner import session as fitting
+            from camels_train.learner import commands
 
-            others = {"model": model, "method": method, "resume": resume, "overwrite": overwrite}
-            others["tensorboard"] = tensorboard
-            settings |= {name: value for name, value in others.items() if value}
+            of_train = {"method": method, "resume": resume, "overwrite": overwrite}
+            of_train["tensorboard"] = tensorboard
+            settings |= {name: value for name, value in of_train.items() if value}
             command = "A later stage of a run of `camels fit`"
-            with _following(on_progress):
-                return fitting.learn(
-                    folder, _call(data, test, settings, on_note, MAY_CHANGE, command)
-                )
+            given, flags = _for_learner(data, test, settings, MAY_CHANGE, command)
+            with progress.following(on_progress):
+                return commands.learn(folder, given, flags, model, on_note)
+
+        from camels_train.experiments.runs import session
+        from camels_train.experiments.runs.folder import RunFolder
+
         parts = {"data": data, "test": test, "model": model, "method": method}
         callbacks = {"on_progress": on_progress, "on_note": on_note}
         request = _request(parts, settings, None, resume, overwrite, tensorboard, callbacks)
@@ -264,40 +265,24 @@ def _as_flags(settings: dict[str, Any]) -> None:
             settings[name] = ",".join(map(str, settings[name]))
 
 
-@contextlib.contextmanager
-def _following(on_progress: "Callable[[Progress], None] | None") -> Iterator[None]:
-    from camels_train.experiments.runs.request import Progress
+def _for_learner(
+    data: Any, test: Any, settings: dict[str, Any], allowed: Collection[str], command: str
+) -> "tuple[InMemory | None, dict[str, Any]]":
+    """Any data that is no path, and the flags that were given."""
+    from camels_train.data import InMemory
 
-    def relay(_: str, done: int, total: int) -> None:
-        if on_progress:
-            on_progress(Progress(0, 1, done / total, math.nan))
-
-    token = progress.listener.set(progress.listener.get() or relay)
-    try:
-        yield
-    finally:
-        progress.listener.reset(token)
-
-
-def _call(
-    data: Any,
-    test: Any,
-    settings: dict[str, Any],
-    on_note: Callable[[str], None] | None,
-    allowed: Collection[str],
-    command: str,
-) -> "Call":
-    from camels_train.learner.session import Call
-
-    _as_flags(settings)
-    if isinstance(data, str | os.PathLike):
-        settings["data"], data = data, None
+    flags = {name: value for name, value in settings.items() if value is not None}
     if isinstance(test, str | os.PathLike):
-        settings["test_data"], test = test, None
-    if data is None and test is not None:
+        flags["test_data"], test = test, None
+    if isinstance(data, str | None) and not data:
+        raise UserError("Give the data to learn from, with --data.")
+    if not isinstance(data, str | os.PathLike):
+        return InMemory(data, test), checked(flags, allowed, command) | {
+            "data": FROM_PYTHON + "data"
+        }
+    if test is not None:
         raise UserError("test= must be a path, as data= is.")
-    given = {name: value for name, value in settings.items() if value is not None}
-    return Call(checked(given, allowed, command), data, test, on_note or (lambda _: None))
+    return None, checked(flags | {"data": data}, allowed, command)
 
 
 def _request(

@@ -7,6 +7,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ class Range(NamedTuple):
     is_whole: bool
 
 
-class Framing(NamedTuple):
+@dataclass(frozen=True)
+class Framing:
     """The plain way to bring an image to a given size."""
 
     height: int
@@ -65,7 +67,11 @@ def _deep_colour(path: Picture, file: Image.Image) -> Array | None:
     modes = [
         tile.args if isinstance(tile.args, str) else str((tile.args or [""])[0]) for tile in tiles
     ]
-    if isinstance(path, Image.Image) or not modes or modes[0][:-1] not in ("RGB;16", "RGBA;16", "RGBX;16"):
+    if (
+        isinstance(path, Image.Image)
+        or not modes
+        or modes[0][:-1] not in ("RGB;16", "RGBA;16", "RGBX;16")
+    ):
         return None
     swapped = modes[0][:-1] + _OTHER_BYTE[modes[0][-1]]
     with Image.open(path, formats=_FORMATS) as again:

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from camels_train.config.options import Option, changed
 from camels_train.config.settings import FLAGS, FOR_ONE_FILE, FOR_PREDICTING, DataSettings, flag
-from camels_train.data import InputFormat, Query, Samples, formats, labels, load_query
+from camels_train.data import InMemory, InputFormat, Query, Samples, formats, labels, load_query
 from camels_train.data.inputs import as_array
 from camels_train.data.targets import Classes, Estimate, Prediction, Target
 from camels_train.errors import UserError
@@ -87,6 +87,10 @@ class Predictor(abc.ABC):
     def export_entry(self) -> ExportEntry | None:
         """None if `inputs` says all that a server needs."""
         return None
+
+    def readable(self, given: InMemory) -> InMemory:
+        """Labelled data from Python, in a form that the readers take."""
+        return given
 
     def read_query(self, data: Any, settings: Mapping[str, Any]) -> Query:
         takes_text = self.inputs.text_column is not None

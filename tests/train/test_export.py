@@ -30,7 +30,7 @@ def test_text_from_an_earlier_stage(tmp_path):
 
 
 def test_images_with_both_encoders_voting(tmp_path, monkeypatch):
-    monkeypatch.setattr("camels_train.learner.adapting.choose_mixture", lambda *_: [0.3, 0.6])
+    monkeypatch.setattr("camels_train.learner.mixing.choose_mixture", lambda *_: [0.3, 0.6])
     resnet, run = backbones.save_timm(tmp_path / "resnet"), tmp_path / "run"
     first, second = (
         backbones.write_images(tmp_path / str(c), c, slice(450)) for c in ([0, 1], [2, 3])

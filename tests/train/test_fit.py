@@ -11,13 +11,14 @@ import pytest
 import torch
 
 import camels_train
-from camels_train.config.fitting import for_reading
+from camels_train.config import fitting
 from camels_train.data import InMemory, InputFormat, Prior, load_source
+from camels_train.data.inputs import as_pixels
 from camels_train.data.source import ForFit
-from camels_train.learner.reading import in_memory
 from camels_train.store import files
 from support.fitted_runs import NAMES, SMALL, TEST, TRAIN, X, Y, digits, trips
 
+READING = fitting.resolve({})[1]
 EMBEDDINGS = (X - 5) @ np.random.default_rng(0).normal(size=(64, 128))
 
 
@@ -192,7 +193,7 @@ def test_damage_and_files_of_another_run_are_named(run, tmp_path):
     with pytest.raises(ValueError, match=r"sums-1\.pt does not belong"):
         camels_train.learn(run, digits([5]))
     manifest = json.loads((run / "fit.json").read_text())
-    for change, message in [({"format_version": 2}, "Upgrade"), ({"files": ".."}, "is damaged")]:
+    for change, message in [({"format_version": 3}, "Upgrade"), ({"files": ".."}, "is damaged")]:
         (run / "fit.json").write_text(json.dumps(manifest | change))
         with pytest.raises(ValueError, match=message):
             camels_train.load(run)
@@ -220,19 +221,19 @@ def test_which_column_is_the_text(columns, text, label, rows):
     sentences = [f"where is my card number {row % 30}" for row in range(rows)]
     cells = {"text": sentences, "body": sentences, "stars": np.arange(rows) % 2}
     frame = pd.DataFrame({name: cells.get(name, ["a", "b"] * (rows // 2)) for name in columns})
-    source = load_source(for_reading({}), Prior(for_fit=ForFit()), InMemory(frame, None, False))
+    source = load_source(READING, Prior(for_fit=ForFit()), InMemory(frame, None, False))
     assert (source.train.texts, source.label) == (text and sentences, label)
 
 
 def test_a_later_table_may_name_its_text_and_label_otherwise():
     first = pd.DataFrame({"utterance": ["hi", "bye"], "intent": ["a", "b"]})
-    source = load_source(for_reading({}), Prior(for_fit=ForFit()), InMemory(first, None, False))
+    source = load_source(READING, Prior(for_fit=ForFit()), InMemory(first, None, False))
     prior = Prior(source.fit(torch.arange(2))[0], ["a", "b"])
     for later in [([" cafe\u0301"], ["c"]), pd.DataFrame({"kind": ["c"], "message": ["café"]})]:
-        part = load_source(for_reading({}), prior, in_memory(later, None)).train
+        part = load_source(READING, prior, InMemory(later)).train
         assert (part.texts, part.y.names) == (["café"], ["c"])
     with pytest.raises(ValueError, match="one pair"):
-        in_memory([("hi there", "a"), ("bye now", "b")], None)
+        load_source(READING, prior, InMemory([("hi there", "a"), ("bye now", "b")]))
 
 
 def test_a_datasets_class_names_keep_stages_apart(tmp_path):
@@ -248,18 +249,22 @@ def test_a_datasets_class_names_keep_stages_apart(tmp_path):
     assert camels_train.learn(tmp_path, numbered_from_0([4, 5]))["new_classes"] == ["five", "four"]
 
 
+def test_pixels_may_run_to_1_or_to_255_and_normalised_ones_are_refused():
+    pixels = np.arange(0, 256, 5, dtype=np.uint8)[4:].reshape(1, 3, 4, 4)
+    for x in (pixels / 255, pixels.astype(float), pixels.astype(int), pixels.transpose(0, 2, 3, 1)):
+        np.testing.assert_array_equal(as_pixels(x, "x"), pixels)
+    for x in ((pixels / 255 - 0.45) / 0.22, pixels * 4.0):
+        with pytest.raises(ValueError, match="Do not normalise"):
+            as_pixels(x, "x")
+
+
 @pytest.mark.parametrize(
-    ("first", "later", "message"),
-    [
-        ((-2, 2.6), (-2, 2.6), "Do not normalise"),
-        ((0, 255), (0, 1), "from 0 to 1"),
-        ((0, 1), (0, 255), "no pixel"),
-    ],
+    ("white", "later", "message"), [(255, (0, 1), "from 0 to 1"), (1, (0, 255), "no pixel")]
 )
-def test_pixels_in_other_units_are_refused(first, later, message):
-    first, later = (np.linspace(*ends, 96).reshape(2, 3, 4, 4) for ends in (first, later))
+def test_a_run_of_format_1_refuses_pixels_in_other_units(white, later, message):
+    inputs = InputFormat((3, 4, 4), scale=white, is_black_to_white=True)
     with pytest.raises(ValueError, match=message):
-        InputFormat.for_a_head(first).convert(later, "x")
+        inputs.convert(np.linspace(*later, 96).reshape(2, 3, 4, 4), "x")
 
 
 def test_many_new_categories_find_room(tmp_path):

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from camels_train.learner.pretrained import open_backbone
 from PIL import Image
 from torch.nn import functional as F
 
 import camels_train
-from camels_train.learner.pretrained import open_backbone
 from support import backbones
 from support.fitted_runs import SMALL, TEST, TRAIN
 

@@ -33,9 +33,7 @@ def evaluate(run: Path, data: Path, out: Path | None, overwrite: bool, **flags: 
     from camels_train.store.files import write_atomically
 
     with display.progress():
-        found = api.evaluate(
-            run, data, **_flags.given(flags | {"decimal": flags["decimal"] or "auto"})
-        )
+        found = api.evaluate(run, data, **_flags.given(flags))
     print(evaluation.title(found))
     if out:
         write_atomically(out, evaluation.as_csv(found).encode(errors="replace"))

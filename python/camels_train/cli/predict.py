@@ -68,19 +68,18 @@ def predict(
     import numpy as np
 
     from camels_train.config.unused import describe_unused, unread
-    from camels_train.predictor import Estimate
+    from camels_train.data.targets import Classes, Estimate
     from camels_train.store.files import write_atomically
 
     given = _flags.given(flags)
     predictor = api.load(run, device=given.pop("device", "cpu"), stage=stage)
     with display.progress():
-        query = predictor._read_file(source, {"decimal": "auto"} | given)
-        is_number = top_k is None and predictor._inputs.target
-        found = (
-            predictor._predict(query)
-            if is_number
-            else predictor._rank(query, 1 if top_k is None else top_k)
-        )
+        query = predictor.read_query(source, given)
+        found: Any
+        if top_k is None and not isinstance(predictor.target, Classes):
+            found = predictor.target.predict(*predictor.answer(query))
+        else:
+            found = predictor.rank(query, 1 if top_k is None else top_k)
     for sentence in describe_unused(given, [unread(query.settings_read, str(source))]):
         warnings.warn(sentence, stacklevel=1)
     if flags["label_column"] and query.labels is None:

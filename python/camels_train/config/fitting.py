@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from camels_train.config.options import Options, option
-from camels_train.config.settings import FLAGS, FOR_ONE_FILE, DataSettings, Settings, flag
+from camels_train.config.settings import FLAGS, FOR_ONE_FILE, DataSettings, flag
 from camels_train.errors import UserError
 
 DEFAULT_BACKBONES = {
@@ -57,6 +57,7 @@ _OTHERWISE: dict[str, dict[str, Any]] = {
 }
 FIT_FLAGS = {name: replace(FLAGS[name], **_OTHERWISE.get(name, {})) for name in _READING}
 FIT_FLAGS |= FitSettings.declared()
+COLUMN_LISTS = {"ignore_columns", "category_columns", "number_columns"}
 FOR_ADAPTING = ("buffer", "epochs", "lr", "lambda_anchor")
 # A later stage takes these from its own flags alone.
 NOT_INHERITED = ("data", "test_data", "device", *FOR_ONE_FILE)
@@ -67,20 +68,30 @@ MAY_CHANGE = (
 )
 
 
-def checked(given: Mapping[str, Any], allowed: Collection[str], command: str) -> Settings:
-    for name in (name for name in given if name not in allowed):
-        guess = "".join(
-            f" Did you mean {flag(n)}?" for n in difflib.get_close_matches(name, allowed, 1)
-        )
-        raise UserError(
-            f"{command} takes no {flag(name)}.{guess} It takes: {', '.join(map(flag, allowed))}."
-        )
-    return {name: FIT_FLAGS[name].checked(flag(name), value) for name, value in given.items()}
+def checked_value(name: str, value: Any, label: str) -> Any:
+    """In the flag's own type. ``label`` names it in an error."""
+    if name in COLUMN_LISTS and isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    return FIT_FLAGS[name].checked(label, str(value) if name == "device" else value)
 
 
-def completed(settings: Mapping[str, Any]) -> Settings:
-    return {name: each.default for name, each in FIT_FLAGS.items()} | dict(settings)
+def checked(given: Mapping[str, Any], allowed: Collection[str], command: str) -> dict[str, Any]:
+    for name in given:
+        if name not in allowed:
+            close = difflib.get_close_matches(name, allowed, 1)
+            guess = f" Did you mean {flag(close[0])}?" if close else ""
+            taken = ", ".join(map(flag, allowed))
+            raise UserError(f"{command} takes no {flag(name)}.{guess} It takes: {taken}.")
+    return {name: checked_value(name, value, flag(name)) for name, value in given.items()}
 
 
-def for_reading(settings: Mapping[str, Any]) -> DataSettings:
-    return DataSettings.pick({name: each.default for name, each in FLAGS.items()} | dict(settings))
+def resolve(flags: Mapping[str, Any]) -> tuple[FitSettings, DataSettings]:
+    """From flags that have been checked. The others take their defaults."""
+    settings = {name: each.default for name, each in (FLAGS | FIT_FLAGS).items()} | dict(flags)
+    return FitSettings.pick(settings), DataSettings.pick(settings)
+
+
+def inherited(settings: FitSettings, reading: DataSettings) -> dict[str, Any]:
+    """What a run keeps for its later stages."""
+    values = vars(reading) | vars(settings)
+    return {name: values[name] for name in FIT_FLAGS if name not in NOT_INHERITED}

@@ -13,11 +13,10 @@ from typing import Any
 from camels_train.config.settings import NAMED_DATA, DataSettings
 from camels_train.data import arrays, formats, labels, named, tensors
 from camels_train.data.dataset import Dataset
-from camels_train.data.inputs import InputFormat
+from camels_train.data.inputs import InputFormat, rows_of
 from camels_train.data.objects import InMemory
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Query, Source
-from camels_train.data.inputs import rows_of
 from camels_train.data.splitting import to_dataset
 from camels_train.errors import UserError
 

@@ -4,7 +4,6 @@ import contextlib
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,10 @@ from torch import Tensor
 
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels, limits
-from camels_train.data.inputs import Array, InputFormat, check_numbers
+from camels_train.data.inputs import Array, InputFormat, check_numbers, rows_of
 from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Query, Source
-from camels_train.data.inputs import rows_of
 from camels_train.errors import UserError
 
 # An array's name is one of these, with a split before or after it, or with none. The first wins.

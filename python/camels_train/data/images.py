@@ -13,18 +13,17 @@ from typing import Any, NamedTuple
 
 import loky
 import numpy as np
-from PIL import Image
 import torch
+from PIL import Image
 from torch import Tensor
 
 from camels_train import pixels, progress
 from camels_train.config.settings import DataSettings
 from camels_train.data import folders, formats, labels, limits
-from camels_train.data.inputs import Array, InputFormat, as_array
+from camels_train.data.inputs import Array, InputFormat, as_array, rows_of
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Query, Source
-from camels_train.data.inputs import rows_of
 from camels_train.errors import UserError
 from camels_train.pixels import Picture
 
@@ -72,7 +71,8 @@ def _decode(
         shape=inputs.shape,
         levels=inputs.levels,
         most_pixels=limits.PIXELS,
-        frame=frame or pixels.Framing(inputs.shape[1], inputs.shape[2], inputs.crop, inputs.resample),
+        frame=frame
+        or pixels.Framing(inputs.shape[1], inputs.shape[2], inputs.crop, inputs.resample),
     )
     with warnings.catch_warnings(action="ignore"), _workers(is_many) as pool:
         jobs = pool.map(decode, (paths[start : start + size] for start in starts))
@@ -177,7 +177,9 @@ class _Labelled(NamedTuple):
 
 def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
     listings, notes = _list(folder, test, prior)
-    parts = [_Labelled(str(each.folder), each.paths, each.labels, each.problems) for each in listings]
+    parts = [
+        _Labelled(str(each.folder), each.paths, each.labels, each.problems) for each in listings
+    ]
     return _source(folder, parts, notes, settings, prior)
 
 
@@ -211,18 +213,14 @@ def _source(
         or InputFormat.of_images(side, side)
     )
     _check_takes_images(first, listings[0].paths[0])
-    notes.insert(
-        0, f"Images: resized to {' x '.join(map(str, first.shape))}"
-    )
+    notes.insert(0, f"Images: resized to {' x '.join(map(str, first.shape))}")
     size = sum(len(listing.paths) for listing in listings) * math.prod(first.shape)
     is_lazy = size * (1 if first.as_bytes else 4) > settings.image_cache * 2**20
     if is_lazy:
         notes.append("The images exceed --image-cache, so they are read as they are needed.")
     decoded = [_decode(listing.paths, first, keep=not is_lazy) for listing in listings]
     problems = [problem for listing in listings for problem in listing.problems]
-    refuse(
-        name, problems + [text for each in decoded for _, text in sorted(each.problems.items())]
-    )
+    refuse(name, problems + [text for each in decoded for _, text in sorted(each.problems.items())])
 
     def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
         ranges = [decoded[0].ranges[row] for row in rows.tolist() if row in decoded[0].ranges]

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from camels_train.data.inputs import Array, InputFormat
@@ -78,5 +77,3 @@ class Query:
     labels: list[str] | Array | None = None
     settings_read: tuple[str, ...] = ()
     texts: list[str] | None = None  # as in `Part`
-
-

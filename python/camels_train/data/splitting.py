@@ -1,6 +1,6 @@
 """From a reader's source to a data set: classes, stages, held-out rows and the fitted format."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from camels_train.data import labels, limits
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import Array, InputFormat, centre_and_spread
 from camels_train.data.labels import Labels
-from camels_train.data.messages import counted, listed, with_counts
+from camels_train.data.messages import counted, listed
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Source, Times
 from camels_train.data.targets import Classes, stored_target

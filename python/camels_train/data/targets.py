@@ -1,4 +1,4 @@
-"""What a model predicts. A target turns labels into numbers, and outputs into answers and scores."""
+"""What a model predicts: labels become numbers here, and outputs become answers and scores."""
 
 import abc
 from collections.abc import Iterator, Sequence
@@ -136,7 +136,7 @@ class Number(Target):
     def decode(self, outputs: Tensor) -> Tensor:
         # As tensors, since ONNX would round plain numbers to float32.
         centre, spread = torch.tensor([[self.centre], [self.spread]], dtype=torch.float64)
-        return outputs[:, 0].double() * spread + centre
+        return torch.addcmul(centre, outputs[:, 0].double(), spread)
 
     def predict(self, outputs: Tensor, embeddings: Tensor) -> Estimate:
         return Estimate(self.decode(outputs), embeddings)
@@ -164,4 +164,4 @@ def stored_target(names: Sequence[str], scale: Sequence[float] | None) -> Target
     return Number(list(names), *scale) if scale else Classes(list(names))
 
 
-TARGETS: dict[str, type[Target]] = {target.kind: target for target in (Classes, Number)}  # type: ignore[type-abstract]
+TARGETS: dict[str, type[Target]] = {target.kind: target for target in (Classes, Number)}

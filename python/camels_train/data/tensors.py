@@ -13,9 +13,8 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels
-from camels_train.data.inputs import Array, InputFormat, as_array, check_numbers
+from camels_train.data.inputs import Array, InputFormat, as_array, check_numbers, rows_of
 from camels_train.data.source import Part, Prior, Source
-from camels_train.data.inputs import rows_of
 from camels_train.errors import UserError
 
 _ROWS_TO_FIT = 256  # of a Dataset

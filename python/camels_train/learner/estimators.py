@@ -17,12 +17,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
 from camels_train.config import fitting
+from camels_train.config.options import changed
 from camels_train.config.settings import FROM_PYTHON, DataSettings
 from camels_train.data import InMemory, formats
 from camels_train.data.inputs import Array, as_array
 from camels_train.data.labels import Labels
 from camels_train.data.source import ForFit
-from camels_train.config.options import changed
 from camels_train.data.table.header import key
 from camels_train.errors import UserError
 from camels_train.learner import saving
@@ -150,11 +150,16 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 validate_data(self, X, skip_check_array=True)
             return X
         first = formats.first_of(X)
-        if first is not None and not isinstance(first, numbers.Number | list | tuple):
-            if not hasattr(first, "__array__"):
-                return list(X)
-        if isinstance(X, np.ndarray) and X.ndim == 2 and any(isinstance(c, str) for c in X[:1].flat):
+        if isinstance(first, str) or formats.are_images(X):
+            return list(X)
+        if (
+            isinstance(X, np.ndarray)
+            and X.ndim == 2
+            and any(isinstance(c, str) for c in X[:1].flat)
+        ):
             return pd.DataFrame(X).rename(columns=str)
+        if callable(self.encoder) and np.asarray(first).dtype == object and first is not None:
+            return list(X)  # any objects that the encoder takes
         if np.ndim(first) > 1 or getattr(X, "ndim", 2) > 2:  # images, which may be of any size
             return check_array(X, allow_nd=True)
         if callable(self.encoder):  # it may take rows of any length, and have a use for NaN
@@ -246,7 +251,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         ``classes`` is there for code that declares them. It is not needed, and has no effect.
         """
         self._learn(X, y)
-        if self.learner_.label_type is None and self.learner_.steps == 1:
+        if self.learner_.label_type is None:
             self.learner_.label_type = _type_of(np.asarray(as_array(y)).ravel())
         return self
 
@@ -329,4 +334,6 @@ def _label_name(x: Any, y: Any) -> str:
 
 
 def _type_of(y: Array) -> str:
-    return {"f": "float", "i": "int", "u": "int", "b": "bool"}.get(np.array(y.tolist()).dtype.kind, "str")
+    return {"f": "float", "i": "int", "u": "int", "b": "bool"}.get(
+        np.array(y.tolist()).dtype.kind, "str"
+    )

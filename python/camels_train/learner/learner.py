@@ -111,12 +111,14 @@ class Learner(Predictor):
     ) -> tuple[Self, StageData]:
         """The data is ``given``, or else the path in ``reading``."""
         started, device = time.perf_counter(), resolve_device(settings.device)
-        choice = Choice(settings.backbone if own_encoder is None else own_encoder, reading.image_size)
+        choice = Choice(
+            settings.backbone if own_encoder is None else own_encoder, reading.image_size
+        )
         raw = given.data if given else Path(reading.data).expanduser()
         encoder = _first(kind.before_reading(raw, choice) for kind in KINDS.values())
         if encoder is not None:
             encoder.place(device)
-            given = _readable(given, encoder)
+            given = given and encoder.labelled(given)
             for_fit = replace(for_fit, images=encoder.image_format())
         reading, source = _read_first(given, reading, Prior(for_fit=for_fit))
         inputs, remarks = source.fit(torch.arange(source.train.count))
@@ -137,7 +139,7 @@ class Learner(Predictor):
     @isolation.isolated()
     def read(self, given: InMemory | None, reading: DataSettings) -> StageData:
         started, prior = time.perf_counter(), Prior(self.inputs, self.classes)
-        source = load_source(reading, prior, _readable(given, self.network.encoder))
+        source = load_source(reading, prior, given and self.readable(given))
         inputs, remarks = source.fit(torch.arange(source.train.count))
         target = self.target.extended(source.train)
         return StageData(reading, source, inputs, target, remarks, started)
@@ -171,6 +173,9 @@ class Learner(Predictor):
         self.history.append(record)
         return record
 
+    def readable(self, given: InMemory) -> InMemory:
+        return self.network.encoder.labelled(given)
+
     def read_query(self, data: Any, settings: Mapping[str, Any]) -> Query:
         return super().read_query(self.network.encoder.readable(data), settings)
 
@@ -192,13 +197,6 @@ class Learner(Predictor):
 
 def _first(candidates: Iterator[Input | None]) -> Input | None:
     return next((each for each in candidates if each is not None), None)
-
-
-def _readable(given: InMemory | None, encoder: Input) -> InMemory | None:
-    if given is None or not encoder.is_own:
-        return given
-    x, y = given.data
-    return replace(given, data=(encoder.readable(x), y), for_own_model=True)
 
 
 def _read_first(

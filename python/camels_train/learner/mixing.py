@@ -43,7 +43,9 @@ def choose_mixture(network: Network, z: Embedded, y: Tensor, moved: bool) -> lis
         return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
 
     sharpnesses = torch.logspace(-0.3, 0.15, 10).tolist()
-    alone, *mixed = (best_of([[(1 - share) * s, share * s] for s in sharpnesses]) for share in _SHARES)
+    alone, *mixed = (
+        best_of([[(1 - share) * s, share * s] for s in sharpnesses]) for share in _SHARES
+    )
     best = best_of(mixed)
     logits = best[0] * frozen + best[1] * adapted
     is_as_accurate = (logits.argmax(dim=1) == y).sum() >= (frozen.argmax(dim=1) == y).sum()

@@ -33,7 +33,9 @@ class StoredRun:
     def __init__(self, folder: FitFolder, device: str, own_encoder: Any = None) -> None:
         self._folder, self._own_encoder = folder, own_encoder
         self.manifest = read_manifest(folder)
-        self._settings, self._reading = fitting.resolve(self.manifest["settings"] | {"device": device})
+        self._settings, self._reading = fitting.resolve(
+            self.manifest["settings"] | {"device": device}
+        )
         self._encoder: Input | None = None
 
     def newest(self) -> Learner:
@@ -85,7 +87,7 @@ def continues(learner: Learner, folder: FitFolder) -> bool:
 
 
 def add_stage(learner: Learner, folder: FitFolder) -> None:
-    """Stores all that the learner has learned since the run's newest stage, as one further stage."""
+    """Stores all that was learned since the run's newest stage, as one further stage."""
     manifest = read_manifest(folder)
     ids = [record["id"] for record in learner.history]
     if unsaved := learner.history[ids.index(manifest["stages"][-1]["id"]) + 1 :]:
@@ -108,7 +110,9 @@ def save_as_new_run(learner: Learner, folder: FitFolder) -> None:
 def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list[Record]) -> None:
     record = _joined(steps) | {"stage": len(manifest["stages"]) + 1}
     model, sums = learner.network.stored()
-    inputs = {each.name: getattr(learner.inputs, each.name) for each in dataclasses.fields(InputFormat)}
+    inputs = {
+        each.name: getattr(learner.inputs, each.name) for each in dataclasses.fields(InputFormat)
+    }
     stage = {
         "inputs": inputs,
         "encoder": learner.network.encoder.state(),
@@ -117,7 +121,9 @@ def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list
         "steps": learner.steps,
         "model": model,
     }
-    folder.commit(manifest | {"stages": [*manifest["stages"], record]}, {"stage": stage, "sums": sums})
+    folder.commit(
+        manifest | {"stages": [*manifest["stages"], record]}, {"stage": stage, "sums": sums}
+    )
 
 
 def _joined(steps: list[Record]) -> Record:

@@ -64,7 +64,12 @@ class Stage:
             self._remember(samples, held_out)
 
         earlier = [
-            {"source": name, "rows": now["rows"], "before": before[name]["score"], "after": now["score"]}
+            {
+                "source": name,
+                "rows": now["rows"],
+                "before": before[name]["score"],
+                "after": now["score"],
+            }
             for name, now in on_old_classes().items()
             if now
         ]
@@ -136,7 +141,9 @@ class Stage:
                 on_step=partial(progress.report, "adapting"),
             )
         except FloatingPointError:
-            raise Diverged("The encoder diverged, so nothing was learned. Give a lower --lr.") from None
+            raise Diverged(
+                "The encoder diverged, so nothing was learned. Give a lower --lr."
+            ) from None
         return _Rows(own.hidden, Embedded(own.z.frozen, adapted))
 
     def _teach_heads(self, own: _Rows, held_out: Tensor) -> None:

@@ -12,11 +12,10 @@ from torch import Tensor
 
 from camels_train.config.options import changed
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
-from camels_train.data import Prior, Samples, folders, load_source
+from camels_train.data import InMemory, Prior, Samples, folders, load_source
 from camels_train.data.source import Part
-from camels_train.data.splitting import classes_of
+from camels_train.data.targets import Classes
 from camels_train.errors import UserError
-from camels_train.learner import reading
 from camels_train.predictor import Predictor
 from camels_train.serving.opening import OpenRun
 from camels_train.store import files
@@ -34,16 +33,16 @@ def _labelled(model: Predictor, data: Any, given: Settings) -> Part:
         data = own.get("test") or own.get("val") or data
     name = str(data) if isinstance(data, Path) else FROM_PYTHON + "data"
     settings = changed(
-        model._settings_for(given),
+        model.settings_for(given),
         data=name,
         test_data="",
         task_column="",
         time_column="",
         time_order=False,
     )
-    prior = Prior(model._inputs, model.classes, is_resumed=True)
+    prior = Prior(model.inputs, model.classes, is_resumed=True)
     source = load_source(
-        settings, prior, None if isinstance(data, Path) else reading.in_memory(data, None)
+        settings, prior, None if isinstance(data, Path) else model.readable(InMemory(data))
     )
     for sentence in (note for note in source.notes if note.startswith("Left out: ")):
         warnings.warn(f"{source.train.name}: {sentence}", stacklevel=1)
@@ -100,28 +99,24 @@ def _of_classes(names: list[str], y: Tensor, scores: list[list[float | None]]) -
 def evaluate(run: OpenRun, data: Any, given: Settings) -> Evaluation:
     newest = run.model()
     part = _labelled(newest, data, given)
-    target, form = newest._inputs.target, None
+    target = newest.target.extended(part)
+    y, form = target.encode(part), None
     prepared: Samples | None = None
     scores: list[Any] = []
     for number in range(1, len(run.ids) + 1):
         model = newest if number == len(run.ids) else run.model(number)
-        if prepared is None or model._inputs != form:  # a later stage may know more categories
-            form = model._inputs
-            prepared = model._prepared(reading.samples_of(part, form, newest.classes), part.texts)
-        outputs, y = model._outputs(prepared)[0], prepared.y
+        if prepared is None or model.inputs != form:  # a later stage may know more categories
+            form = model.inputs
+            prepared = model.prepare(part.samples(form, y), part.texts)
+        outputs = model.outputs(prepared).values
         if not outputs.amax(dim=1).isfinite().all():
             raise UserError(f"A sample of {part.name} is too far from the training data's range.")
-        if target:
-            scores.append(float((outputs[:, 0] - y).abs().mean()) * target[1])
-        else:
-            scores.append(_by_class(outputs.argmax(dim=1) == y, y, len(model.classes)))
-    record = {
-        "data": shown(part.name),
-        "rows": len(y),
-        "measure": "error" if target else "accuracy",
-    }
-    if not target:
-        return record | _of_classes(classes_of(part, newest.classes), y, scores)
+        each = target.scores(outputs, y)
+        is_classes = isinstance(target, Classes)
+        scores.append(_by_class(each, y, len(model.classes)) if is_classes else float(each.mean()))
+    record = {"data": shown(part.name), "rows": len(y), "measure": target.measure.name}
+    if isinstance(target, Classes):
+        return record | _of_classes(target.names, y, scores)
     forgetting = scores[-1] - min(scores[:-1]) if scores[1:] else None
     return record | {
         "scores": scores,

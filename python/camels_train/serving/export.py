@@ -7,7 +7,6 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,58 +14,35 @@ from torch.nn import functional as F
 
 from camels_train.data import InputFormat
 from camels_train.errors import UserError, is_out_of_memory, require_extra
-from camels_train.learner.network import Network
-from camels_train.learner.pretrained import TextEncoder
-from camels_train.learner.pretrained.base import PADDING
-from camels_train.predictor import Predictor
+from camels_train.predictor import ExportEntry, Predictor
 from camels_train.serving.table_graph import FromColumns, describe_columns
 from camels_train.store import files
 
-_VERSION = 1
 
-
-class _Entry(NamedTuple):
-    """How a server's inputs become those that the model holds."""
-
-    examples: dict[str, Tensor]
-    convert: Callable[..., Tensor]
-    preprocessing: dict[str, Any]
-
-
-def _for_text(encoder: TextEncoder) -> _Entry:
-    tokens = encoder.tokenize(["a short text", "another text, which is a little longer"]).long()
-    examples = {"input_ids": tokens.clamp(min=0), "attention_mask": (tokens != PADDING).long()}
-
-    def convert(input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return torch.where(attention_mask > 0, input_ids, PADDING)
-
-    return _Entry(examples, convert, {"kind": "text", **encoder.description()})
-
-
-def _for_images(inputs: InputFormat) -> _Entry:
+def _for_images(inputs: InputFormat) -> ExportEntry:
     example = torch.zeros(2, *inputs.shape, dtype=torch.uint8)
     framing = {"crop": inputs.crop, "resample": inputs.resample, "levels": inputs.levels}
     about = {"kind": "images", "shape": inputs.shape, **framing}
-    return _Entry({"images": example}, lambda images: images, about)
+    return ExportEntry({"images": example}, lambda images: images, about)
 
 
-def _for_arrays(inputs: InputFormat) -> _Entry:
+def _for_arrays(inputs: InputFormat) -> ExportEntry:
     example = torch.zeros(2, *inputs.shape, dtype=getattr(torch, inputs.dtype or "float32"))
     about = {"kind": "array", "shape": inputs.shape}
     if inputs.centre is None:
-        return _Entry({"x": example}, lambda x: x, about)
+        return ExportEntry({"x": example}, lambda x: x, about)
     centre, spread = (torch.tensor(v, dtype=torch.float64) for v in (inputs.centre, inputs.spread))
-    return _Entry({"x": example}, lambda x: ((x.double() - centre) / spread).float(), about)
+    return ExportEntry({"x": example}, lambda x: ((x.double() - centre) / spread).float(), about)
 
 
-def _entry(model: Predictor) -> _Entry:
-    inputs, network = model._inputs, model.network
-    if isinstance(network, Network) and isinstance(network.encoder.backbone, TextEncoder):
-        return _for_text(network.encoder.backbone)
+def _entry(model: Predictor) -> ExportEntry:
+    if entry := model.export_entry():
+        return entry
+    inputs = model.inputs
     if inputs.columns:
         example = torch.zeros(2, len(inputs.columns), dtype=torch.float64)
         about = {"kind": "table", "columns": describe_columns(inputs)}
-        return _Entry({"columns": example}, FromColumns(inputs), about)
+        return ExportEntry({"columns": example}, FromColumns(inputs), about)
     return _for_images(inputs) if inputs.as_bytes else _for_arrays(inputs)
 
 
@@ -76,11 +52,8 @@ class _Graph(nn.Module):
         self.network, self._convert, self._model = model.network, convert, model
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, z = self._model._forward(self._convert(*inputs))
-        if target := self._model._inputs.target:
-            centre, spread = (torch.tensor([value], dtype=torch.float64) for value in target)
-            return outputs[:, 0].double() * spread + centre, F.normalize(z)
-        return outputs.softmax(dim=1), F.normalize(z)
+        outputs, z = self._model.forward(self._convert(*inputs))
+        return self._model.target.decode(outputs), F.normalize(z)
 
 
 @contextlib.contextmanager
@@ -107,14 +80,15 @@ def export(model: Predictor, out: Path, overwrite: bool) -> None:
                 _Graph(model, entry.convert).eval(),
                 tuple(entry.examples.values()),
                 input_names=list(entry.examples),
-                output_names=["value" if model._inputs.target else "probabilities", "embeddings"],
+                output_names=[model.target.answer_name, "embeddings"],
                 dynamic_shapes=(tuple(axes for _ in entry.examples),),
                 dynamo=True,
                 verbose=False,
             )
         assert program is not None
         program.model.metadata_props.update(
-            camels_format_version=str(_VERSION),
+            # Version 2 adds preprocessing by a library. Files without that are as they were.
+            camels_format_version="2" if "library" in entry.preprocessing else "1",
             classes=json.dumps(model.classes),
             preprocessing=json.dumps(entry.preprocessing),
         )

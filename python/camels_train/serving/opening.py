@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from camels_train.config.options import Option
 from camels_train.errors import UserError
-from camels_train.experiments.models.backbones import Backbone
-from camels_train.experiments.runs import prediction, stages
-from camels_train.experiments.runs.folder import RunFolder
-from camels_train.learner.model import FittedRun
+from camels_train.learner.saving import StoredRun
 from camels_train.predictor import Predictor
 from camels_train.store.fit_folder import FitFolder
 
@@ -30,12 +28,15 @@ class OpenRun:
         return self._load(number)
 
 
-def open_run(path: Path, device: str = "cpu", backbone: Backbone | None = None) -> OpenRun:
+def open_run(path: Path, device: str = "cpu", backbone: Any = None) -> OpenRun:
+    """``backbone`` is the user's own encoder, if the run was made with one."""
     if (folder := FitFolder(path)).holds_a_run():
-        if backbone is not None:
-            raise UserError(f"{path} holds its own encoder, so it takes no model=.")
-        run = FittedRun(folder, device)
-        return OpenRun(path, [stage["id"] for stage in run.manifest["stages"]], run.model)
+        run = StoredRun(folder, device, backbone)
+        return OpenRun(path, [stage["id"] for stage in run.manifest["stages"]], run.stage)
+
+    from camels_train.experiments.runs import prediction, stages
+    from camels_train.experiments.runs.folder import RunFolder
+
     usable = prediction.usable_stages(RunFolder(path))
     return OpenRun(
         path,

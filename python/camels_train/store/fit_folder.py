@@ -1,12 +1,10 @@
 """The folder of a run of `camels fit`.
 
-fit.json says what the run is. All else is written first, under names that fit.json does not use
-yet, so replacing that one file is the moment at which a stage, or a new run, comes to be.
+Its manifest is fit.json. The encoder and the stages are in a folder model-N, which that names.
 """
 
 import contextlib
 import itertools
-import json
 import re
 import shutil
 from collections.abc import Iterator
@@ -15,12 +13,13 @@ from typing import Any
 
 from camels_train.errors import UserError
 from camels_train.store import files
+from camels_train.store import manifest as manifests
+from camels_train.store.manifest import Manifest
 
-Manifest = dict[str, Any]
-
-_VERSION = 1
+_VERSION = 2
 _SIGNATURE = b'"camels_fit"'
-_ENTRIES = ("id", "files", "settings", "modality", "stages")
+_ENTRIES = ("files", "settings", "modality", "stages")
+_PLACES_OF_TRAINING = ("", "seed-*/", "stage-*/", "camels-overwrite.*/", "camels-overwrite.*/*/")
 
 
 class FitFolder:
@@ -38,15 +37,29 @@ class FitFolder:
         if self.holds_a_run():
             raise UserError(f"{self.path} holds a run of `camels fit`. Choose another --out.")
 
+    def refuse_if_occupied(self, overwrite: bool) -> None:
+        """Before a new run is written."""
+        patterns = itertools.product(_PLACES_OF_TRAINING, ["results.json", "checkpoint.pt"])
+        if any(any(self.path.glob(place + name)) for place, name in patterns):
+            raise UserError(f"{self.path} holds a run of `camels train`. Choose another folder.")
+        if self.holds_a_run():
+            if not overwrite:
+                raise UserError(
+                    f"{self.path} already holds a run. Add to it with `camels learn`, replace it "
+                    "with --overwrite, or choose another folder."
+                )
+        elif self.manifest_file.exists():
+            raise UserError(
+                f"{self.manifest_file} was not written by camels, and a run there would replace "
+                "it. Move it away, or choose another folder."
+            )
+
     def read(self) -> Manifest:
+        manifest = manifests.read(self.manifest_file, _VERSION, _ENTRIES)
         with files.reading(self.manifest_file):
-            manifest: Manifest = json.loads(self.manifest_file.read_bytes())
-            files.check_version(manifest, _VERSION, self.manifest_file)
-            for entry in (entry for entry in _ENTRIES if not manifest.get(entry)):
-                raise KeyError(entry)
-            if not re.fullmatch(r"model-\d+", manifest["files"]):
-                raise ValueError(manifest["files"])
-            return manifest
+            if not manifest["stages"] or not re.fullmatch(r"model-\d+", manifest["files"]):
+                raise ValueError("it names no stage, or no folder of ours")
+        return manifest
 
     def backbone_folder(self, manifest: Manifest) -> Path:
         return self.path / str(manifest["files"]) / "backbone"
@@ -86,9 +99,9 @@ class FitFolder:
         header = {"format_version": _VERSION, "id": manifest["stages"][-1]["id"]}
         for kind, content in parts.items():
             files.write_archive(self._file(manifest, kind, stage), header | content)
-        whole = {"format": "camels_fit", "format_version": _VERSION} | manifest
-        text = json.dumps(whole, indent=2, allow_nan=False)
-        files.write_atomically(self.manifest_file, text.encode() + b"\n")
+        manifests.commit(
+            self.manifest_file, {"format": "camels_fit"} | manifest | {"format_version": _VERSION}
+        )
         for earlier in range(1, stage):
             self._file(manifest, "sums", earlier).unlink(missing_ok=True)
         if replaced not in (None, manifest["files"]):

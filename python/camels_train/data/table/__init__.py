@@ -18,7 +18,6 @@ from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Query, Source, Times
-from camels_train.data.inputs import rows_of
 from camels_train.data.table import dates, features, files, frames, roles, summary
 from camels_train.data.table.layout import Expected, Layout
 from camels_train.data.table.sheet import Sheet

@@ -11,6 +11,7 @@ from camels_ext.memory import ReplayMemory
 from camels_train import seeding
 from camels_train.config.settings import FROM_PYTHON, DataSettings, ModelSettings
 from camels_train.data import InputFormat, Samples
+from camels_train.data.targets import stored_target
 from camels_train.devices import resolve_device
 from camels_train.errors import UserError
 from camels_train.experiments import methods
@@ -22,7 +23,7 @@ from camels_train.experiments.runs import stages
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.runs.request import Objects
 from camels_train.experiments.stored import from_stored
-from camels_train.predictor import Predictor
+from camels_train.predictor import Outputs, Predictor
 from camels_train.store import files
 
 
@@ -38,16 +39,17 @@ class TrainedPredictor(Predictor):
         prototypes_from: ReplayMemory | None,
         reading: DataSettings,
     ) -> None:
-        super().__init__(network, classes, network.embed.inputs, reading)
+        inputs = network.embed.inputs
+        super().__init__(network, stored_target(classes, inputs.target), inputs, reading)
         self._score = evaluation.scorer(network, prototypes_from)
 
-    def _forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor) -> Outputs:
         z = self.network.embed(x)
-        return self._score(z), z
+        return Outputs(self._score(z), z)
 
-    def _outputs(self, prepared: Samples) -> tuple[Tensor, Tensor]:
+    def outputs(self, prepared: Samples) -> Outputs:
         z = self.network.snapshot_of(prepared)
-        return self._score(z).cpu(), z.cpu()
+        return Outputs(self._score(z).cpu(), z.cpu())
 
 
 def usable_stages(run: RunFolder) -> list[RunFolder]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
 from camels_train.data.formats import holds_frames
@@ -10,13 +10,7 @@ from camels_train.errors import UserError
 from camels_train.experiments.methods.base import Method
 from camels_train.experiments.models.backbones import Backbone
 from camels_train.experiments.runs.folder import RunFolder
-
-
-class Progress(NamedTuple):
-    task: int  # from 0
-    tasks: int
-    done: float  # the share of the task
-    loss: float
+from camels_train.progress import Progress
 
 
 @dataclass(frozen=True)

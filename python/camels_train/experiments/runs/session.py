@@ -20,11 +20,12 @@ from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.runs.live_log import tensorboard_writer
 from camels_train.experiments.runs.planning import Plan, make_plan
 from camels_train.experiments.runs.prediction import TrainedPredictor
-from camels_train.experiments.runs.request import Progress, Request
+from camels_train.experiments.runs.request import Request
 from camels_train.experiments.runs.results import collect
 from camels_train.experiments.runs.stages import Stored
 from camels_train.experiments.runs.workspace import Workspace
 from camels_train.experiments.stored import to_stored
+from camels_train.progress import Progress
 from camels_train.results import Results
 from camels_train.store import files
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from camels_train.data import InputFormat, Samples
+from camels_train.data import InMemory, InputFormat, Samples
 from camels_train.errors import UserError
 from camels_train.predictor import ExportEntry
 
@@ -66,6 +66,10 @@ class Input(nn.Module):
         """Inputs from Python, in a form that the readers take."""
         return x
 
+    def labelled(self, given: InMemory) -> InMemory:
+        """Likewise for inputs with their labels."""
+        return given
+
     def image_format(self) -> InputFormat | None:
         """How the readers are to hold images."""
         return None
@@ -74,9 +78,13 @@ class Input(nn.Module):
         """What was read, as the rows that `forward` takes."""
         return samples
 
+    @property
+    def batch_size(self) -> int:
+        return ROWS_AT_ONCE
+
     def batches(self, samples: Samples) -> Sequence[Tensor]:
         """The row numbers of each batch."""
-        return torch.arange(len(samples)).split(ROWS_AT_ONCE)
+        return list(torch.arange(len(samples)).split(self.batch_size))
 
     def place(self, device: torch.device) -> None:
         self.device = device

@@ -70,7 +70,9 @@ class HubImages(Images):
 
     def _measured_pixels(self, side: int) -> Pixels:
         """What the processor makes of black and of white says how it scales each channel."""
-        black, white = map(self._process, map(Image.new, ["RGB"] * 2, _PROBE_SIZES, ["black", "white"]))
+        black, white = map(
+            self._process, map(Image.new, ["RGB"] * 2, _PROBE_SIZES, ["black", "white"])
+        )
         if black.ndim != 3 or black.shape != white.shape:
             raise self.cannot_serve("its processor does not bring all images to one size")
         if side and black.shape[1:] != (side, side):
@@ -110,7 +112,9 @@ class HubImages(Images):
         return states[:, 0] if self._pooling == "first" else states.mean(dim=1)
 
     def block_outputs(self, x: Tensor) -> Sequence[Tensor]:
-        output = self._body(pixel_values=self.pixels(x), output_hidden_states=True, **self._arguments)
+        output = self._body(
+            pixel_values=self.pixels(x), output_hidden_states=True, **self._arguments
+        )
         return list(output.hidden_states or ())
 
     def save(self, folder: Path) -> None:

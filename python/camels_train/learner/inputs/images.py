@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from camels_train.config.fitting import DEFAULT_BACKBONES
-from camels_train.data import InputFormat, Samples, formats
+from camels_train.data import InputFormat, formats
 from camels_train.data.inputs import Array, as_pixels
 from camels_train.errors import UserError
 from camels_train.learner.inputs.base import Choice, Pretrained, are_alike
@@ -158,9 +158,10 @@ class Images(Pretrained):
             return None
         return _Framed(self.shape, scale=255, as_bytes=True, levels=None, frame=self.frame)
 
-    def batches(self, samples: Samples) -> Sequence[Tensor]:
+    @property
+    def batch_size(self) -> int:
         size = min(max(_MOST_PIXEL_VALUES // math.prod(self.shape), 1), _MOST_IMAGES)
-        return torch.arange(len(samples)).split(self.batch_factor * size)
+        return self.batch_factor * size
 
     def example(self) -> Tensor:
         generator = torch.Generator().manual_seed(0)
@@ -171,7 +172,9 @@ class Images(Pretrained):
             return None
         about = {"kind": "images", "shape": self.shape, "levels": inputs.levels}
         examples = {"images": self.example().repeat(2, 1, 1, 1)}
-        return ExportEntry(examples, lambda x: x, about | self.preprocessing() | self._plain_framing())
+        return ExportEntry(
+            examples, lambda x: x, about | self.preprocessing() | self._plain_framing()
+        )
 
     def _plain_framing(self) -> dict[str, Any]:
         """The crop and the filter that come within a pixel of `frame`, if there are any."""

@@ -1,7 +1,8 @@
 """Inputs that go through the user's own encoder. A run keeps its weights, and never its code."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from camels_ext.replay import evaluating
-from camels_train.data import InputFormat, Samples
+from camels_train.data import InMemory, InputFormat
 from camels_train.data.inputs import as_array
 from camels_train.errors import UserError, is_out_of_memory
 from camels_train.learner.inputs.base import Choice, Input
@@ -50,6 +51,12 @@ class _Own(Input):
     def state(self) -> dict[str, Any]:
         return {"name": self.name}
 
+    def labelled(self, given: InMemory) -> InMemory:
+        if not isinstance(given.data, tuple) or len(given.data) != 2 or given.test is not None:
+            raise UserError(f"The encoder {self.name} takes data as one pair of inputs and labels.")
+        x, y = given.data
+        return replace(given, data=(self.readable(x), y), for_own_model=True)
+
     def _call(self, batch: Any, rows: int) -> Tensor:
         try:
             with evaluating(self):
@@ -87,8 +94,9 @@ class OwnModule(_Own):
             x = x.to(next(self.parameters(), x).dtype)
         return self._call(x.clone(), x.shape[0])  # the module may work in place
 
-    def batches(self, samples: Samples) -> Sequence[Tensor]:
-        return torch.arange(len(samples)).split(_BATCH)
+    @property
+    def batch_size(self) -> int:
+        return _BATCH
 
     def last_stage(self) -> list[str]:
         if names := [name for name, weight in self.named_parameters() if weight.requires_grad]:
@@ -120,4 +128,6 @@ class OwnFunction(_Own):
         raise UserError(f"The encoder {self.name} cannot adapt: that needs a module, and arrays.")
 
     def export_entry(self, inputs: InputFormat) -> ExportEntry:
-        raise UserError(f"The encoder {self.name} cannot be exported: that needs a module of tensors.")
+        raise UserError(
+            f"The encoder {self.name} cannot be exported: that needs a module of tensors."
+        )

@@ -198,7 +198,9 @@ class Text(Pretrained):
         texts = [*_PROBES, "The start. " + "a " * min(self.model.max_seq_length, 2**15)]
         expected = self.tokenize(texts).long()
         tokenizer = copy.deepcopy(self.model.tokenizer.backend_tokenizer)
-        tokenizer.enable_truncation(expected.shape[1], direction=self.model.tokenizer.truncation_side)
+        tokenizer.enable_truncation(
+            expected.shape[1], direction=self.model.tokenizer.truncation_side
+        )
         tokenizer.enable_padding(pad_id=self._padding_id, pad_token="")
         rows = tokenizer.encode_batch([self._prompt + text for text in texts])
         if [row.ids for row in rows] != self._features(expected)["input_ids"].tolist():
