@@ -4,6 +4,7 @@ python serve_onnx.py model.onnx "a text" ...        or photo.jpg ...        or t
 """
 
 import json
+import math
 import sys
 import unicodedata
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from PIL import Image, ImageOps
 
 
 def texts(inputs: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
@@ -26,20 +28,56 @@ def texts(inputs: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def as_timm_does(image: Image.Image, about: dict[str, Any]) -> Any:
+    """timm's transform, in Pillow. A server that has timm can give it the settings instead."""
+    settings, (_, height, width) = about["settings"], about["shape"]
+    size = [math.floor(side / settings["crop_pct"]) for side in (width, height)]
+    ratios = image.width / size[0], image.height / size[1]
+    fill = [0] * len(settings["mean"])
+    if settings["crop_mode"] == "border":
+        size = [round(side / max(ratios)) for side in image.size]
+        fill = [round(255 * mean) for mean in settings["mean"]]
+    elif settings["crop_mode"] != "squash" and width == height:
+        size = [size[0] * side // min(image.size) for side in image.size]
+    elif settings["crop_mode"] != "squash":
+        size = [round(side / min(ratios)) for side in image.size]
+    resized = image.resize((size[0], size[1]), Image.Resampling[settings["interpolation"].upper()])
+    left, top = (
+        (wanted - has) // 2 if has < wanted else -round((has - wanted) / 2)
+        for has, wanted in zip(size, (width, height), strict=True)
+    )
+    framed = Image.new(image.mode, (width, height), tuple(fill))
+    framed.paste(resized, (left, top))
+    return np.atleast_3d(np.asarray(framed)).transpose(2, 0, 1)
+
+
+def as_transformers_does(image: Image.Image, about: dict[str, Any]) -> Any:
+    import transformers
+
+    settings = about["settings"]
+    kind = getattr(transformers, settings["image_processor_type"] + "Pil")  # it needs no torch
+    values = kind.from_dict(settings)(image, return_tensors="np")["pixel_values"][0]
+    mean, std = (np.reshape(about[name], (-1, 1, 1)) for name in ("mean", "std"))
+    return np.rint(255 * (values * std + mean)).clip(0, 255).astype(np.uint8)
+
+
+def plainly(image: Image.Image, about: dict[str, Any]) -> Any:
+    size, resample = about["shape"][:0:-1], Image.Resampling[about["resample"].upper()]
+    if about["crop"] is None:
+        image = image.resize(size, resample)
+    else:
+        image = ImageOps.fit(image, size, resample, bleed=(1 - about["crop"]) / 2)
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
 def images(paths: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
     """For opaque images of 8 bits."""
-    from PIL import Image, ImageOps
-
-    channels, height, width = about["shape"]
-    resample, found = Image.Resampling[about["resample"].upper()], []
+    by_library = {"timm": as_timm_does, "transformers": as_transformers_does}
+    frame, found = by_library.get(about.get("library", ""), plainly), []
     for path in paths:
         with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file).convert("RGB" if channels == 3 else "L")
-        if about["crop"] is None:
-            image = image.resize((width, height), resample)
-        else:
-            image = ImageOps.fit(image, (width, height), resample, bleed=(1 - about["crop"]) / 2)
-        found.append(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1))
+            image = ImageOps.exif_transpose(file).convert("RGB" if about["shape"][0] == 3 else "L")
+        found.append(frame(image, about))
     return {"images": np.stack(found)}
 
 

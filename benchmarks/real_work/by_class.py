@@ -7,7 +7,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from camels_train.learner.pretrained import TextEncoder, open_backbone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor, nn
@@ -16,7 +15,9 @@ from torch.nn import functional as F
 import camels_train
 from camels_ext.head import RidgeHead
 from camels_ext.rehearsal import Rehearsal
-from camels_train.config.fitting import DEFAULT_BACKBONES
+from camels_train.learner.inputs import Choice
+from camels_train.learner.inputs.images import Images
+from camels_train.learner.inputs.text import Text
 from real_work.data import IMAGE_SIZE, RESNET, Rows, Work
 from real_work.shortcuts import Remembering
 
@@ -49,7 +50,7 @@ def _figures(work: Work, model: Any) -> Figures:
 
     confidence, is_right = score()
     figures = {"score": _percent(is_right), "calibration": _calibration_error(confidence, is_right)}
-    if model.network.adapted is not None:
+    if model.network.adapter is not None:
         model.network.mixture = [0.0, 1.0]
         figures["adapted alone"] = _percent(score()[1])
     return figures
@@ -71,7 +72,7 @@ def adapted(work: Work, seed: int, **settings: Any) -> Figures:
     for call in spy.call_args_list[1::2]:  # each stage updates the frozen head, and then this
         uncarried.update(*call.args[1:], **call.kwargs)
     uncarried.solve()
-    model.network.adapted_head = uncarried
+    model.network.adapter.head = uncarried
     return figures | {"not carried": _figures(work, model)["score"]}
 
 
@@ -94,16 +95,19 @@ def _hidden(work: Work) -> tuple[Rows, Rows, nn.Module]:
         centre, spread = work.train.x.mean(axis=0), work.train.x.std(axis=0)
         found = [torch.tensor((part.x - centre) / spread).float() for part in parts]
     elif work.train.x.ndim == 1:
-        encoder = open_backbone(DEFAULT_BACKBONES["text"], "text")
-        assert isinstance(encoder, TextEncoder)
+        encoder = Text.create(Choice(""))
         found = [
             torch.cat([*map(Remembering(encoder), encoder.tokenize(list(p.x)).split(32))])
             for p in parts
         ]
     else:
-        trunk, tail = (backbone := open_backbone(RESNET, "images", IMAGE_SIZE)).split()
-        found = [torch.cat([*map(Remembering(trunk), torch.tensor(p.x).split(128))]) for p in parts]
-        for weight in backbone.last_stage().values():
+        images = Images.create(Choice(RESNET, IMAGE_SIZE))
+        inputs, trained = images.image_format(), images.last_stage()
+        assert inputs is not None
+        trunk, tail = images.split(trained)
+        framed = (inputs.convert(part.x, "images") for part in parts)
+        found = [torch.cat([*map(Remembering(trunk), x.split(128))]) for x in framed]
+        for weight in map(images.get_parameter, trained):
             weight.requires_grad_()
     return Rows(found[0], work.train.y), Rows(found[1], work.test.y), tail
 

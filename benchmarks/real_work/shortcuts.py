@@ -2,15 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
-from camels_train.learner.pretrained.base import PADDING
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from camels_train.learner.network import Encoder
+from camels_train.learner.inputs.text import PADDING
+from camels_train.learner.inputs.timm_images import TimmImages
+from camels_train.learner.network import Network
 
 _REMEMBERED: dict[tuple[type, bytes], Tensor] = {}
 
@@ -41,8 +43,8 @@ def convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
         2 * stride,
     ) or layer.bias is not None:
         return F.conv2d(x, layer.weight, layer.bias, layer.stride, layer.padding)
-    if len(x) > 1:  # so that each tap is a matrix. One image is tried before the model is saved.
-        layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    # So that each tap is a matrix.
+    layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
     taps = layer.weight.permute(0, 2, 3, 1).flatten(1, 2).unbind(1)
     pixels = x.permute(2, 3, 0, 1).contiguous().flatten(0, 1).unbind()
     sums: list[Any] = [0] * 4
@@ -65,15 +67,19 @@ def convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def taken() -> Iterator[None]:
-    place = Encoder.place
+    build, save = Network.__init__, TimmImages.save
 
-    def place_and_remember(encoder: Encoder, device: torch.device) -> None:
-        place(encoder, device)
-        if not isinstance(encoder.trunk, nn.Identity):
-            encoder.trunk = Remembering(encoder.trunk)
+    def build_and_remember(network: Network, *arguments: Any) -> None:
+        build(network, *arguments)
+        if network.encoder.name and not isinstance(network.trunk, nn.Identity):
+            network.trunk = Remembering(network.trunk)
+
+    def save_in_the_usual_order(images: TimmImages, folder: Path) -> None:
+        save(images.to(memory_format=torch.contiguous_format), folder)  # type: ignore[call-overload]
 
     with (
-        mock.patch.object(Encoder, "place", place_and_remember),
+        mock.patch.object(Network, "__init__", build_and_remember),
+        mock.patch.object(TimmImages, "save", save_in_the_usual_order),
         mock.patch.object(nn.Conv2d, "forward", convolve),
     ):
         yield

@@ -37,7 +37,7 @@ def by_transformers(folder, place, images=PHOTOS, **processing):
 
     processor = transformers.AutoImageProcessor.from_pretrained(folder, **processing)
     model = transformers.AutoModel.from_pretrained(folder)
-    model.config.mask_ratio = 0
+    model.config.mask_ratio = 0.0
     output = model(**processor(images, return_tensors="pt"))
     if place == "pooler":
         return output.pooler_output

@@ -1,10 +1,13 @@
 """An exported model, served by the example with onnxruntime, answers as ours does."""
 
+import json
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import camels_train
-from support import backbones
+from support import backbones, families
 from support.fitted_runs import SMALL, X, Y, trips
 
 pytestmark = pytest.mark.integrations
@@ -65,3 +68,64 @@ def test_arrays_are_standardised_in_the_graph(tmp_path):
     probabilities, embeddings = session.run(None, {"x": X[300:].astype(np.float32)})
     np.testing.assert_allclose(probabilities.max(axis=1), expected.confidence, atol=2e-3)
     np.testing.assert_allclose(embeddings, expected.embeddings, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["prompt left out", "own length", "truncated"])
+def test_a_sentence_models_own_ways_are_exported(tmp_path, family):
+    model, run = families.save_sentences(tmp_path, family), tmp_path / "run"
+    camels_train.fit(run, backbones.sentences(["red", "blue"], 40), backbone=model, **SMALL)
+    texts = backbones.sentences(["red", "blue"], 9, longest=30, seed=1)[0]
+    assert_served_alike(run, texts, texts)
+
+
+@pytest.mark.parametrize("family", ["static", "chat template"])
+def test_texts_that_a_tokenizer_alone_cannot_prepare_are_refused(tmp_path, family):
+    model, run = families.save_sentences(tmp_path, family), tmp_path / "run"
+    camels_train.fit(run, backbones.sentences(["red", "blue"], 40), backbone=model, **SMALL)
+    with pytest.raises(ValueError, match="a tokenizer alone cannot"):
+        camels_train.export(run)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "has_plain_framing"),
+    [
+        ("test_resnet", {"crop_pct": 0.875}, True),
+        ("test_resnet", {"crop_mode": "squash", "crop_pct": 1.0}, True),
+        ("test_resnet", {"crop_mode": "squash", "crop_pct": 0.8}, False),
+        ("test_resnet", {"crop_mode": "border", "crop_pct": 0.9}, False),
+        ("test_resnet", {"crop_pct": 1.15}, False),
+        ("test_resnet", {"input_size": (3, 64, 96)}, True),
+        ("dinov2", {}, True),
+        ("vit", {}, True),
+        ("deit", {}, False),
+        ("mobilevit", {}, False),
+    ],
+)
+def test_the_metadata_says_how_to_frame_an_image(tmp_path, model, data, has_plain_framing):
+    from serve_onnx import images, plainly
+
+    save = families.save_timm if model == "test_resnet" else families.save_hub_images
+    colours = np.random.default_rng(0).integers(256, size=(3, 3, 3), dtype=np.uint8)
+    paths = [str(tmp_path / f"{number}.png") for number in range(3)]
+    photos = [Image.fromarray(colours).resize(size) for size in [(301, 200), (95, 270), (40, 40)]]
+    for photo, path in zip(photos, paths, strict=True):
+        photo.save(path)
+    backbone = save(tmp_path / "model", model, **data)
+    fitted = camels_train.fit(
+        tmp_path / "run", (paths, [0, 1, 0]), backbone=backbone, **SMALL
+    ).model
+    about = json.loads(json.dumps(fitted.export_entry().preprocessing))
+    ours = np.stack([fitted.network.encoder.frame(photo) for photo in photos]).astype(int)
+    # transformers' processors on Pillow and on torchvision may round to neighbouring values.
+    assert np.abs(images(paths, about)["images"] - ours).max() <= (model != "test_resnet")
+    assert ("crop" in about) == has_plain_framing
+    if has_plain_framing:
+        assert np.abs(np.stack([plainly(photo, about) for photo in photos]) - ours).mean() < 4
+
+
+def test_images_through_a_model_of_transformers(tmp_path):
+    photos, run = backbones.write_images(tmp_path / "photos", [0, 1], slice(90)), tmp_path / "run"
+    camels_train.fit(
+        run, photos, backbone=families.save_hub_images(tmp_path / "m", "dinov2"), **SMALL
+    )
+    assert_served_alike(run, sorted(map(str, photos.glob("*/*"))), photos)

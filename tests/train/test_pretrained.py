@@ -9,9 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from camels_train.learner.pretrained import open_backbone
-from PIL import Image
-from torch.nn import functional as F
 
 import camels_train
 from support import backbones
@@ -50,40 +47,19 @@ def test_the_default_text_encoder_gives_its_own_embeddings(command):
     )
 
 
-def their_embeddings(kind, folder, images):
-    import timm
-    import transformers
-
-    if kind == "vit":
-        inputs = transformers.AutoImageProcessor.from_pretrained(folder)(
-            images, return_tensors="pt"
-        )
-        return transformers.AutoModel.from_pretrained(folder)(**inputs).last_hidden_state[:, 0]
-    model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return model(torch.stack([transform(image) for image in images]))
-
-
 @pytest.mark.parametrize("kind", ["vit", "test_resnet", "test_vit"])
-@torch.no_grad()
-def test_an_image_encoder_has_its_own_preprocessing_and_outlives_its_source(tmp_path, kind):
+def test_an_image_encoder_takes_another_size_and_outlives_its_source(tmp_path, kind):
     folder = tmp_path / "source"
     backbones.save_vit(folder) if kind == "vit" else backbones.save_timm(folder, kind)
     photos = backbones.write_images(tmp_path / "photos", range(3), slice(40))
-    theirs = their_embeddings(
-        kind, folder, [Image.open(p).convert("RGB") for p in sorted(photos.glob("*/*"))]
-    )
     fitted = {
         size: camels_train.fit(
             tmp_path / str(size), photos, backbone=folder, image_size=size, **SMALL
         )
         for size in (0, 64)
     }
-    ours = fitted[0].model.predict(photos).embeddings
-    # The libraries round the crop to whole pixels. That must matter far less than the image.
-    theirs = F.normalize(theirs)
-    assert (ours - theirs).norm() < 0.1 * (theirs - theirs.mean(dim=0)).norm()
-    assert not torch.allclose(ours, fitted[64].model.predict(photos).embeddings, atol=1e-3)
+    own_size, other = (results.model.predict(photos).embeddings for results in fitted.values())
+    assert not torch.allclose(own_size, other, atol=1e-3)
     shutil.rmtree(folder)
     for size, results in fitted.items():
         with mock.patch("socket.socket.connect", side_effect=AssertionError):
@@ -99,7 +75,8 @@ def test_a_models_own_code_never_runs(tmp_path, modality):
     config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModel": "own.M"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(ValueError, match="never runs such code"):
-        open_backbone(str(tmp_path), modality)
+        x = ["red1", "blue1"] if modality == "text" else np.zeros((2, 8, 8))
+        camels_train.fit(tmp_path / "run", (x, [0, 1]), backbone=tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
@@ -123,7 +100,7 @@ def test_the_trunk_and_a_copy_of_the_tail_are_the_encoder(tmp_path, resnet, bert
     settings = {"backbone": bert} if is_text else {"backbone": resnet, "image_size": 32}
     frozen = camels_train.fit(tmp_path / "frozen", data, **settings, **SMALL).model
     adapted = camels_train.fit(tmp_path / "adapted", data, adapt=True, **settings, **SMALL).model
-    assert isinstance(adapted.network.encoder.trunk, torch.nn.Identity) == is_text
+    assert isinstance(adapted.network.trunk, torch.nn.Identity) == is_text
     assert all(("layer.3." if is_text else "layer4.") in name for name in adapted.network.trained)
     reopened = camels_train.load(tmp_path / "adapted")
     torch.testing.assert_close(reopened.predict(data[0])[1:], adapted.predict(data[0])[1:])
@@ -217,12 +194,12 @@ def test_images_beyond_the_cache_give_the_same_model(tmp_path, resnet):
 
 
 def test_frozen_embeddings_are_computed_once(tmp_path, resnet):
-    from camels_train.learner.pretrained.base import Pixels
+    from camels_train.learner.inputs.images import Pixels
 
     x, y = backbones.digit_images(range(3), slice(300))
     with mock.patch.object(Pixels, "forward", autospec=True, side_effect=Pixels.forward) as spy:
         camels_train.fit(tmp_path, (x[:50], y[:50]), backbone=resnet, image_size=32, **SMALL)
         camels_train.learn(tmp_path, (x[50:], y[50:]))
         camels_train.evaluate(tmp_path, (x, y))
-    probes = 6  # of one image: each call tries the encoder, and finds the size of what it gives
+    probes = 3  # a new run tries the encoder on two images, and finds its width on a third
     assert sum(len(call.args[1]) for call in spy.call_args_list) == 2 * len(x) + probes

@@ -112,14 +112,14 @@ class Images(Pretrained):
     @classmethod
     def before_reading(cls, data: Any, choice: Choice) -> Any:
         is_folder = isinstance(data, Path) and data.is_dir()
-        return cls._create(choice) if is_folder or formats.holds_images(data) else None
+        return cls.create(choice) if is_folder or formats.holds_images(data) else None
 
     @classmethod
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Any:
-        return cls._create(choice) if len(inputs.shape) == 3 else None
+        return cls.create(choice) if len(inputs.shape) == 3 else None
 
     @classmethod
-    def _create(cls, choice: Choice) -> "Images":
+    def create(cls, choice: Choice) -> "Images":
         name, side = choice.encoder or DEFAULT_BACKBONES[cls.kind], choice.image_size
         if 0 < side < _SMALLEST_SIDE:
             raise UserError(f"--image-size must be at least {_SMALLEST_SIDE}, got {side}.")

@@ -71,8 +71,10 @@ class Text(Pretrained):
 
     @classmethod
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self | None:
-        if not inputs.text_column:
-            return None
+        return cls.create(choice) if inputs.text_column else None
+
+    @classmethod
+    def create(cls, choice: Choice) -> Self:
         name = choice.encoder or DEFAULT_BACKBONES[cls.kind]
         with loading(name, cls.kind) as source:
             random_state = torch.get_rng_state()
