@@ -14,9 +14,11 @@ def main(epochs: int = 10) -> tuple[float, float]:
     torch.manual_seed(0)
     tasks, test = split_digits()
     # It stands for a pretrained encoder that suits the data badly.
-    encoder = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 8))
-    frozen = RidgeHead(8, random_features=512)
-    adapter = Adapter(copy.deepcopy(encoder), RidgeHead(8, random_features=512), 100, epochs=epochs)
+    encoder = nn.Sequential(nn.Flatten(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 16))
+    frozen = RidgeHead(16, random_features=512)
+    adapter = Adapter(
+        copy.deepcopy(encoder), RidgeHead(16, random_features=512), 100, epochs=epochs
+    )
 
     for task in tasks:
         x, y = task.tensors

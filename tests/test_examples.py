@@ -21,9 +21,9 @@ def test_a_classifier_keeps_its_earlier_classes(name):
     assert main(capacity=0, epochs=4) < 0.4
 
 
-def test_a_closed_form_head_is_carried_along_with_rehearsal():
-    main = importlib.import_module("closed_form_head").main
-    assert main() > max(0.93, main(carry=False) + 0.02)
+def test_a_closed_form_head_gains_from_an_encoder_that_adapts():
+    frozen, adapted = importlib.import_module("closed_form_head").main()
+    assert adapted > max(0.93, frozen + 0.02)
 
 
 def test_the_autoencoder_keeps_its_earlier_digits():

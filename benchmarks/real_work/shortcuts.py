@@ -75,7 +75,7 @@ def taken() -> Iterator[None]:
             network.trunk = Remembering(network.trunk)
 
     def save_in_the_usual_order(images: TimmImages, folder: Path) -> None:
-        save(images.to(memory_format=torch.contiguous_format), folder)  # type: ignore[call-overload]
+        save(images.to(memory_format=torch.contiguous_format), folder)
 
     with (
         mock.patch.object(Network, "__init__", build_and_remember),

@@ -116,11 +116,12 @@ def test_the_metadata_says_how_to_frame_an_image(tmp_path, model, data, has_plai
     ).model
     about = json.loads(json.dumps(fitted.export_entry().preprocessing))
     ours = np.stack([fitted.network.encoder.frame(photo) for photo in photos]).astype(int)
-    # transformers' processors on Pillow and on torchvision may round to neighbouring values.
-    assert np.abs(images(paths, about)["images"] - ours).max() <= (model != "test_resnet")
+    # transformers' processors on Pillow and on torchvision round differently in each of two passes.
+    assert np.abs(images(paths, about)["images"] - ours).max() <= 2 * (model != "test_resnet")
     assert ("crop" in about) == has_plain_framing
     if has_plain_framing:
-        assert np.abs(np.stack([plainly(photo, about) for photo in photos]) - ours).mean() < 4
+        error = np.abs(np.stack([plainly(photo, about) for photo in photos]) - ours).mean()
+        assert error < np.abs(np.diff(ours)).mean()  # that of a shift by one pixel
 
 
 def test_images_through_a_model_of_transformers(tmp_path):

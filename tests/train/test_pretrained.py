@@ -74,8 +74,8 @@ def test_a_models_own_code_never_runs(tmp_path, modality):
     config = json.loads((tmp_path / "config.json").read_text())
     config |= {"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModel": "own.M"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
+    x = ["red1", "blue1"] if modality == "text" else np.zeros((2, 8, 8))
     with pytest.raises(ValueError, match="never runs such code"):
-        x = ["red1", "blue1"] if modality == "text" else np.zeros((2, 8, 8))
         camels_train.fit(tmp_path / "run", (x, [0, 1]), backbone=tmp_path)
     assert not (tmp_path / "ran").exists()
 

@@ -183,15 +183,16 @@ class Images(Pretrained):
         from camels_train.pixels import Framing
 
         channels, height, width = self.shape
-        # On a ramp from top to bottom, what is left of the range is the share that was kept.
-        ramp = Image.linear_gradient("L").convert("RGB" if channels == 3 else "L")
-        wide = 6 * width, 4 * height
-        probes = [ramp.resize(wide), ramp.rotate(90).resize(wide)]
-        framed = [self.frame(probe).astype(float) for probe in probes]
-        kept = np.polyfit(np.arange(height), framed[0][0, :, 0], 1)[0] * height / 256
+        # Red rises from top to bottom, so the range that is left of it is the share that was kept.
+        down = Image.linear_gradient("L")
+        probe = (
+            Image.merge("RGB", [down, down.rotate(90), down.rotate(180)]) if channels == 3 else down
+        )
+        probe = probe.resize((6 * width, 4 * height))
+        framed = self.frame(probe).astype(float)
+        kept = np.polyfit(np.arange(height), framed[0, :, 0], 1)[0] * height / 256
         for crop in (None, min(round(float(kept), 3), 1.0)) if kept > 0 else ():
             plain = Framing(height, width, crop, self.resample)
-            errors = [np.abs(plain(p) - f).mean() for p, f in zip(probes, framed, strict=True)]
-            if max(errors) < 256 / min(height, width):
+            if np.abs(plain(probe) - framed).mean(axis=(1, 2)).max() < 256 / min(height, width):
                 return {"crop": crop, "resample": self.resample}
         return {}

@@ -168,8 +168,23 @@ class Text(Pretrained):
     def forward(self, held: Tensor) -> Tensor:
         if self.route == "encode":
             return held
-        z: Tensor = self.model({**self._features(held), **self._constants})["sentence_embedding"]
+        features = {**self._features(held), **self._constants}
+        if torch.compiler.is_exporting() and "prompt_length" in features:
+            features = self._without_branching(features)
+        else:
+            features = self.model(features)
+        z: Tensor = features["sentence_embedding"]
         return z[:, : self.model.truncate_dim] if self.route == "tokens" else z
+
+    def _without_branching(self, features: dict[str, Any]) -> dict[str, Any]:
+        """To leave the prompt out, the library's pooling branches on values, which no graph can."""
+        mask = features["attention_mask"]
+        is_after_prompt = mask.cumsum(dim=1) > features.pop("prompt_length")
+        for module in self.model:
+            if not getattr(module, "include_prompt", True):
+                features["attention_mask"] = mask * is_after_prompt
+            features = module(features)
+        return features
 
     def example(self) -> Tensor:
         if self.route == "encode" or self.model.transformers_model is None:
