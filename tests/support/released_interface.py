@@ -60,7 +60,7 @@ def signatures(run):
                 found |= _members(f"{name}.{key}", getattr(module, key))
     model = camels_train.load(run)
     found["camels_train.load().predict"] = _parameters(model.predict)
-    found |= {f"camels_train.load().{key}": [] for key in vars(model) if not key.startswith("_")}
+    found |= {f"camels_train.load().{key}": [] for key in dir(model) if not key.startswith("_")}
     found["camels_train.load().predict()"] = _parameters(type(model.predict("first.npz")))
     return dict(sorted(found.items()))
 

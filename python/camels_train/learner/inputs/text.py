@@ -168,7 +168,7 @@ class Text(Pretrained):
     def forward(self, held: Tensor) -> Tensor:
         if self.route == "encode":
             return held
-        features = {**self._features(held), **self._constants}
+        features: dict[str, Any] = {**self._features(held), **self._constants}
         if torch.compiler.is_exporting() and "prompt_length" in features:
             features = self._without_branching(features)
         else:
