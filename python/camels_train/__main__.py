@@ -5,8 +5,8 @@ import sys
 
 # One module for each package of the extra.
 EXTRA_MODULES = (
-    *("bs4", "click", "filelock", "jinja2", "loky", "matplotlib", "numpy", "pandas", "PIL"),
-    *("pyarrow", "python_calamine", "rich", "scipy", "sklearn", "torchvision"),
+    *("bs4", "click", "filelock", "fsspec", "jinja2", "loky", "matplotlib", "numpy", "pandas"),
+    *("PIL", "pyarrow", "python_calamine", "rich", "scipy", "sklearn", "torchvision"),
 )
 
 

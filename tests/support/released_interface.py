@@ -59,8 +59,8 @@ def signatures(run):
             for key in getattr(module, "__all__", ()):
                 found |= _members(f"{name}.{key}", getattr(module, key))
     model = camels_train.load(run)
-    found["camels_train.load().predict"] = _parameters(model.predict)
     found |= {f"camels_train.load().{key}": [] for key in dir(model) if not key.startswith("_")}
+    found["camels_train.load().predict"] = _parameters(model.predict)
     found["camels_train.load().predict()"] = _parameters(type(model.predict("first.npz")))
     return dict(sorted(found.items()))
 
