@@ -102,11 +102,8 @@ def _hidden(work: Work) -> tuple[Rows, Rows, nn.Module]:
         ]
     else:
         images = Images.create(Choice(RESNET, IMAGE_SIZE))
-        inputs, trained = images.image_format(), images.last_stage()
-        assert inputs is not None
-        trunk, tail = images.split(trained)
-        framed = (inputs.convert(part.x, "images") for part in parts)
-        found = [torch.cat([*map(Remembering(trunk), x.split(128))]) for x in framed]
+        trunk, tail = images.split(trained := images.last_stage())
+        found = [torch.cat([*map(Remembering(trunk), torch.tensor(p.x).split(128))]) for p in parts]
         for weight in map(images.get_parameter, trained):
             weight.requires_grad_()
     return Rows(found[0], work.train.y), Rows(found[1], work.test.y), tail

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from torch import Tensor
 
+from camels_train import pixels
+
 RESNET, IMAGE_SIZE = "resnet18.a1_in1k", 64
+_FRAMING = pixels.Framing(IMAGE_SIZE, IMAGE_SIZE, crop=0.95)  # every method gets these pixels
 
 
 class Rows(NamedTuple):
@@ -47,7 +49,9 @@ def _images(folder: Path, start: int, stop: int, shuffle: bool = False) -> Rows:
     for each in sorted(folder.iterdir()):
         own = sorted(each.iterdir())
         paths += (random.Random(0).sample(own, len(own)) if shuffle else own)[start:stop]
-    images = [np.asarray(Image.open(path).convert("RGB")) for path in paths]
+    images, _ = pixels.decode(
+        list(map(str, paths)), (3, IMAGE_SIZE, IMAGE_SIZE), None, 2**20, _FRAMING
+    )
     return _numbered(images, [path.parent.name for path in paths])
 
 

@@ -87,6 +87,18 @@ def test_an_image_model_of_timm(tmp_path, name, data):
     )
 
 
+@pytest.mark.parametrize("family", ["dinov2", "mobilevit", "timm"])
+def test_an_array_of_the_encoders_size_is_not_cropped_again(tmp_path, family):
+    if family == "timm":
+        folder = families.save_timm(tmp_path, "test_resnet", crop_pct=0.8)
+    else:
+        folder = families.save_hub_images(tmp_path, family)
+    model = Classifier(folder, **TINY).fit(PHOTOS, Y)
+    cropped = np.stack([model.learner_.network.encoder.frame(photo) for photo in PHOTOS])
+    rgb = cropped[:, ::-1] if family == "mobilevit" else cropped
+    np.testing.assert_array_equal(model.embed(rgb), model.embed(PHOTOS))
+
+
 def test_paths_pil_images_and_arrays_are_embedded_alike(tmp_path):
     model = Classifier(families.save_hub_images(tmp_path / "model", "dinov2"), **TINY)
     photos = [photo.resize((50, 40)) for photo in PHOTOS]

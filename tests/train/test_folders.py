@@ -85,20 +85,12 @@ def test_a_crash_at_any_point_of_the_move_leaves_the_new_run(run, is_of_an_earli
         ]
 
 
-def test_deleting_the_replacement_during_its_move_never_loses_both_runs(run):
+def test_deleting_the_replacement_as_the_docs_allow_leaves_one_whole_run(run):
     old, new = head(run), committed_but_not_moved(run).model.network.head.weight.tolist()
     for copy in copies_after_each_crash(run):
-        shutil.rmtree(copy / "camels-overwrite.partial")
-        if RunFolder(copy).read_checkpoint()["config"]["seed"] == 1:
-            shutil.rmtree(copy / "stage-2", ignore_errors=True)
-            expected = new
-        else:
-            (copy / "stage-2").rename(copy / "aside")
-            expected = old
-        train(out=copy, resume=True, epochs=1)
-        if expected is old:
-            (copy / "aside").rename(copy / "stage-2")
-        assert head(copy) == expected
+        is_deleted = (replacement := copy / "camels-overwrite.partial").exists()
+        shutil.rmtree(replacement, ignore_errors=True)
+        assert head(copy) == (old if is_deleted else new)
 
 
 def test_only_the_new_runs_tensorboard_events_stay(run):
@@ -117,7 +109,7 @@ def test_a_failure_in_the_move_says_where_the_run_is(run, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "move", fail)
-        with pytest.raises(ValueError, match=r"No space left.*from .*partial\. Do not delete"):
+        with pytest.raises(ValueError, match=r"No space left.*from .*finished\. Do not delete"):
             train(out=run, overwrite=True, seed=1)
     assert_same_course(train(out=run, resume=True), train(seed=1))
 

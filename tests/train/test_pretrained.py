@@ -194,7 +194,7 @@ def test_images_beyond_the_cache_give_the_same_model(tmp_path, resnet):
 
 
 def test_frozen_embeddings_are_computed_once(tmp_path, resnet):
-    from camels_train.learner.inputs.images import Pixels
+    from camels_train.learner.inputs.image_encoder import Pixels
 
     x, y = backbones.digit_images(range(3), slice(300))
     with mock.patch.object(Pixels, "forward", autospec=True, side_effect=Pixels.forward) as spy:

@@ -14,8 +14,6 @@ RESULTS_VERSION = 2
 CHECKPOINT_VERSION = 4
 # Stands for the parent of a stage whose format did not name one.
 UNRECORDED = "unrecorded"
-# Earlier releases committed a replacement by giving its folder this name. One may be left.
-MOVING_IN = "camels-overwrite.finished"
 
 _ADDED_FLAGS = (
     *("test_data", "target", "time_column", "time_order", "category_columns", "number_columns"),

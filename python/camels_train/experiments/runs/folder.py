@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from camels_train.errors import UserError
-from camels_train.experiments.migration import MOVING_IN, RESULTS_VERSION, upgrade_results
+from camels_train.experiments.migration import RESULTS_VERSION, upgrade_results
 from camels_train.experiments.runs import checkpoints
 from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
@@ -20,6 +20,7 @@ _RESULTS = (
     *("forgetting", "backward_transfer"),
 )
 OVERWRITE = "camels-overwrite"  # the stem of the folder that --overwrite works in
+MOVING_IN = f"{OVERWRITE}.finished"  # its name while its files move to their usual places
 # What each of our files has near its start, even if it is damaged further on.
 _SIGNATURES = {
     "results.json": re.compile(rb"format_version.*rotation_step", re.DOTALL),

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator
 
 from camels_train.errors import UserError
-from camels_train.experiments.runs.folder import RunFolder
+from camels_train.experiments.runs.folder import MOVING_IN, RunFolder
 
 
 @contextlib.contextmanager
@@ -74,6 +74,10 @@ def _move_run(folder: RunFolder) -> None:
 
 def move_in(folder: RunFolder) -> None:
     """Puts a committed replacement in its place, if there is one. The folder must be claimed."""
+    if (new := folder.committed()) and new.path == folder.replacement.path:
+        # Users may delete a replacement by its name, so the old run is whole while it has that.
+        with _changing(folder):
+            new.path.rename(folder.path / MOVING_IN)
     source = folder.committed() or folder.current()
     try:
         with _changing(folder):

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -36,19 +36,19 @@ class Input(nn.Module):
     device = torch.device("cpu")
 
     @classmethod
-    def before_reading(cls, data: Any, choice: Choice) -> Self | None:
+    def before_reading(cls, data: Any, choice: Choice) -> "Input | None":
         """An instance, if the data is of this kind and the reader needs the encoder's help."""
         return None
 
     @classmethod
-    def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self | None:
+    def after_reading(cls, inputs: InputFormat, choice: Choice) -> "Input | None":
         """An instance, if the data that was read is of this kind."""
         return None
 
     @classmethod
     def load(
         cls, folder: Path, state: Mapping[str, Any], inputs: InputFormat, choice: Choice
-    ) -> Self:
+    ) -> "Input":
         """From what `save` wrote and `state` gave."""
         return cls()
 

@@ -13,14 +13,14 @@ from PIL import Image
 from torch import Tensor
 
 from camels_train.data.inputs import Array
-from camels_train.learner.inputs.images import Images, Pixels
+from camels_train.learner.inputs.image_encoder import ImageEncoder, Pixels
 from camels_train.learner.inputs.loading import quiet_if_local
 
 _SIZES = ("size", "crop_size", "pad_size")  # among a processor's settings
 _PROBE_SIZES = (90, 60), (60, 150)
 
 
-class HubImages(Images):
+class HubImages(ImageEncoder):
     def __init__(self, name: str, image_size: int, state: Mapping[str, Any] | None) -> None:
         """``state`` is that of a stored run, whose encoder has been checked already."""
         super().__init__()
@@ -55,8 +55,9 @@ class HubImages(Images):
     def _body(self) -> Any:
         return getattr(self.model, "vision_model", self.model)  # as in CLIP
 
-    def _process(self, image: Image.Image) -> Array:
-        values: Array = self._processor(image, return_tensors="pt")["pixel_values"][0].numpy()
+    def _process(self, image: Image.Image, **changes: bool) -> Array:
+        processed = self._processor(image, return_tensors="pt", **changes)
+        values: Array = processed["pixel_values"][0].numpy()
         return values
 
     def _resized_processor(self, side: int) -> Any:
@@ -87,9 +88,10 @@ class HubImages(Images):
             raise self.cannot_serve("its processor scales each image in its own way")
         return self.pixels
 
-    def frame(self, image: Any) -> Array:
+    def frame(self, image: Any, is_sized: bool = False) -> Array:
+        skipped = {"do_resize": False, "do_center_crop": False} if is_sized else {}
         mean, std = (values.cpu().numpy() for values in (self.pixels.mean, self.pixels.std))
-        scaled = (self._process(image) * std + mean) * 255
+        scaled = (self._process(image, **skipped) * std + mean) * 255
         values: Array = np.rint(scaled).clip(0, 255).astype(np.uint8)
         return values
 

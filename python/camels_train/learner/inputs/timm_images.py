@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
 from torch.fx.passes.split_module import split_module
 
 from camels_train.data.inputs import Array
-from camels_train.learner.inputs.images import Images, Pixels
+from camels_train.learner.inputs.image_encoder import ImageEncoder, Pixels
 
 
-class TimmImages(Images):
+class TimmImages(ImageEncoder):
     def __init__(self, name: str, image_size: int) -> None:
         super().__init__()
         if Path(name).is_dir():
@@ -33,7 +34,9 @@ class TimmImages(Images):
         self.pixels = Pixels(size, self._config["mean"], self._config["std"])
         self.resample = self._config["interpolation"]
 
-    def frame(self, image: Any) -> Array:
+    def frame(self, image: Any, is_sized: bool = False) -> Array:
+        if is_sized:
+            return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
         values: Array = self._transform(image).numpy()
         return values
 
