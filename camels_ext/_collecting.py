@@ -1,4 +1,4 @@
-"""The way of a task's samples from the training steps into the memory."""
+"""Collects a task's samples during training, and stores some of them at its end."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -42,14 +42,14 @@ class Collector:
         return self._balance in ("class", "task-class")
 
     def read(self, x: Any, y: Any) -> Samples:
-        like = self.memory._table.samples if self.pool is None else self.pool.table.samples
+        like = self.memory.table.samples if self.pool is None else self.pool.table.samples
         return Samples.of(x, y, like)
 
     def add(self, samples: Samples, tasks: Tensor) -> None:
         self.pool = self._added(self.pool, samples, tasks, distinct=True)
         self.offers += 1
         if len(self.memory) > 0 and len(samples) > 0:  # a loaded state has only plain containers
-            self.memory._table.samples = samples.replace(self.memory._table.rows.columns)
+            self.memory.table.samples = samples.replace(self.memory.table.rows.columns)
 
     def _added(
         self, pool: Pool | None, samples: Samples, tasks: Tensor | None, distinct: bool
@@ -68,9 +68,9 @@ class Collector:
     def _check_fit(self, samples: Samples) -> None:
         """Refuses at a task's first step what the memory would refuse at its end."""
         if len(self.memory) > 0:
-            held = self.memory._table.rows.columns
+            held = self.memory.table.rows.columns
             beside = {name: part for name, part in held.items() if not _rows.is_sample_part(name)}
-            self.memory._table.shapes_for(samples.replace(samples.columns | beside))
+            self.memory.table.shapes_for(samples.replace(samples.columns | beside))
 
     def _limit_for(self, samples: Samples) -> int:
         capacity = self.memory.capacity
@@ -86,9 +86,11 @@ class Collector:
 
     def _new_pool(self, samples: Samples, distinct: bool) -> Pool:
         # The ranks' pools can only be merged if they give a sample the same key.
-        if self._salt is None:
-            self._salt = self.memory._draw_seed() if _ranks.position()[1] == 1 else 0
-        return Pool(self._limit_for(samples), self.memory._table.padding, self._salt, distinct)
+        if self._salt is None and _ranks.position()[1] > 1:
+            self._salt = 0
+        elif self._salt is None:
+            self._salt = int(torch.randint(2**62, (), generator=self.memory.generator))
+        return Pool(self._limit_for(samples), self.memory.table.padding, self._salt, distinct)
 
     def _groups(self, samples: Samples) -> Tensor:
         if not callable(self._balance):
@@ -108,7 +110,7 @@ class Collector:
     def _pool_of(self, batches: Iterable[tuple[Any, Any]], is_shared: bool) -> Pool | None:
         pool = None
         for x, y in batches:
-            like = self.memory._table.samples if pool is None else pool.table.samples
+            like = self.memory.table.samples if pool is None else pool.table.samples
             pool = self._added(pool, Samples.of(x, y, like), None, distinct=is_shared)
         return pool
 
@@ -118,10 +120,10 @@ class Collector:
 
         def own() -> tuple[Pool | None, Tensor]:
             pool = self.pool if batches is None else self._pool_of(batches, is_shared=True)
-            return pool and pool.settled(), self.memory._generator.get_state()
+            return pool and pool.settled(), self.memory.generator.get_state()
 
         offers = _ranks.gather(own)
-        self.memory._generator.set_state(offers[0][1])  # so that every rank chooses alike
+        self.memory.generator.set_state(offers[0][1])  # so that every rank chooses alike
         pools = [pool for pool, _ in offers if pool]
         for other in pools[1:]:
             pools[0].merge(other)
@@ -143,12 +145,12 @@ class Collector:
                 "the collected rows were given task=, and those of data have none: call end_task() "
                 "with no data"
             )
-        random_state, salt = self.memory._generator.get_state(), self._salt
+        random_state, salt = self.memory.generator.get_state(), self._salt
         try:
             pool = self._pooled(batches)
             sizes = None if pool is None else self._admit(pool, task, network, with_logits)
         except BaseException:
-            self.memory._generator.set_state(random_state)
+            self.memory.generator.set_state(random_state)
             self._salt = salt
             raise
         self.pool = None
@@ -171,7 +173,7 @@ class Collector:
             )
 
         chances = keys.double() / 2.0**64 + 0.5
-        entered = self.memory._admit(
+        entered = self.memory.admit(
             source, rows, tasks[rows], groups, chances, references_of, self._cover, table
         )
         self._entered = torch.cat([self._entered, keys[entered]])
@@ -187,7 +189,7 @@ class Collector:
         if state:
             self._salt, self._entered = state["salt"], state["entered"].cpu()
         if state.get("pool"):
-            self.pool = Pool.from_state(state["pool"], self.memory._table.padding)
+            self.pool = Pool.from_state(state["pool"], self.memory.table.padding)
 
 
 def tasks_of(task: int | Tensor, samples: Samples) -> Tensor:

@@ -25,9 +25,9 @@ class Step(NamedTuple):
 def draw(memory: ReplayMemory, size: int, times: int) -> Samples:
     # Every rank makes every rank's draw, so that one saved state restores them all.
     rank, ranks = _ranks.position()
-    slots = [memory._draw_slots(size) for _ in range(ranks * times)]
+    slots = [memory.draw_slots(size) for _ in range(ranks * times)]
     own = slots[rank * times : (rank + 1) * times]
-    return memory._gather(own[0] if times == 1 else torch.cat(own))
+    return memory.gather(own[0] if times == 1 else torch.cat(own))
 
 
 def _step(samples: Samples, tasks: Tensor | None, new: int, old: Samples | None) -> Step:
@@ -55,7 +55,7 @@ def joined(new: Samples, tasks: Tensor | None, old: Samples, memory: ReplayMemor
     for name, part in new.columns.items():
         first = part if isinstance(part, Tensor) else pytree.tree_leaves(part[:1] or [0])[0]
         sent = _rows.send(stored[name], first.device) if isinstance(first, Tensor) else stored[name]
-        columns[name] = memory._table.padding.join(name, part, sent, stored)
+        columns[name] = memory.table.padding.join(name, part, sent, stored)
     if tasks is not None:
         tasks = torch.cat([tasks, to_device(old.tensor("task_ids"), tasks.device)])
     return _step(new.replace(columns), tasks, len(new), old)

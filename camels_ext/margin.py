@@ -22,9 +22,10 @@ _COUNTLESS = 1e30
 class OldClassMargin:
     """An old class has few stored samples to speak for it, so training makes it win by a margin.
 
-    A class's margin is a strength times log(all its samples / those that training still sees).
-    Training sees the stored ones and the running task's, so the margin of a class that returns
-    shrinks as its new samples come.
+    A class's margin is ``strength * log((past + new) / (stored + new))``. Here ``past`` counts its
+    samples in earlier tasks, ``stored`` those in the memory, and ``new`` those that the running
+    task has trained on. With 8 past samples and 1 stored, that is ``strength * log(8)``, and it
+    shrinks if the class returns.
 
     Example:
         >>> memory, margin = ReplayMemory(capacity=1), OldClassMargin()
@@ -56,11 +57,11 @@ class OldClassMargin:
     def end_task(self, class_sizes: Mapping[int, int], memory: ReplayMemory) -> None:
         """Takes how many samples the task had of each class, and the memory that stored it."""
         self._class_sizes.update(class_sizes)
-        self._stored, self._returned, self._counts = memory._class_counts(), [], None
+        self._stored, self._returned, self._counts = memory.class_counts(), [], None
 
     def follow(self, memory: ReplayMemory) -> None:
-        """Takes note of a memory that has changed within a task."""
-        self._stored, self._returned, self._counts = memory._class_counts(), self._running(), None
+        """Counts the stored samples again, after the memory has changed within a task."""
+        self._stored, self._returned, self._counts = memory.class_counts(), self._running(), None
 
     def _running(self) -> list[float]:
         return self._returned if self._counts is None else self._counts[2].tolist()
@@ -83,7 +84,7 @@ class OldClassMargin:
             return torch.tensor([past, stored, returned], dtype=torch.float32)
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers. The memory is not included."""
+        """Returns the counts as plain numbers. The memory is not included."""
         return {
             "format_version": _FORMAT_VERSION,
             "class_sizes": dict(self._class_sizes),
@@ -101,8 +102,8 @@ class OldClassMargin:
 
 
 def _from_version_1(state: Mapping[str, Any], memory: ReplayMemory) -> dict[str, Any]:
-    """It held the margins themselves, and a class lost all of its own once it had returned."""
-    sizes, margins, stored = Counter(state["class_sizes"]), state["margins"], memory._class_counts()
+    """Version 1 held the margins themselves, and a class that returned had none."""
+    sizes, margins, stored = Counter(state["class_sizes"]), state["margins"], memory.class_counts()
     for label, margin in enumerate(margins):
         if margin > 0:  # a memory that is filled in each step has changed since
             stored[label] = round(sizes[label] / math.exp(margin))

@@ -127,7 +127,7 @@ class Rehearsal:
         ).to("cpu")
         self.tasks_done = 0
         self.terms: dict[str, Tensor] = {}
-        self._network = Network(encoder, embedding, head, self.memory._table.padding)
+        self._network = Network(encoder, embedding, head, self.memory.table.padding)
         self._collector = _collecting.Collector(self.memory, balance, defaults.cover)
         self._augment = augment
         self._replay_batch = _checks.check_integer("replay_batch", replay_batch, minimum=1)
@@ -161,12 +161,37 @@ class Rehearsal:
         _BY_TOKEN[self._token] = self
 
     @property
+    def token(self) -> str:
+        """A name that this object shares with its copies in worker processes."""
+        return self._token
+
+    @staticmethod
+    def find(token: str) -> "Rehearsal | None":
+        """Returns the one in this process that has that `token`."""
+        return _BY_TOKEN.get(token)
+
+    @property
     def encoder(self) -> nn.Module:
         return self._network.encoder
 
     @encoder.setter
     def encoder(self, encoder: nn.Module) -> None:
         self._network.use(encoder)
+
+    @property
+    def network(self) -> Network:
+        """The encoder and the head as they are called here, for the integrations."""
+        return self._network
+
+    @property
+    def objective(self) -> Objective:
+        """The task loss, the terms and the margin, for the integrations."""
+        return self._objective
+
+    @property
+    def batches_collected(self) -> int:
+        """How many batches `observe` and `collect` have offered for the memory."""
+        return self._collector.offers
 
     def observe(self, x: Any, y: Any = None, *, task: int | Tensor | None = None) -> Tensor:
         """The whole loss of a training step. The batch is also collected for the memory.
@@ -180,8 +205,8 @@ class Rehearsal:
             y: Their targets, likewise.
             task: The task of all rows, or of each. By default it is `tasks_done`.
         """
-        step = self._begin(x, y, task)
-        return self._loss_of(step, self._network(step.x))
+        step = self.begin_step(x, y, task)
+        return self.step_loss(step, self._network(step.x))
 
     def collect(self, x: Any, y: Any = None, *, task: int | Tensor | None = None) -> None:
         """Offers a batch for the memory, as `observe` does. It is copied, and not embedded."""
@@ -203,12 +228,9 @@ class Rehearsal:
             return torch.zeros((), device=device, requires_grad=True) if z is None else z[:0].sum()
         step = untraced(self._replay_alone)(device or torch.device("cpu"))
         output = call_in_eval_mode(self.encoder, lambda: self._network(step.x, alone=True))
-        loss = self._loss_of(step, output, z_new=None if z is None else z.flatten(1))
-        if (
-            z is not None
-            and torch.distributed.is_available()
-            and torch.distributed.is_initialized()
-        ):
+        loss = self.step_loss(step, output, z_new=None if z is None else z.flatten(1))
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        if z is not None and is_distributed:
             untraced(torch_internals.expect_gradients)(z, loss)
         return loss
 
@@ -228,7 +250,8 @@ class Rehearsal:
         old = _step.draw(self.memory, self._replay_batch, self._objective.draws)
         return _step.joined(new, tasks, old, self.memory)
 
-    def _begin(self, x: Any, y: Any, task: int | Tensor | None) -> _step.Step:
+    def begin_step(self, x: Any, y: Any, task: int | Tensor | None) -> _step.Step:
+        """The first half of `observe`: it collects the batch and joins replayed rows to it."""
         is_training = torch.is_grad_enabled()
         step = untraced(self._join)(x, y, task, is_training)
         if self._augment is None or not is_training:
@@ -239,7 +262,7 @@ class Rehearsal:
         old = _step.draw(self.memory, self._replay_batch, self._objective.draws)
         return _step.of_old(old, device, self._objective.takes_tasks)
 
-    def _loss_of(
+    def step_loss(
         self,
         step: _step.Step,
         output: Any,
@@ -247,6 +270,7 @@ class Rehearsal:
         z_new: Tensor | None = None,
         own_loss: Tensor | None = None,
     ) -> Tensor:
+        """The second half of `observe`, given the encoder's ``output`` for ``step.x``."""
         loss, self.terms = self._objective(step, output, z_new, own_loss)
         return loss
 
@@ -260,7 +284,7 @@ class Rehearsal:
             logits: Of shape (n, classes).
             y: Their classes, of shape (n,). The margin of a class that returns shrinks as its new
                 samples come. Calls under ``no_grad`` do not count.
-            strength: A class's margin is this times log(its samples / those that training sees).
+            strength: The factor in :class:`~camels_ext.margin.OldClassMargin`'s formula.
         """
         if logits.ndim != 2 or y.shape != logits.shape[:1] or y.is_floating_point():
             raise ValueError(
@@ -326,7 +350,8 @@ class Rehearsal:
         return sizes is not None
 
     @property
-    def _is_within_a_task(self) -> bool:
+    def is_within_a_task(self) -> bool:
+        """Whether samples have been collected since the last `end_task`."""
         return self._collector.pool is not None or self._stored_sizes is not None
 
     def drift(self) -> Drift:
@@ -339,9 +364,9 @@ class Rehearsal:
             raise ValueError("the memory is empty: drift is measured on what end_task has stored")
         shuffled = torch.randperm(len(self.memory), generator=torch.Generator().manual_seed(0))
         slots = shuffled[: _drift.MOST_ROWS]
-        z: Any = self._network.snapshot(self.memory._gather, slots, with_logits=False)["z_ref"]
-        z_ref: Any = _rows.select(self.memory._table.rows.tensor("z_ref"), slots)
-        return _drift.measure(z, z_ref.cpu(), self.memory._tasks[slots])
+        z: Any = self._network.snapshot(self.memory.gather, slots, with_logits=False)["z_ref"]
+        z_ref, tasks = (self.memory.table.rows.tensor(name) for name in ("z_ref", "task_ids"))
+        return _drift.measure(z, z_ref[slots].cpu(), tasks[slots].cpu())
 
     def resize(self, capacity: int) -> None:
         """Sets the memory's capacity. Samples that no longer fit go, and the rest stay balanced."""

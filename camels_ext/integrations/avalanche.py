@@ -83,11 +83,11 @@ class CamelsPlugin(SupervisedPlugin):  # type: ignore[misc]
         labels = self._labels_for(len(_rows.Samples.of(x, None)))
         if labels is None:
             return args, kwargs
-        y, tasks = labels[0], labels[1] if self.rehearsal._objective.takes_tasks else None
+        y, tasks = labels[0], labels[1] if self.rehearsal.objective.takes_tasks else None
         if self._step is not None:
             self.rehearsal.collect(x, y, task=tasks)
             return args, kwargs
-        self._step = self.rehearsal._begin(x, y, tasks)
+        self._step = self.rehearsal.begin_step(x, y, tasks)
         if named:
             return (), kwargs | self._step.x
         return (self._step.x,) if len(args) == 1 else self._step.x, kwargs
@@ -102,15 +102,15 @@ class CamelsPlugin(SupervisedPlugin):  # type: ignore[misc]
     def after_forward(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         self._unhook()
         self._plain_output = logits = strategy.mb_output
-        if self.rehearsal._objective.has_margin(logits, strategy.mb_y):
-            strength = self.rehearsal._objective.strength
+        if self.rehearsal.objective.has_margin(logits, strategy.mb_y):
+            strength = self.rehearsal.objective.strength
             strategy.mb_output = self.rehearsal.with_margin(logits, strategy.mb_y, strength)
 
     def before_backward(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         if self._step is None:
             raise RuntimeError("the strategy's model never called the rehearsal's encoder")
         strategy.mb_output = self._plain_output  # the metrics must not see the margin
-        strategy.loss = self.rehearsal._loss_of(self._step, self._output, own_loss=strategy.loss)
+        strategy.loss = self.rehearsal.step_loss(self._step, self._output, own_loss=strategy.loss)
         self._step = self._output = self._plain_output = None
 
     def before_training_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
@@ -121,7 +121,7 @@ class CamelsPlugin(SupervisedPlugin):  # type: ignore[misc]
     def after_training_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         experience = strategy.experience
         if not hasattr(experience, "access_task_boundaries"):
-            if not self.rehearsal._is_within_a_task:  # no step was taken, as with train_epochs=0
+            if not self.rehearsal.is_within_a_task:  # no step was taken, as with train_epochs=0
                 self.rehearsal.end_task(experience.dataset.eval())
             self._end_task()
             return
@@ -136,5 +136,5 @@ class CamelsPlugin(SupervisedPlugin):  # type: ignore[misc]
 
     def _end_task(self) -> None:
         self._pieces_done = 0
-        if self.rehearsal._is_within_a_task:
+        if self.rehearsal.is_within_a_task:
             self.rehearsal.end_task()

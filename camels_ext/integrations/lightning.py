@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 from camels_ext import _batches
-from camels_ext.rehearsal import _BY_TOKEN, Rehearsal
+from camels_ext.rehearsal import Rehearsal
 
 try:
     from lightning.pytorch import Callback, LightningModule, Trainer
@@ -27,7 +27,7 @@ class CamelsCallback(Callback):  # type: ignore[misc]
 
     def __init__(self, rehearsal: Rehearsal) -> None:
         self.rehearsal = rehearsal
-        self._offers = 0
+        self._collected_before = 0
         self._step_collects = False
         self._is_evaluating = False
 
@@ -41,12 +41,12 @@ class CamelsCallback(Callback):  # type: ignore[misc]
         self._step_collects = False
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        self._offers = self.rehearsal._collector.offers
+        self._collected_before = self.rehearsal.batches_collected
 
     def on_train_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
-        self._step_collects |= self.rehearsal._collector.offers > self._offers
+        self._step_collects |= self.rehearsal.batches_collected > self._collected_before
         if self._step_collects:
             return
         try:
@@ -66,10 +66,10 @@ class CamelsCallback(Callback):  # type: ignore[misc]
         self._end_task()
         if multiprocessing.parent_process() is not None and trainer.local_rank == 0:
             # Under ddp_spawn and ddp_fork this is a worker, whose `state` goes back to the parent.
-            vars(trainer.state)[f"camels {self.rehearsal._token}"] = _Parcel(self.rehearsal)
+            vars(trainer.state)[f"camels {self.rehearsal.token}"] = _Parcel(self.rehearsal)
 
     def _end_task(self) -> None:
-        if self.rehearsal._is_within_a_task:
+        if self.rehearsal.is_within_a_task:
             self.rehearsal.end_task()
 
     def state_dict(self) -> dict[str, Any]:
@@ -107,11 +107,11 @@ class _Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()  # as tensors they would be shared memory, which ends with the worker
         torch.save(self._rehearsal.state_dict(), file)
-        return _deliver, (self._rehearsal._token, file.getvalue())
+        return _deliver, (self._rehearsal.token, file.getvalue())
 
 
 def _deliver(token: str, saved: bytes) -> None:
-    if (original := _BY_TOKEN.get(token)) is not None:
+    if (original := Rehearsal.find(token)) is not None:
         state = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
         original.resize(state["memory"]["capacity"])
         original.load_state_dict(state)

@@ -54,7 +54,7 @@ class CamelsTrainer(Trainer):  # type: ignore[misc]
         self.model_accepts_loss_kwargs = False
         tokenizer = getattr(self.data_collator, "tokenizer", self.processing_class)
         if getattr(tokenizer, "padding_side", None) == "left":
-            table = rehearsal.memory._table
+            table = rehearsal.memory.table
             if table.ragged and not table.padding.is_left:
                 raise ValueError(
                     "the tokenizer pads on the left, and the stored samples were padded on the "
@@ -71,8 +71,8 @@ class CamelsTrainer(Trainer):  # type: ignore[misc]
     ) -> Any:
         if return_outputs or not model.training:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        network, (unlabelled, labels) = self.rehearsal._network, _batches.unpack(inputs)
-        if self.rehearsal._objective.task_loss is None:
+        network, (unlabelled, labels) = self.rehearsal.network, _batches.unpack(inputs)
+        if self.rehearsal.objective.task_loss is None:
             return super().compute_loss(model, inputs) + self.rehearsal.loss()
         bare, network.encoder = network.encoder, model  # which DDP or FSDP may have wrapped
         try:
@@ -90,10 +90,10 @@ class CamelsTrainer(Trainer):  # type: ignore[misc]
             state = torch.load(Path(folder, _FILE), map_location="cpu", weights_only=True)
             self.rehearsal.load_state_dict(state)
         memory = self.rehearsal.memory
-        if self.rehearsal._objective.task_loss is None and len(memory) == 0 < memory.capacity:
+        if self.rehearsal.objective.task_loss is None and len(memory) == 0 < memory.capacity:
             raise ValueError("there is nothing to anchor: call rehearsal.end_task(data) first")
         result = super().train(resume_from_checkpoint, *args, **kwargs)
-        if self.rehearsal._is_within_a_task:
+        if self.rehearsal.is_within_a_task:
             self.rehearsal.end_task()
         return result
 

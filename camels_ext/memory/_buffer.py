@@ -27,7 +27,7 @@ class ReplayBatch(NamedTuple):
 
 
 def _from_version_1(state: Mapping[str, Any]) -> dict[str, Any]:
-    """It held tensors and flat dicts of them, and its groups were always the classes."""
+    """Version 1 held tensors and flat dicts of them, and its groups were always the classes."""
     stored = state["stored"]
     layout = [
         part if part in stored else {name[2:]: name for name in stored if name[:2] == f"{part}."}
@@ -94,6 +94,16 @@ class ReplayMemory:
     def capacity(self) -> int:
         return self._capacity
 
+    @property
+    def table(self) -> _table.Table:
+        """The storage, in which sample i has row (or slot) i."""
+        return self._table
+
+    @property
+    def generator(self) -> torch.Generator:
+        """The source of all the memory's random choices."""
+        return self._generator
+
     def __len__(self) -> int:
         return len(self._keys)
 
@@ -154,9 +164,9 @@ class ReplayMemory:
         uses_classes = cover or self._balance != "none" or self._draw != "uniform"
         groups = _rows.classes(y if uses_classes else None, count)
         keys = torch.rand(count, dtype=torch.float64, generator=self._generator)
-        self._admit(samples, torch.arange(count), tasks, groups, keys, references_of, cover)
+        self.admit(samples, torch.arange(count), tasks, groups, keys, references_of, cover)
 
-    def _admit(
+    def admit(
         self,
         source: Samples,
         rows: Tensor,
@@ -204,13 +214,13 @@ class ReplayMemory:
 
         sources = torch.arange(len(kept))
         sources[slots] = entering
-        self._set_books(tasks[sources], groups[sources], keys[sources])
+        self._set_bookkeeping(tasks[sources], groups[sources], keys[sources])
         return entering - held
 
     def _can_take_over(self, source: Samples, size: int) -> bool:
-        """A first task's samples are then never held twice."""
-        is_snug = len(source) <= 1.25 * size and not torch.is_inference_mode_enabled()
-        return len(self) == 0 and is_snug and self._device in (None, source.device)
+        """An empty memory may take the pool's storage, so that no sample is held twice."""
+        is_small_enough = len(source) <= 1.25 * size and not torch.is_inference_mode_enabled()
+        return len(self) == 0 and is_small_enough and self._device in (None, source.device)
 
     def _write(
         self, slots: Tensor, source: Samples, rows: Tensor, beside: Columns, size: int
@@ -234,7 +244,7 @@ class ReplayMemory:
         for start in range(0, len(rows), step):
             self._table.write(slots[start : start + step], entering(start, start + step))
 
-    def _set_books(self, tasks: Tensor, groups: Tensor, keys: Tensor) -> None:
+    def _set_bookkeeping(self, tasks: Tensor, groups: Tensor, keys: Tensor) -> None:
         self._tasks, self._groups, self._keys = tasks, groups, keys
         self._planned = self._planned[:0]
         self._lengths = self._table.lengths(len(keys))
@@ -259,7 +269,7 @@ class ReplayMemory:
             kept = self._keeping_order(self._tasks, self._groups, self._keys)[: self._capacity]
             with torch.inference_mode(False):
                 self._table.samples = self._table.rows.select(kept)
-            self._set_books(self._tasks[kept], self._groups[kept], self._keys[kept])
+            self._set_bookkeeping(self._tasks[kept], self._groups[kept], self._keys[kept])
 
     def reallocate(self, forgetting: Mapping[int, float]) -> None:
         """Lets the tasks that are forgotten more keep more, when later samples need room.
@@ -279,12 +289,10 @@ class ReplayMemory:
 
     def sample(self, size: int) -> ReplayBatch:
         """``size`` distinct samples, or all that the memory (or the bank) has if that is fewer."""
-        return _as_batch(self._gather(self._draw_slots(size)))
+        return _as_batch(self.gather(self.draw_slots(size)))
 
-    def _draw_seed(self) -> int:
-        return int(torch.randint(2**62, (), generator=self._generator))
-
-    def _draw_slots(self, size: int) -> Tensor:
+    def draw_slots(self, size: int) -> Tensor:
+        """Chooses a batch as `sample` does, and returns its slots for `gather`."""
         size = min(_checks.check_integer("size", size, minimum=1), len(self))
         if size == 0:
             raise ValueError("the memory is empty: check len(memory) before drawing from it")
@@ -312,14 +320,15 @@ class ReplayMemory:
         """Everything that the memory holds."""
         if len(self) == 0:
             raise ValueError("the memory is empty: check len(memory) before reading it")
-        return _as_batch(self._gather(torch.arange(len(self))))
+        return _as_batch(self.gather(torch.arange(len(self))))
 
-    def _class_counts(self) -> Counter[int]:
+    def class_counts(self) -> Counter[int]:
+        """Counts the stored samples of each class."""
         y = None if len(self) == 0 else self._table.rows.slice(0, len(self)).y
         return Counter(_rows.classes(y, len(self)).tolist())
 
-    def _gather(self, slots: Tensor) -> Samples:
-        """Rows that are ragged are padded only to the longest among them."""
+    def gather(self, slots: Tensor) -> Samples:
+        """Copies the samples in some slots. Sequences are padded to the longest among them."""
         samples = self._table.rows.select(slots)
         for name, lengths in self._lengths.items():
             longest = [int(lengths[slots].max())]
@@ -362,7 +371,9 @@ class ReplayMemory:
             state = _from_version_1(state)
         self._table.load_state_dict(state, self._device)
         tasks = state["stored"].get("task_ids", torch.empty(0, dtype=torch.int64))
-        self._set_books(tasks.to("cpu", copy=True), state["groups"].cpu(), state["keys"].cpu())
+        self._set_bookkeeping(
+            tasks.to("cpu", copy=True), state["groups"].cpu(), state["keys"].cpu()
+        )
         self._planned, self._weights = state["planned"].cpu(), dict(state["weights"])
         self._generator.set_state(state["generator"].cpu())
 

@@ -101,7 +101,7 @@ def test_the_trainer_replays_what_it_trained_on(tmp_path, kind, side, arguments)
     assert [ids[0] - 10 for ids in unpadded(x)] == y.tolist()
     assert y.bincount().tolist() == [3] * 4
     assert second.evaluate(sentences(0))["eval_loss"] > 0
-    assert not rehearsal._is_within_a_task
+    assert not rehearsal.is_within_a_task
 
 
 def test_accumulating_gives_the_step_of_the_whole_batch(tmp_path):

@@ -42,7 +42,7 @@ def moved_on(method, task_loss=F.cross_entropy, **options):
 def test_the_loss_and_its_gradient_are_the_methods_formula(method):
     rehearsal, head, before = moved_on(method)
     encoder, memory, (x, y) = rehearsal.encoder, copy.deepcopy(rehearsal.memory), task(2, 8)
-    memory._draw_seed()  # as the first step of a task does
+    torch.randint(2**62, (), generator=memory.generator)  # as the first step of a task does
     old, second = memory.sample(6), memory.sample(6)
     z, z_old = encoder(x), encoder(old.x)
     margins = torch.tensor([1.0, 1, 0, 0]) * 0.55 * math.log(20 / 5) * (method == "camels-plus")
@@ -156,7 +156,7 @@ def test_a_long_stream_is_never_held_beside_more_than_the_memory(
         pooled = rehearsal._collector.pool.table.rows.columns["x"]
         assert len(pooled) + len(rehearsal.memory) < 2 * 400
         rehearsal.end_task()
-        stored = rehearsal.memory._table.rows.columns["x"]
+        stored = rehearsal.memory.table.rows.columns["x"]
         assert stored.data_ptr() == pooled.data_ptr() or first > 0
     assert sorted(rehearsal.memory.contents().y.bincount().tolist()) == [66, 66, 67, 67, 67, 67]
 
