@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModel, AutoTokenizer
 
+from camels_ext.backends import has_bfloat16
 from camels_ext.rehearsal import Rehearsal
-from camels_train.devices import has_bfloat16
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 INDEXED, ANCHORED, STEPS, BATCH, RATE = 3000, 500, 150, 32, 1e-4

@@ -22,8 +22,8 @@ from torch.nn import functional as F
 from torchvision.io import ImageReadMode, decode_image
 
 from by_hand import ReplayByHand
+from camels_ext.backends import has_bfloat16
 from camels_ext.rehearsal import Rehearsal
-from camels_train.devices import has_bfloat16
 from camels_train.experiments.augment import crop_and_flip
 
 TASKS, BATCH, CAPACITY, TUNING_SEED, SEEDS = 5, 32, 500, 100, (0, 1, 2)

@@ -19,6 +19,7 @@ _INTEGERS = frozenset(
     {torch.int8, torch.int16, torch.int32, torch.int64}
     | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
 )
+BACKENDS = "auto", "native", "reference"
 _warned: set[str] = set()
 
 
@@ -42,15 +43,18 @@ def _check_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a dense tensor, got layout {value.layout}")
 
 
-def _check_floats(name: str, z: Tensor) -> None:
+def _check_float_type(name: str, z: Tensor) -> None:
     _check_tensor(name, z)
     if z.dtype not in _FLOATS:
         raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, got {z.dtype}")
 
 
-def check_matrix(name: str, z: Tensor, shape: str = "(rows, D)") -> None:
-    _check_floats(name, z)
-    if z.ndim != 2:
+def check_floats(
+    name: str, z: Tensor, shape: str = "(rows, D)", ndims: tuple[int, ...] = (2,)
+) -> None:
+    """By default it must be a matrix. ``shape`` describes ``ndims`` in the error."""
+    _check_float_type(name, z)
+    if z.ndim not in ndims:
         raise ValueError(f"{name} must have the shape {shape}, got {tuple(z.shape)}")
 
 
@@ -70,7 +74,7 @@ def check_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> N
 
 
 def check_current(name: str, z: Tensor, z_ref: Tensor) -> None:
-    check_matrix(name, z)
+    check_floats(name, z)
     check_device("z_ref", z_ref, name, z)
     if z.shape[1] != z_ref.shape[1]:
         raise ValueError(
@@ -88,14 +92,9 @@ def check_same_shape(name: str, z: Tensor, z_ref: Tensor) -> None:
 
 
 def check_rows_or_tokens(z: Tensor, z_ref: Tensor) -> None:
-    """Their widths may differ."""
-    _check_floats("z", z)
-    _check_floats("z_ref", z_ref)
-    for name, own in ("z", z), ("z_ref", z_ref):
-        if own.ndim not in (2, 3):
-            raise ValueError(
-                f"{name} must have the shape (rows, D) or (B, N, D), got {tuple(own.shape)}"
-            )
+    """The two may differ in their widths."""
+    check_floats("z", z, "(rows, D) or (B, N, D)", (2, 3))
+    check_floats("z_ref", z_ref, "(rows, D) or (B, N, D)", (2, 3))
     check_device("z_ref", z_ref, "z", z)
     if z.shape[:-1] != z_ref.shape[:-1]:
         raise ValueError(
@@ -105,7 +104,7 @@ def check_rows_or_tokens(z: Tensor, z_ref: Tensor) -> None:
 
 
 def check_mask(mask: Tensor | None, z: Tensor) -> Tensor | None:
-    """Returns it as booleans."""
+    """Returns the mask as booleans."""
     if mask is None:
         return None
     _check_tensor("mask", mask)
@@ -127,17 +126,11 @@ def check_mask(mask: Tensor | None, z: Tensor) -> Tensor | None:
     return counts
 
 
-def check_vector(name: str, values: Tensor) -> None:
-    _check_floats(name, values)
-    if values.ndim != 1:
-        raise ValueError(f"{name} must have the shape (D,), got {tuple(values.shape)}")
-
-
 def check_columns(name: str, values: Tensor | None, z: Tensor) -> Tensor | None:
-    """Returns them as a constant."""
+    """Checks that there is one value for each column of z, and returns them detached."""
     if values is None:
         return None
-    _check_floats(name, values)
+    _check_float_type(name, values)
     if values.shape != z.shape[-1:]:
         raise ValueError(
             f"{name} must have the shape ({z.shape[-1]},), one value for each column of z, "
@@ -186,9 +179,9 @@ def check_batch(
             )
         ):
             return
-    check_matrix("z_ref", z_ref)
+    check_floats("z_ref", z_ref)
     check_current("z_current", z_current, z_ref)
-    check_matrix("z_replay", z_replay)
+    check_floats("z_replay", z_replay)
     check_device("z_ref", z_ref, "z_replay", z_replay)
     check_same_shape("z_replay", z_replay, z_ref)
     check_task_ids(task_ids, "z_replay", z_replay)
@@ -204,19 +197,8 @@ def check_weight(name: str, value: float) -> float:
     return value
 
 
-def is_per_pair(reduction: str) -> bool:
-    if reduction not in ("batch", "pairs"):
-        raise ValueError(f'reduction must be "batch" or "pairs", got {reduction!r}')
-    return reduction == "pairs"
-
-
-def check_backend(backend: str) -> None:
-    if backend not in ("auto", "native", "reference"):
-        raise ValueError(f'backend must be "auto", "native" or "reference", got {backend!r}')
-
-
 def use_native(backend: str, like: Tensor) -> bool:
-    check_backend(backend)
+    check_choice("backend", backend, BACKENDS)
     if backend == "reference":
         return False
     problem = library.PROBLEMS["cpu"] if like.is_cpu else library.problem(like.device)
@@ -258,7 +240,7 @@ def check_integer(name: str, value: int, minimum: int | None = None) -> int:
 
 
 def check_state(state: Mapping[str, Any], version: int, own_key: str, owner: str) -> None:
-    """Takes every version up to ``version``."""
+    """Accepts every format version up to ``version``."""
     if state.get("format_version") not in range(1, version + 1):
         raise ValueError(
             f"the state has format_version {state.get('format_version')!r}, and this release "

@@ -66,7 +66,7 @@ def _gives_hidden_states(model: Any) -> bool:
 
 
 def _bare(encoder: nn.Module) -> nn.Module:
-    """Without DistributedDataParallel's forward, which talks to the other ranks."""
+    """Unwraps DistributedDataParallel, whose forward talks to the other ranks."""
     inner = torch_internals.uncompiled(encoder)
     is_wrapped = isinstance(inner, nn.parallel.DistributedDataParallel)
     return inner.get_submodule("module") if is_wrapped else encoder
@@ -170,7 +170,7 @@ class Network:
         self.padding.arguments = {f"x.{index}": name for index, name in enumerate(names)}
 
     def __call__(self, x: Any, *, alone: bool = False) -> Any:
-        """``alone`` keeps the other ranks out of it."""
+        """Runs the encoder. With ``alone``, the other ranks need not take part."""
         encoder = _bare(self.encoder) if alone else self.encoder
         with _without_attention_fast_path():
             return self._call(encoder, x)
@@ -234,7 +234,9 @@ class Network:
     def _reshard(self) -> None:
         """FSDP leaves a root's weights gathered until backward, and none follows a snapshot."""
         for root in (self.encoder, self.head):
-            for part in root.modules() if isinstance(root, nn.Module) else ():
+            if not isinstance(root, nn.Module):
+                continue
+            for part in root.modules():
                 if hasattr(part, "reshard"):
                     cast("Any", part).reshard()
 

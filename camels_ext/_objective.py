@@ -18,7 +18,7 @@ class Objective:
     """The task loss of the new rows and of the replayed ones, plus the weighted terms.
 
     Args:
-        strength: Of the margin that the head's logits get.
+        strength: The strength of the margin that the head's logits get.
         draws: How many batches are replayed. The first has the task loss, and the last the logits.
     """
 
@@ -124,7 +124,7 @@ class Objective:
         return is_wanted and isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1
 
     def with_margin(self, logits: Tensor, y: Tensor, strength: float) -> Tensor:
-        """For logits that the caller lowers itself."""
+        """Lowers logits that come from the caller's own head."""
         if self._is_replaying and self.strength > 0:
             raise ValueError("the head's logits have their margin: leave it out of task_loss")
         if torch.is_grad_enabled() and not self._is_replaying:

@@ -34,7 +34,7 @@ def gather(action: Callable[[], _T]) -> list[_T]:
 
 
 def summed(values: Tensor) -> Tensor:
-    """Over all ranks. ``values`` may be overwritten."""
+    """Sums over all ranks. ``values`` may be overwritten."""
     if position()[1] == 1:
         return values
     # NCCL takes only tensors on the GPU.

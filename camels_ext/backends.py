@@ -6,7 +6,7 @@ import torch
 
 from camels_ext._native import library
 
-__all__ = ["NativeStatus", "native_status"]
+__all__ = ["NativeStatus", "has_bfloat16", "native_status"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,13 @@ class NativeStatus:
     built: bool
     usable: bool
     detail: str
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device has bfloat16 instructions. Without them, float32 is far faster."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and library.CPU_HAS_BFLOAT16
 
 
 def native_status(device: torch.device | str = "cpu") -> NativeStatus:

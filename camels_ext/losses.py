@@ -9,7 +9,6 @@ float64 for float64 embeddings, and otherwise float32.
 warning), ``"native"`` (the kernels or an error) or ``"reference"``.
 """
 
-import numbers
 from typing import Any, Literal, NamedTuple, get_args, overload
 
 import torch
@@ -36,6 +35,7 @@ _Backend = Literal["auto", "native", "reference"]
 _Reduction = Literal["batch", "pairs"]
 _ManifoldReduction = Literal["batch", "pairs", "none"]
 _AnchorReduction = Literal["mean", "none"]
+_REDUCTIONS = get_args(_Reduction)
 _MANIFOLD_REDUCTIONS, _ANCHOR_REDUCTIONS = get_args(_ManifoldReduction), get_args(_AnchorReduction)
 
 
@@ -152,10 +152,8 @@ def anchor_loss(
     _checks.check_same_shape("z", z, z_ref)
     _checks.check_choice("reduction", reduction, _ANCHOR_REDUCTIONS)
     mask = _checks.check_mask(mask, z)
-    center, scale = (
-        _checks.check_columns("center", center, z),
-        _checks.check_columns("scale", scale, z),
-    )
+    center = _checks.check_columns("center", center, z)
+    scale = _checks.check_columns("scale", scale, z)
     return _means.anchor(z, z_ref, mask, center, scale, reduction, _checks.use_native(backend, z))
 
 
@@ -175,7 +173,7 @@ def orthogonality_loss(z: Tensor, z_ref: Tensor, *, backend: _Backend = "auto") 
         >>> orthogonality_loss(torch.ones(1, 2), z_ref, backend="reference")
         tensor(0.5000)
     """
-    _checks.check_matrix("z_ref", z_ref)
+    _checks.check_floats("z_ref", z_ref)
     _checks.check_current("z", z, z_ref)
     loss: Tensor = _evaluate(z, None, Objective(z_ref, lambda_orth=1.0), backend)
     return loss
@@ -256,7 +254,7 @@ def camels_loss(
         lambda_man=_checks.check_weight("lambda_man", lambda_man),
         lambda_orth=_checks.check_weight("lambda_orth", lambda_orth),
         lambda_anchor=_checks.check_weight("lambda_anchor", lambda_anchor),
-        per_pair=_checks.is_per_pair(reduction),
+        per_pair=_checks.check_choice("reduction", reduction, _REDUCTIONS) == "pairs",
     )
     result = _evaluate(z_current, z_replay, objective, backend, return_terms)
     if return_terms:
@@ -266,7 +264,24 @@ def camels_loss(
     return loss
 
 
-class CamelsLoss(nn.Module):
+class _LossModule(nn.Module):
+    """A loss function as a module. ``_OPTIONS`` names the attributes that it is called with."""
+
+    _OPTIONS: tuple[str, ...] = ("reduction", "backend")
+
+    def __init__(self, reduction: str, reductions: tuple[str, ...], backend: str) -> None:
+        super().__init__()
+        self.reduction = _checks.check_choice("reduction", reduction, reductions)
+        self.backend = _checks.check_choice("backend", backend, _checks.BACKENDS)
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._OPTIONS}
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
+
+
+class CamelsLoss(_LossModule):
     """:func:`camels_loss` as a module, which holds its options. It has no parameters or state.
 
     Example:
@@ -274,6 +289,8 @@ class CamelsLoss(nn.Module):
         >>> criterion(torch.ones(1, 3), torch.eye(2, 3), torch.eye(2, 3))
         tensor(0.3333)
     """
+
+    _OPTIONS = "lambda_man", "lambda_orth", "lambda_anchor", "reduction", "return_terms", "backend"
 
     def __init__(
         self,
@@ -285,30 +302,19 @@ class CamelsLoss(nn.Module):
         return_terms: bool = False,
         backend: _Backend = "auto",
     ) -> None:
-        super().__init__()
-        _checks.is_per_pair(reduction)
-        _checks.check_backend(backend)
+        super().__init__(reduction, _REDUCTIONS, backend)
         self.lambda_man = _checks.check_weight("lambda_man", lambda_man)
         self.lambda_orth = _checks.check_weight("lambda_orth", lambda_orth)
         self.lambda_anchor = _checks.check_weight("lambda_anchor", lambda_anchor)
-        self.reduction = reduction
         self.return_terms = return_terms
-        self.backend = backend
-
-    def _options(self) -> dict[str, Any]:
-        names = "lambda_man", "lambda_orth", "lambda_anchor", "reduction", "return_terms", "backend"
-        return {name: getattr(self, name) for name in names}
 
     def forward(
         self, z_current: Tensor, z_replay: Tensor, z_ref: Tensor, task_ids: Tensor | None = None
     ) -> Any:
         return camels_loss(z_current, z_replay, z_ref, task_ids, **self._options())
 
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._options().items())
 
-
-class ManifoldLoss(nn.Module):
+class ManifoldLoss(_LossModule):
     """:func:`manifold_loss` as a module, which holds its options. It has no parameters or state.
 
     Example:
@@ -319,11 +325,7 @@ class ManifoldLoss(nn.Module):
     def __init__(
         self, *, reduction: _ManifoldReduction = "batch", backend: _Backend = "auto"
     ) -> None:
-        super().__init__()
-        _checks.check_choice("reduction", reduction, _MANIFOLD_REDUCTIONS)
-        _checks.check_backend(backend)
-        self.reduction = reduction
-        self.backend = backend
+        super().__init__(reduction, _MANIFOLD_REDUCTIONS, backend)
 
     def forward(
         self,
@@ -333,15 +335,10 @@ class ManifoldLoss(nn.Module):
         *,
         mask: Tensor | None = None,
     ) -> Tensor:
-        return manifold_loss(
-            z, z_ref, task_ids, mask=mask, reduction=self.reduction, backend=self.backend
-        )
-
-    def extra_repr(self) -> str:
-        return f"reduction={self.reduction!r}, backend={self.backend!r}"
+        return manifold_loss(z, z_ref, task_ids, mask=mask, **self._options())
 
 
-class AnchorLoss(nn.Module):
+class AnchorLoss(_LossModule):
     """:func:`anchor_loss` as a module. It keeps copies of ``center`` and ``scale`` as buffers.
 
     Example:
@@ -361,37 +358,22 @@ class AnchorLoss(nn.Module):
         reduction: _AnchorReduction = "mean",
         backend: _Backend = "auto",
     ) -> None:
-        super().__init__()
-        _checks.check_choice("reduction", reduction, _ANCHOR_REDUCTIONS)
-        _checks.check_backend(backend)
+        super().__init__(reduction, _ANCHOR_REDUCTIONS, backend)
         for name, values in ("center", center), ("scale", scale):
             if values is not None:
-                _checks.check_vector(name, values)
+                _checks.check_floats(name, values, "(D,)", (1,))
             self.register_buffer(name, None if values is None else values.detach().clone())
-        self.reduction = reduction
-        self.backend = backend
 
     def forward(self, z: Tensor, z_ref: Tensor, *, mask: Tensor | None = None) -> Tensor:
         return anchor_loss(
-            z,
-            z_ref,
-            mask=mask,
-            center=self.center,
-            scale=self.scale,
-            reduction=self.reduction,
-            backend=self.backend,
+            z, z_ref, mask=mask, center=self.center, scale=self.scale, **self._options()
         )
-
-    def extra_repr(self) -> str:
-        return f"reduction={self.reduction!r}, backend={self.backend!r}"
 
 
 def _check_truncation(rank: int | None, energy: float | None) -> None:
     if rank is not None and energy is not None:
         raise ValueError(f"give rank or energy, not both; got rank={rank} and energy={energy}")
-    if rank is not None and not isinstance(rank, numbers.Integral):
-        raise TypeError(f"rank must be an integer, got {type(rank).__name__}")
-    if rank is not None and rank < 0:
+    if rank is not None and _checks.check_integer("rank", rank) < 0:
         raise ValueError(f"rank must not be negative, got {rank}")
     if energy is not None and not 0 < _checks.check_weight("energy", energy) <= 1:
         raise ValueError(f"energy must be above 0 and at most 1, got {energy}")
@@ -422,7 +404,7 @@ def subspace_basis(
         >>> subspace_basis(z_ref, energy=0.6, backend="reference").shape
         torch.Size([3, 1])
     """
-    _checks.check_matrix("z_ref", z_ref)
+    _checks.check_floats("z_ref", z_ref)
     _check_truncation(rank, energy)
     z_ref = z_ref.detach()
     if _checks.use_native(backend, z_ref):
@@ -456,8 +438,8 @@ def projection_loss(z: Tensor, basis: Tensor, *, backend: _Backend = "auto") -> 
         >>> projection_loss(torch.ones(1, 4), torch.eye(4, 1), backend="reference")
         tensor(0.2500)
     """
-    _checks.check_matrix("z", z)
-    _checks.check_matrix("basis", basis, "(D, k)")
+    _checks.check_floats("z", z)
+    _checks.check_floats("basis", basis, "(D, k)")
     _checks.check_device("basis", basis, "z", z)
     if basis.shape[0] != z.shape[1]:
         raise ValueError(

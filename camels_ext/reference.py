@@ -50,24 +50,29 @@ def zero_term(z: Tensor, dtype: torch.dtype) -> Tensor:
     return z[:0].sum(dtype=dtype)
 
 
+def _pairs(z: Tensor, task_ids: Tensor | None, per_pair: bool) -> Tensor:
+    """M: which pairs of rows count. With ``per_pair``, a row is no pair with itself."""
+    rows = z.shape[-2]
+    tasks = z.new_zeros(rows, dtype=torch.int64) if task_ids is None else task_ids.long()
+    pairs = tasks[:, None] == tasks
+    return pairs & ~torch.eye(rows, dtype=torch.bool, device=z.device) if per_pair else pairs
+
+
+def _gram_change(z: Tensor, z_ref: Tensor) -> Tensor:
+    with without_autocast(z.device):
+        now, then = unit_rows(z), unit_rows(z_ref.detach())
+        return now @ now.mT - then @ then.mT
+
+
 def manifold_term(
     z: Tensor, z_ref: Tensor, task_ids: Tensor | None, per_pair: bool, dtype: torch.dtype
 ) -> Tensor:
     """‖M ∘ (ẐẐᵀ − R̂R̂ᵀ)‖², over m² or over the number of same-task pairs."""
     if z.numel() == z_ref.numel() == 0:
         return zero_term(z, dtype)
-    rows = z.shape[0]
-    if task_ids is None:
-        mask = torch.ones(rows, rows, dtype=torch.bool, device=z.device)
-    else:
-        task_ids = task_ids.long()
-        mask = task_ids[:, None] == task_ids[None, :]
-    if per_pair:
-        mask = mask & ~torch.eye(rows, dtype=torch.bool, device=z.device)
-    with without_autocast(z.device):
-        now, then = unit_rows(z), unit_rows(z_ref.detach())
-        total = (mask * (now @ now.T - then @ then.T)).square().sum()
-    return (total / (mask.sum().clamp(min=1) if per_pair else rows * rows)).to(dtype)
+    pairs = _pairs(z, task_ids, per_pair)
+    total = (pairs * _gram_change(z, z_ref)).square().sum()
+    return (total / (pairs.sum().clamp(min=1) if per_pair else z.shape[0] ** 2)).to(dtype)
 
 
 def anchor_term(z: Tensor, z_ref: Tensor, dtype: torch.dtype) -> Tensor:
@@ -87,14 +92,11 @@ def gram_row_sums(
     z: Tensor, z_ref: Tensor, mask: Tensor | None, task_ids: Tensor | None, per_pair: bool
 ) -> Tensor:
     """The squares in each row of M ∘ (ẐẐᵀ − R̂R̂ᵀ), for rows or for each sample's tokens."""
-    with without_autocast(z.device):
-        now, then = unit_rows(zero_masked(z, mask)), unit_rows(zero_masked(z_ref.detach(), mask))
-        change = now @ now.mT - then @ then.mT
-    if task_ids is not None:
-        task_ids = task_ids.long()
-        change = change.masked_fill(task_ids[:, None] != task_ids, 0)
+    change = _gram_change(zero_masked(z, mask), zero_masked(z_ref, mask))
+    if task_ids is not None:  # a NaN stays within its task
+        change = change.masked_fill(~_pairs(z, task_ids, per_pair=False), 0)
     if per_pair:  # a product, so that a NaN on the diagonal stays
-        change = change * ~torch.eye(z.shape[-2], dtype=torch.bool, device=z.device)
+        change = change * _pairs(z, None, per_pair)
     return change.square().sum(dim=-1).to(compute_dtype(z))
 
 

@@ -51,6 +51,10 @@ def differentiable_gradients(
     ]
 
 
+def is_tracked(z: Tensor | None) -> bool:
+    return z is not None and z.requires_grad and torch.is_grad_enabled()
+
+
 def _alias(z: Tensor | None) -> Tensor | None:
     return None if z is None else z.view_as(z)
 
@@ -143,13 +147,8 @@ def fused_terms(
     """The weighted loss, paired with the unweighted terms if ``with_terms``."""
     if objective.z_ref.requires_grad:
         objective = objective._replace(z_ref=objective.z_ref.detach())
-    tracked = torch.is_grad_enabled()
-    want_current = tracked and z_current is not None and z_current.requires_grad
-    want_replay = tracked and z_replay is not None and z_replay.requires_grad
-    if not (want_current or want_replay):
-        loss, terms, _, _ = ops.camels_loss(
-            z_current, z_replay, *objective, want_current, want_replay
-        )
+    if not (is_tracked(z_current) or is_tracked(z_replay)):
+        loss, terms, _, _ = ops.camels_loss(z_current, z_replay, *objective, False, False)
         return (loss, terms) if with_terms else loss
     if z_current is z_replay:  # torch.compile refuses a Function that is given one tensor twice
         z_replay = _alias(z_replay)
@@ -159,7 +158,7 @@ def fused_terms(
 
 
 def projection_term(z: Tensor, basis: Tensor, by_torch: bool) -> Any:
-    if z.requires_grad and torch.is_grad_enabled():
+    if is_tracked(z):
         return _ProjectionLoss.apply(z, basis.detach(), by_torch)
     loss, _ = _project(z, basis.detach(), by_torch, want_grad=False)
     return loss

@@ -17,9 +17,7 @@ from camels_ext.reference import compute_dtype, without_autocast
 # tokens by less than this share. That is 0.4% for well-spread tokens, and far more near a rotation
 # of the references or in a narrow cone.
 _MOST_BFLOAT16_ERROR = 0.009
-CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and any(
-    map(torch.cpu.get_capabilities().get, ("amx_bf16", "avx512_bf16"))
-)
+CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and library.CPU_HAS_BFLOAT16
 
 
 def is_tall(z: Tensor, z_ref: Tensor, ratio: int = 4) -> bool:

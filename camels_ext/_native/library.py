@@ -9,6 +9,7 @@ import torch
 
 _PACKAGE = Path(__file__).parents[1]
 _CPU_ISAS = ("avx512", "avx2", "portable")
+CPU_HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("amx_bf16", "avx512_bf16")))
 _REINSTALL = "reinstall camels-ext with `pip install --no-build-isolation --no-cache-dir`."
 
 

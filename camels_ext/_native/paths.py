@@ -32,21 +32,21 @@ def _manifold_by_tiles(z: Tensor, z_ref: Tensor, per_pair: bool) -> Tensor:
     return sums[0, 0] / max(rows * (rows - 1) if per_pair else rows * rows, 1)
 
 
-def _manifold_is_torchs(z_replay: Tensor | None, objective: Objective) -> bool:
+def _manifold_is_large(z_replay: Tensor | None, objective: Objective) -> bool:
     if z_replay is None or objective.lambda_man == 0 or not tiles.on_gpu(z_replay):
         return False
     return _suits_tiles(z_replay, objective.z_ref, objective.task_ids)
 
 
-def _projection_is_torchs(z: Tensor, directions: int) -> bool:
+def _projection_is_large(z: Tensor, directions: int) -> bool:
     return tiles.on_gpu(z) and _is_large(z, z.shape[0], directions, z.shape[1])
 
 
-def _orthogonality_is_torchs(z_current: Tensor | None, objective: Objective) -> bool:
+def _orthogonality_is_large(z_current: Tensor | None, objective: Objective) -> bool:
     if z_current is None or objective.lambda_orth == 0:
         return False
     rows, width = objective.z_ref.shape
-    return rows < width and _projection_is_torchs(z_current, rows)
+    return rows < width and _projection_is_large(z_current, rows)
 
 
 def _weights_vary(objective: Objective) -> bool:
@@ -61,13 +61,13 @@ def _term_by_term(
 ) -> Any:
     z_ref, task_ids, lambda_man, lambda_orth, lambda_anchor, per_pair = objective
     # Each weight is written out: with dynamic=True, torch.compile would make a default a symbol.
-    if z_replay is not None and _manifold_is_torchs(z_replay, objective):
+    if z_replay is not None and _manifold_is_large(z_replay, objective):
         manifold = _manifold_by_tiles(z_replay, z_ref, per_pair)
     else:
         weight = 1.0 if lambda_man != 0 else 0.0
         alone = Objective(z_ref, task_ids, weight, 0.0, 0.0, per_pair)
         manifold = autograd.fused_terms(None, z_replay, alone)
-    if z_current is not None and _orthogonality_is_torchs(z_current, objective):
+    if z_current is not None and _orthogonality_is_large(z_current, objective):
         # The span's tolerance follows the loss's type, as well as that of the references.
         is_double = reference.compute_dtype(z_current, z_replay) == torch.float64
         stored = z_ref.detach() if is_double else z_ref.detach().float()
@@ -91,7 +91,7 @@ def camels_terms(
     # torch.compile would recompile for each value of a scheduled weight that an operator took.
     is_scheduled = torch.compiler.is_compiling() and _weights_vary(objective)
     has_large_term = tiles.on_gpu(objective.z_ref) and (
-        _manifold_is_torchs(z_replay, objective) or _orthogonality_is_torchs(z_current, objective)
+        _manifold_is_large(z_replay, objective) or _orthogonality_is_large(z_current, objective)
     )
     if is_scheduled or has_large_term:
         return _term_by_term(z_current, z_replay, objective, with_terms)
@@ -99,11 +99,11 @@ def camels_terms(
 
 
 def projection_term(z: Tensor, basis: Tensor) -> Any:
-    return autograd.projection_term(z, basis, _projection_is_torchs(z, basis.shape[1]))
+    return autograd.projection_term(z, basis, _projection_is_large(z, basis.shape[1]))
 
 
 def manifold_term(z: Tensor, z_ref: Tensor, task_ids: Tensor | None, per_pair: bool) -> Any:
-    """For rows of any two widths."""
+    """The rows of z and z_ref may have different widths."""
     if z.shape[1] != z_ref.shape[1]:
         if _suits_tiles(z, z_ref, task_ids):
             return _manifold_by_tiles(z, z_ref, per_pair)

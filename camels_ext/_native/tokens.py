@@ -16,10 +16,6 @@ def _saveable(constant: Tensor | None) -> Tensor | None:
     return constant.clone()
 
 
-def _is_tracked(z: Tensor) -> bool:
-    return z.requires_grad and torch.is_grad_enabled()
-
-
 class _AnchorDistances(torch.autograd.Function):
     """Backward reads the inputs again, which moves fewer bytes than a saved gradient would."""
 
@@ -59,7 +55,7 @@ def anchor_distances(
         )
         inverse_scale = torch.ones_like(center) if scale is None else scale.to(dtype).reciprocal()
     constants = z_ref, mask, center, inverse_scale
-    if _is_tracked(z):
+    if autograd.is_tracked(z):
         return _AnchorDistances.apply(z, *map(_saveable, constants))
     return ops.anchor_distances(z, *constants)
 
@@ -92,7 +88,7 @@ def sample_sums(
     z: Tensor, z_ref: Tensor, mask: Tensor | None, per_pair: bool, in_16_bits: bool
 ) -> Any:
     """Each sample's ‖ẐẐᵀ − R̂R̂ᵀ‖², of shape (B, 1)."""
-    if _is_tracked(z):
+    if autograd.is_tracked(z):
         return _SampleSums.apply(z, _saveable(z_ref), _saveable(mask), per_pair, in_16_bits)
     sums, _ = gram.sample_sums(z, z_ref, mask, per_pair, in_16_bits, False)
     return sums
@@ -120,6 +116,6 @@ class _RowSums(torch.autograd.Function):
 def row_sums(z: Tensor, z_ref: Tensor, task_ids: Tensor | None) -> Any:
     """The squares in each row of M ∘ (ẐẐᵀ − R̂R̂ᵀ), for a matrix of rows."""
     task_ids = None if task_ids is None else task_ids.long()
-    if _is_tracked(z):
+    if autograd.is_tracked(z):
         return _RowSums.apply(z, _saveable(z_ref), _saveable(task_ids))
     return gram.row_sums(z, z_ref, task_ids)

@@ -136,7 +136,7 @@ class RidgeHead(nn.Module):
                 vars(part).update({k: t.to(self._place.device) for k, t in vars(part).items()})
 
     def _check(self, name: str, z: Tensor) -> None:
-        _checks.check_matrix(name, z, "(rows, in_features)")
+        _checks.check_floats(name, z, "(rows, in_features)")
         _checks.check_device(name, z, "the head", self._place)
         if z.shape[1] != self.in_features:
             raise ValueError(f"{name} has {z.shape[1]} columns, and the head {self.in_features}")

@@ -26,7 +26,7 @@ def scrambled(numbers: Tensor) -> Tensor:
 
 
 def _of_tensor(rows: Tensor) -> Tensor:
-    """Zeros at the end of a row change nothing."""
+    """Hashes each row. Zeros at a row's end leave its hash as it is."""
     flat = rows.reshape(len(rows), -1).contiguous()
     words = flat.view(_WORDS.get(flat.itemsize, torch.int32))
     weights = scrambled(torch.arange(words.shape[1], device=words.device)) | 1

@@ -55,7 +55,7 @@ class Pool:
         return self._filled
 
     def add(self, samples: Samples) -> None:
-        """``samples`` has a column of ``groups``."""
+        """Appends samples, which must have a column named ``groups``."""
         count = len(samples)
         if count > 0:
             self._append(samples, count)
@@ -152,7 +152,7 @@ class Pool:
         return copy
 
     def merge(self, other: "Pool") -> None:
-        """Both must be settled."""
+        """Takes in another rank's samples. Both pools must come from `settled`."""
         if len(other) > 0:
             self._append(other.table.rows, len(other))
             self.table.ragged |= other.table.ragged

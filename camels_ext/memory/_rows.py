@@ -193,7 +193,7 @@ def apply(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
 
 
 def send(tree: Any, device: torch.device) -> Any:
-    """For the few rows of a step, which must not wait for the device."""
+    """Copies the few rows of a step to a device, without waiting for it."""
     return apply(lambda part: to_device(part, device), tree)
 
 

@@ -16,7 +16,7 @@ _CHUNK_BYTES = 2**22
 
 
 def row_bytes(samples: Samples) -> int:
-    """The first sample's size. What is no tensor counts as a sentence would."""
+    """Estimates a sample's size from the first. Whatever is not a tensor counts as 128 bytes."""
     size = 0
     for column in samples.slice(0, 1).columns.values():
         leaves = pytree.tree_leaves(column)
@@ -129,7 +129,7 @@ class Table:
             column[index] = to_device(rows, column.device)
 
     def move(self, sources: Tensor, targets: Tensor) -> None:
-        """No target may be the source of another."""
+        """Copies rows within the table. No row may be both a target and a source of others."""
         size = chunk_rows(self.rows)
         for source, target in zip(sources.split(size), targets.split(size), strict=True):
             self.write(target, self.rows.select(source))

@@ -33,14 +33,6 @@ def resolve_device(name: str, ranks: Ranks = ALONE) -> torch.device:
     return device
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether it has instructions for that type. Without them, it is far slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    features = torch.cpu.get_capabilities()
-    return device.type == "cpu" and any(map(features.get, ("amx_bf16", "avx512_bf16")))
-
-
 def describe_backend(backend: str, device: torch.device) -> dict[str, str]:
     status = native_status(device)
     if backend == "native" and not status.usable:

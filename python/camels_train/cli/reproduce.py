@@ -22,7 +22,8 @@ Searched = dict[str, list[float]]  # for each method, its candidates' scores
 
 
 def _with_precision(benchmark: Benchmark, overrides: Settings) -> Settings:
-    from camels_train.devices import has_bfloat16, resolve_device
+    from camels_ext.backends import has_bfloat16
+    from camels_train.devices import resolve_device
 
     if benchmark.bfloat16 and has_bfloat16(resolve_device(overrides["device"])):
         return {"precision": "bfloat16"} | overrides

@@ -31,7 +31,7 @@ def needs_an_order(cells: pd.Series) -> pd.Series:
 
 
 def proven_order(cells: pd.Series) -> str | None:
-    """Of dates such as 31/01/2024, if the cells show it."""
+    """Returns the order of day and month if the cells show it, as 31/01/2024 does."""
     text = cells.str.strip()
     is_day = r"(1[3-9]|2\d|3[01])[-/.]"
     first, second = (text.str.match(start + is_day).sum() for start in ("", r"\d\d?[-/.]"))
@@ -73,8 +73,10 @@ def parse(cells: pd.Series, order: str) -> pd.Series:
         text = text.str.replace(pattern, replacement, regex=True)
     found = seconds(pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True))
     left = text[found.isna()].dropna()
-    # "mixed" takes each cell on its own, which is twenty times slower.
-    for form in (*(form for form in _FORMS if len(left) and _fits(left.iloc[0], form)), "mixed"):
+    if left.empty:
+        return found
+    forms = [form for form in _FORMS if _fits(left.iloc[0], form)]
+    for form in [*forms, "mixed"]:  # which takes each cell on its own, twenty times slower
         left = text[found.isna()].dropna()
         found = found.fillna(seconds(pd.to_datetime(left, format=form, errors="coerce", utc=True)))
     return found

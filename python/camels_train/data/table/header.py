@@ -95,7 +95,7 @@ def best_header(rows: Rows, expected: Collection[str]) -> Header | None:
 
 
 def first_data_row(rows: Rows) -> Header | None:
-    """For a file without a header. Its columns are named 1, 2 and so on."""
+    """Makes up a header for a file that has none, with the names 1, 2 and so on."""
     filled = [index for index, row in enumerate(rows) if any(map(str.strip, row))]
     if not filled:
         return None
