@@ -173,7 +173,8 @@ def read(path: Path, expected: Expected) -> Sheet:
         starts += breaks.cumsum() - breaks
     misfits = {}
     # pandas pads a short row in silence, which leaves its last cell empty.
-    if has_long_rows or frame[frame[width - 1].isna()].notna().any(axis=None):
+    ends_empty = frame[width - 1].isna()
+    if has_long_rows or (ends_empty.any() and frame[ends_empty].notna().any(axis=None)):
         columns = len(body[0]) if body and not has_long_rows else width  # rows may end in ",,"
         ragged = _ragged_rows(file, delimiter, skip, width, columns)
         misfits = {starts[row]: count for row, count in ragged.items()}
