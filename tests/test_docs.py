@@ -57,9 +57,28 @@ def test_the_python_guide_trains_with_our_method_and_with_its_own():
     assert names["results"]["accuracy_matrix"][0][0] > 0.9
 
 
-def test_the_heads_example_tells_its_classes_apart():
+def test_the_readmes_first_example_prints_what_it_says(capsys):
+    example = examples(README)[0]
+    exec(example, {})
+    stated = float(re.search(r"# (0\.\d+)", example)[1])
+    assert float(capsys.readouterr().out) == pytest.approx(stated, abs=0.01)
+
+
+def test_the_estimators_examples_learn(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    usual, own = examples(ROOT / "docs" / "estimators.md")
     names = {}
-    exec(examples(ROOT / "docs" / "head.md")[0], names)
+    exec(usual, names)
+    assert names["model"].score(names["x"], names["y"]) > 0.9
+    exec(own, names)
+    assert names["model"].predict(["edde"]).tolist() == ["de"]
+
+
+def test_the_heads_examples_tell_their_classes_apart():
+    names = {}
+    for example in examples(ROOT / "docs" / "head.md"):
+        exec(example, names)
+    assert names["logits"].argmax(dim=1).tolist() == list(range(6))
     assert names["probabilities"].argmax(dim=1).tolist() == list(range(6))
 
 
