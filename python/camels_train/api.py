@@ -181,7 +181,8 @@ def load(
     Args:
         run: The run's folder.
         device: Where to predict.
-        model: For a run with your own encoder, one of the same structure, to take the weights.
+        model: For a run with your own encoder, one of the same structure, to take the weights. If
+            an estimator's encoder was a function, that function.
         stage: Counts from 1. By default it is the newest.
     """
     with warnings.catch_warnings():

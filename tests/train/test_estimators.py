@@ -20,14 +20,8 @@ import camels_train
 from camels_train import Classifier, Regressor
 from support.fitted_runs import NAMES, SMALL, TEST, TRAIN, X, Y, digits, trips
 
-FLOAT32 = "It computes in float32, so a row's last digits depend on its batch. The check has 1e-7."
-EXCEPTIONS = {}
 
-
-@parametrize_with_checks(
-    [Classifier(random_features=32), Regressor(random_features=32)],
-    expected_failed_checks=lambda _: EXCEPTIONS,
-)
+@parametrize_with_checks([Classifier(random_features=32), Regressor(random_features=32)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -107,6 +101,8 @@ def test_bad_input_is_named_and_changes_nothing(fitted, x, y, message):
     before = fitted.predict_proba(X[TEST])
     with pytest.raises(ValueError, match=message):
         fitted.partial_fit(x, y)
+    with pytest.raises(ValueError, match="inconsistent"):
+        fitted.fit(X[:3, :5], [1, 2])
     np.testing.assert_array_equal(fitted.predict_proba(X[TEST]), before)
 
 
@@ -207,3 +203,9 @@ def test_a_module_adapts_as_a_copy_and_its_weights_are_saved(tmp_path):
     for copy in (Classifier.load(tmp_path, encoder=make()), pickle.loads(pickle.dumps(adapted))):
         np.testing.assert_array_equal(copy.predict_proba(images), adapted.predict_proba(images))
         assert copy.partial_fit(images[:200], Y[:200]).learner_.history[-1]["encoder_moved"]
+
+
+def test_a_module_gets_a_frame_of_numbers_as_a_tensor():
+    module = nn.Linear(64, 32)
+    from_frame = Classifier(module, **SMALL).fit(pd.DataFrame(X), Y).embed(pd.DataFrame(X))
+    np.testing.assert_array_equal(from_frame, Classifier(module, **SMALL).fit(X, Y).embed(X))

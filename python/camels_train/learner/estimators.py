@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
+from torch import Tensor, nn
 
 from camels_train.config import fitting
 from camels_train.config.options import changed
@@ -43,9 +43,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         """Forgets all that it has learned, and then learns these rows."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        return self.partial_fit(X, y)
+        before = dict(vars(self))
+        try:
+            for name in before:
+                if name.endswith("_"):
+                    delattr(self, name)
+            return self.partial_fit(X, y)
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Learns further rows, without the earlier ones. Bad input changes nothing."""
@@ -146,6 +152,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(X, Tensor):
             X = as_array(X)
         if formats.is_frame(X):
+            if isinstance(self.encoder, nn.Module) and np.asarray(X[:1]).dtype.kind in "iuf":
+                return validate_data(self, X, reset=reset)
             if reset:  # later frames are matched by the names of their columns
                 validate_data(self, X, skip_check_array=True)
             return X
