@@ -21,9 +21,30 @@ from camels_train import Classifier, Regressor
 from support.fitted_runs import NAMES, SMALL, TEST, TRAIN, X, Y, digits, trips
 
 
-@parametrize_with_checks([Classifier(random_features=32), Regressor(random_features=32)])
+# These two compare at 1e-7, which is the size of float32's rounding. Whether they pass depends on
+# the processor, so `test_a_rows_answer_does_not_depend_on_its_batch` stands in for them.
+EXCEPTIONS = dict.fromkeys(
+    ["check_methods_subset_invariance", "check_methods_sample_order_invariance"], "float32"
+)
+
+
+@parametrize_with_checks(
+    [Classifier(random_features=32), Regressor(random_features=32)],
+    expected_failed_checks=lambda _: EXCEPTIONS,
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [(Classifier, "predict_proba"), (Regressor, "predict")]
+)
+def test_a_rows_answer_does_not_depend_on_its_batch(kind, method):
+    answer, x = getattr(kind(**SMALL).fit(X[TRAIN], Y[TRAIN]), method), X[TEST][:20]
+    np.testing.assert_allclose(
+        np.concatenate([answer(row[None]) for row in x]), answer(x), atol=1e-4
+    )
+    np.testing.assert_allclose(answer(x[::-1])[::-1], answer(x), atol=1e-4)
 
 
 def of(classes, rows=TRAIN):
