@@ -125,7 +125,7 @@ class Adapter(nn.Module):
         return logits
 
     def learn(self, x: Tensor, y: Tensor) -> None:
-        """Learns one task: calls `adapt`, teaches the head, and calls `remember`.
+        """Learns one task: calls `adapt` and `remember`, and teaches the head.
 
         Args:
             x: The task's inputs, one per row.
@@ -136,9 +136,9 @@ class Adapter(nn.Module):
         held_out = self.head.is_held_out(before.to(self.head.device)).cpu()
         stored = self.memory.contents()[:2] if len(self.memory) else None
         after = self.adapt(x, y, stored, before=before, held_out=held_out)
+        self.remember(x, y, self.tasks_done)  # first, as the memory may refuse these rows
         self.head.update(after.to(self.head.device), y, held_out=held_out)
         self.head.solve()
-        self.remember(x, y, self.tasks_done)
         self.tasks_done += 1
 
     def remember(self, x: Tensor, y: Tensor, task: int) -> None:

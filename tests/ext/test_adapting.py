@@ -96,3 +96,13 @@ def test_rows_of_tokens_may_differ_in_length_between_tasks():
         adapter.learn(x, y)
         torch.testing.assert_close(adapter.embed(x), encoder(x))
     assert adapter(F.pad(torch.arange(1, 7)[:, None], (0, 4))).argmax(dim=1).tolist() == [*range(6)]
+
+
+def test_rows_that_the_memory_refuses_are_not_learned():
+    encoder = nn.Sequential(nn.Conv1d(1, 8, 1), nn.AdaptiveAvgPool1d(1))
+    adapter = Adapter(encoder, RidgeHead(8, random_features=8), epochs=0)
+    adapter.learn(torch.randn(40, 1, 4), torch.arange(40) % 2)
+    with pytest.raises(ValueError, match="shape"):
+        adapter.learn(torch.randn(40, 1, 6), 2 + torch.arange(40) % 2)
+    adapter.head.solve()
+    assert adapter(torch.randn(1, 1, 4)).shape == (1, 2)

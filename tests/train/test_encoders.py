@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.base import clone
 from torch.nn import functional as F
 
 from camels_train import Classifier
@@ -112,6 +113,8 @@ def test_paths_pil_images_and_arrays_are_embedded_alike(tmp_path):
         np.testing.assert_array_equal(model.partial_fit(photos, Y).embed(paths), expected)
     with pytest.raises(ValueError, match=r"could not read the image gone\.png"):
         model.partial_fit([paths[0], "gone.png"], [0, 1])
+    with pytest.raises(ValueError, match=r"could not read the image a\.heic"):
+        model.fit([*map(str, paths[:2]), "a.heic", "b"], Y)
 
 
 @pytest.mark.parametrize(
@@ -139,6 +142,7 @@ def test_a_sentence_transformer_may_be_handed_in_and_is_saved_whole(tmp_path):
     own = SentenceTransformer(families.save_sentences(tmp_path, "dense"), device="cpu")
     Classifier(own, **TINY).fit(TEXTS, Y).save(tmp_path / "run")
     assert_same_embeddings(Classifier.load(tmp_path / "run").embed(TEXTS), own.encode(TEXTS))
+    assert clone(Classifier.load(tmp_path / "run")).fit(TEXTS, Y).embed(TEXTS).shape == (4, 8)
     assert all(weight.requires_grad for weight in own.parameters())
 
 

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,9 +18,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch import nn
 
 import camels_train
+from camels_ext.head import RidgeHead
 from camels_train import Classifier, Regressor
 from support.fitted_runs import NAMES, SMALL, TEST, TRAIN, X, Y, digits, trips
-
 
 # These two compare at 1e-7, which is the size of float32's rounding. Whether they pass depends on
 # the processor, so `test_a_rows_answer_does_not_depend_on_its_batch` stands in for them.
@@ -114,6 +115,7 @@ def test_a_pickled_copy_learns_on_alike(fitted):
         (X[:2, :5], [1, 2], "5 features"),
         (X[:2], [0.5, 1], "continuous"),
         (X[:2], ["a", None], r"y\[1\] is missing"),
+        (X[:2], ["a", np.nan], r"y\[1\] is missing"),
         (X[:2] * 1e36, [11, 12], "too far from the range"),
         ("data.csv", [1], "Put a single one in a list"),
     ],
@@ -230,3 +232,59 @@ def test_a_module_gets_a_frame_of_numbers_as_a_tensor():
     module = nn.Linear(64, 32)
     from_frame = Classifier(module, **SMALL).fit(pd.DataFrame(X), Y).embed(pd.DataFrame(X))
     np.testing.assert_array_equal(from_frame, Classifier(module, **SMALL).fit(X, Y).embed(X))
+
+
+@pytest.mark.parametrize(
+    ("classes", "dtype"),
+    [([False, True], "boolean"), ([False, True], "category"), ([2**55, 2**55 + 1], "Int64")],
+)
+def test_pandas_own_types_name_the_same_classes(classes, dtype):
+    x, y = of([0, 1])
+    labels = np.array(classes)[y]
+    model = Classifier(**SMALL).fit(x, pd.Series(labels, dtype=dtype)).partial_fit(x, labels)
+    assert model.classes_.dtype == labels.dtype
+    assert model.classes_.tolist() == classes
+
+
+def test_an_interrupted_call_leaves_no_rows_behind(fitted):
+    whole, interrupted = (pickle.loads(pickle.dumps(fitted)) for _ in range(2))
+    with (
+        mock.patch.object(RidgeHead, "solve", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        interrupted.partial_fit(*of([2]))
+    answers = (each.partial_fit(*of([3])).predict_proba(X[TEST]) for each in (whole, interrupted))
+    np.testing.assert_array_equal(*answers)
+
+
+def test_a_function_takes_rows_of_any_form_and_cannot_change_them():
+    def halved(x):
+        x /= 2
+        return x
+
+    x = X.copy()
+    Classifier(halved, **SMALL).fit(x, Y)
+    np.testing.assert_array_equal(x, X)
+    by_number = Classifier(lambda rows: X[rows], **SMALL).fit(np.arange(1200), Y[TRAIN])
+    assert by_number.score(np.arange(1200, len(Y)), Y[TEST]) > 0.9
+    ragged = Classifier(lambda rows: [[len(row), 2] for row in rows], **SMALL)
+    assert ragged.fit([[7], [7, 7, 7]] * 50, [0, 1] * 50).predict([[1, 2, 3]]).tolist() == [1]
+
+
+def test_replacing_a_run_names_the_export_that_is_left_of_it(tmp_path, fitted):
+    fitted.save(tmp_path)
+    (tmp_path / "model.onnx").touch()
+    with pytest.warns(UserWarning, match="model.onnx is of the run that was replaced"):
+        Classifier(**SMALL).fit(*of([0, 1])).save(tmp_path, overwrite=True)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_an_encoder_that_diverges_is_named_and_changes_nothing(is_first):
+    module = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 16))
+    model = Classifier(module, adapt=True, epochs=1, **SMALL)
+    before = None if is_first else model.fit(*of([0, 1])).predict_proba(X)
+    with pytest.raises(ValueError, match="diverged"):
+        model.set_params(lr=1e30).partial_fit(*of([2, 3]))
+    assert hasattr(model, "classes_") != is_first
+    if not is_first:
+        np.testing.assert_array_equal(model.predict_proba(X), before)

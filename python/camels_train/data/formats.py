@@ -1,5 +1,6 @@
 """Which reader takes what. No reader is imported here, since pandas and Pillow are slow to load."""
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ IMAGES = {
     ".tiff",
     ".webp",
 }
+# With the types that cannot be read. Their paths must be refused, and not be taken for texts.
+_ALL_IMAGES = IMAGES | {".avif", ".dcm", ".heic", ".heif", ".jp2", ".jxl", ".svg"}
 _TEXT = dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".data"], "csv")
 _TEXT |= dict.fromkeys([".jsonl", ".ndjson"], "jsonl")
 _TABLES = _TEXT | dict.fromkeys([".parquet", ".pq"], "parquet")
@@ -51,10 +54,11 @@ def first_of(column: Any) -> Any:
 
 
 def are_images(column: Any) -> bool:
-    """Whether it is a list of PIL images or of paths. Strings must all name an image type."""
+    """Whether it is a list of PIL images or of paths. Strings count if most name an image type."""
     first = first_of(column)
     if isinstance(first, str):
-        return all(Path(str(each)).suffix.lower() in IMAGES for each in column)
+        suffixes = [Path(str(each)).suffix.lower() for each in itertools.islice(column, 1000)]
+        return 2 * sum(suffix in _ALL_IMAGES for suffix in suffixes) > len(suffixes)
     return isinstance(first, os.PathLike) or type(first).__module__.startswith("PIL.")
 
 

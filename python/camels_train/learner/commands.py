@@ -42,9 +42,6 @@ def fit(
         folder.refuse_if_occupied(overwrite)
         record = learner.partial_fit(data)
         saving.save_as_new_run(learner, folder)
-    for left in (folder.path / "model.onnx", folder.path / "report"):
-        if overwrite and left.exists():
-            warnings.warn(f"{left} is of the run that was replaced. Make it anew.", stacklevel=1)
     return StageResults(record, learner, folder.path)
 
 

@@ -26,6 +26,7 @@ from camels_train.data.source import ForFit
 from camels_train.data.table.header import key
 from camels_train.errors import UserError
 from camels_train.learner import saving
+from camels_train.learner.inputs.text import HANDED_IN
 from camels_train.learner.learner import Learner
 from camels_train.predictor import Outputs
 from camels_train.store.fit_folder import FitFolder
@@ -95,6 +96,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         params = {name: flags[_FLAG_NAMES.get(name, name)] for name in estimator.get_params()}
         for name in fitting.COLUMN_LISTS & params.keys():
             params[name] = tuple(filter(None, params[name].split(",")))
+        if params["encoder"] == HANDED_IN:  # that is no name by which `fit` could find it
+            encoder = learner.network.encoder.model
         params["encoder"] = (params["encoder"] or None) if encoder is None else encoder
         estimator.set_params(**params)
         estimator.learner_ = learner
@@ -114,7 +117,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
         is_first = not self.__sklearn_is_fitted__()
         x = self._inputs(X, reset=is_first)
-        values = column_or_1d(as_array(y) if isinstance(y, Tensor) else y, warn=True)
+        values = _column(y)
         check_consistent_length(x, values)
         given = self._labelled(x, values)
         settings, reading = self._settings(_label_name(x, y))
@@ -129,7 +132,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         else:
             learner, data = self.learner_, self.learner_.read(given, reading)
             settings = changed(settings, seed=learner.settings.seed)
-        learner.partial_fit(data, settings)
+        with learner.network.restored_on_failure():
+            learner.partial_fit(data, settings)
+        learner.label_type = learner.label_type or values.dtype.kind
         self.learner_, self.notes_ = learner, list(data.notes())
 
     def _settings(self, label: str) -> tuple[fitting.FitSettings, DataSettings]:
@@ -149,6 +154,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """A data frame, a list of texts or of images, or an array that scikit-learn has checked."""
         if isinstance(X, str | os.PathLike):
             raise UserError("X must hold one input for each row. Put a single one in a list.")
+        if callable(self.encoder) and not isinstance(self.encoder, nn.Module):
+            return X if hasattr(X, "shape") else list(X)  # a function takes them as they are
         if isinstance(X, Tensor):
             X = as_array(X)
         if formats.is_frame(X):
@@ -166,8 +173,6 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             and any(isinstance(c, str) for c in X[:1].flat)
         ):
             return pd.DataFrame(X).rename(columns=str)
-        if callable(self.encoder) and np.asarray(first).dtype == object and first is not None:
-            return list(X)  # any objects that the encoder takes
         if np.ndim(first) > 1 or getattr(X, "ndim", 2) > 2:  # images, which may be of any size
             return check_array(X, allow_nd=True)
         if callable(self.encoder):  # it may take rows of any length, and have a use for NaN
@@ -259,8 +264,6 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         ``classes`` is there for code that declares them. It is not needed, and has no effect.
         """
         self._learn(X, y)
-        if self.learner_.label_type is None:
-            self.learner_.label_type = _type_of(np.asarray(as_array(y)).ravel())
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -273,9 +276,6 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self.classes_[likeliest]
 
     def _labelled(self, x: Any, y: Array) -> InMemory:
-        if pd.isna(y).any() and y.dtype.kind != "f":
-            raise UserError(f"y[{pd.isna(y).argmax()}] is missing.")
-        y = np.array(y.tolist()) if y.dtype == object else y
         check_classification_targets(y)
         values, codes = np.unique(y, return_inverse=True)
         # As in a file, 3.0 is the class 3.
@@ -285,11 +285,11 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def _values(self) -> Array:
         """The classes in the head's order, and in the labels' own type if that holds them all."""
         names, label_type = np.array(self.learner_.classes), self.learner_.label_type
-        if label_type != "str":
+        if label_type != "U":
             if set(names) <= {"False", "True"}:
                 return np.asarray(names == "True")
             if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name, re.ASCII) for name in names):
-                return names.astype(np.float64 if label_type == "float" else np.int64)
+                return names.astype(np.float64 if label_type == "f" else np.int64)
         return names
 
 
@@ -341,7 +341,18 @@ def _label_name(x: Any, y: Any) -> str:
     return name
 
 
-def _type_of(y: Array) -> str:
-    return {"f": "float", "i": "int", "u": "int", "b": "bool"}.get(
-        np.array(y.tolist()).dtype.kind, "str"
-    )
+def _column(y: Any) -> Array:
+    """Labels in the plain type that holds them all.
+
+    Left to scikit-learn, pandas' own types would become floats, and NaN among words a word.
+    """
+    if isinstance(y, list | tuple):
+        y = np.array(y, object)
+    elif isinstance(y, pd.Series | pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray):
+        y = np.asarray(y.astype(object))
+    values: Array = column_or_1d(as_array(y), warn=True)
+    if values.dtype != object:
+        return values.astype(str) if values.dtype.kind == "S" else values
+    if (is_missing := pd.isna(values)).any():
+        raise UserError(f"y[{is_missing.argmax()}] is missing.")
+    return np.array(values.tolist())

@@ -80,7 +80,7 @@ class Learner(Predictor):
     Attributes:
         history: A record for each stage.
         steps: How often it has learned. A saved stage may stand for several steps.
-        label_type: NumPy's name for the type of the labels that an estimator was given, if any.
+        label_type: NumPy's letter for the kind of labels that an estimator was given, if any.
     """
 
     network: Network

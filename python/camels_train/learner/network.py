@@ -1,7 +1,8 @@
 """The learner's modules: an encoder, its closed-form head, and any adapted pair of both."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -195,3 +196,13 @@ class Network(nn.Module):
         if sums:
             for name, memory in self._memories().items():
                 memory.load_state_dict(sums["memories"][name])
+
+    @contextlib.contextmanager
+    def restored_on_failure(self) -> Iterator[None]:
+        """Otherwise Ctrl-C could leave rows in the sums whose classes were never recorded."""
+        before = copy.deepcopy(self.stored())
+        try:
+            yield
+        except BaseException:
+            self.restore(*before)
+            raise

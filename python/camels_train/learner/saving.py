@@ -1,6 +1,7 @@
 """A learner in a run's folder."""
 
 import dataclasses
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ def add_stage(learner: Learner, folder: FitFolder) -> None:
 
 def save_as_new_run(learner: Learner, folder: FitFolder) -> None:
     """It has one stage, and replaces any run in the folder."""
-    encoder = learner.network.encoder
+    encoder, is_replacing = learner.network.encoder, folder.holds_a_run()
     settings = fitting.inherited(learner.settings, learner.reading)
     with folder.new_files() as name:
         manifest = {"files": name, "settings": settings, "modality": encoder.kind, "stages": []}
@@ -105,6 +106,9 @@ def save_as_new_run(learner: Learner, folder: FitFolder) -> None:
         except Exception as error:  # safetensors has its own type for a full disk
             raise UserError(f"Could not store the encoder in {folder.path} ({error}).") from error
         _commit(learner, folder, manifest, learner.history)
+    for left in (folder.path / "model.onnx", folder.path / "report"):
+        if is_replacing and left.exists():
+            warnings.warn(f"{left} is of the run that was replaced. Make it anew.", stacklevel=1)
 
 
 def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list[Record]) -> None:

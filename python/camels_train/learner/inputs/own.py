@@ -118,7 +118,8 @@ class OwnFunction(_Own):
         if isinstance(x, str | Path) or len(x) == 0:
             raise UserError(f"The encoder {self.name} takes inputs from Python: give at least one.")
         rows = getattr(x, "iloc", x)
-        batches = (rows[start : start + _BATCH] for start in range(0, len(x), _BATCH))
+        # Copies, since the function may work in place.
+        batches = (_copy(rows[start : start + _BATCH]) for start in range(0, len(x), _BATCH))
         return np.concatenate([as_array(self._call(batch, len(batch))) for batch in batches])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -131,3 +132,7 @@ class OwnFunction(_Own):
         raise UserError(
             f"The encoder {self.name} cannot be exported: that needs a module of tensors."
         )
+
+
+def _copy(batch: Any) -> Any:
+    return batch.clone() if isinstance(batch, Tensor) else copy.copy(batch)

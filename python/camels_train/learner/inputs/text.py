@@ -20,6 +20,7 @@ from camels_train.learner.inputs.loading import loading, quiet_if_local
 from camels_train.predictor import ExportEntry
 
 PADDING = -1
+HANDED_IN = "SentenceTransformer"  # the name of a model that came as an object
 _TEXTS_AT_ONCE, _TOKENS_AT_ONCE = 256, 2**11
 _PROBES = ["Where is my Card?", "a", "It costs 12 €, which is a little more than it cost before."]
 
@@ -67,7 +68,7 @@ class Text(Pretrained):
         library = sys.modules.get("sentence_transformers")
         if library is None or not isinstance(choice.encoder, library.SentenceTransformer):
             return None
-        return cls(copy.deepcopy(choice.encoder).float().cpu(), "SentenceTransformer")._checked()
+        return cls(copy.deepcopy(choice.encoder).float().cpu(), HANDED_IN)._checked()
 
     @classmethod
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self | None:
