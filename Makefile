@@ -1,9 +1,11 @@
-# Every target but test-gpu makes and uses its own virtual environment, in .venv.
+# Every target but test-gpu and test-lowest makes and uses a virtual environment in .venv.
 PYTHON ?= python3
 VENV ?= .venv
+LOWEST_VENV ?= .venv-lowest
 DATA_DIR ?= data
 RUNS ?= runs/reproduce
 BIN := $(abspath $(VENV))/bin
+LOWEST_BIN := $(abspath $(LOWEST_VENV))/bin
 USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
@@ -17,10 +19,16 @@ QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
 	$(patsubst %,tests/train/test_%.py,any_model checkpoints folders own_methods scenarios stages \
 		array_files image_folders table_columns table_files)
 
+# The quick tests, and those that lean most on other libraries.
+LOWEST_TESTS ?= $(QUICK) \
+	$(patsubst %,tests/ext/test_%.py,adapting avalanche head hugging_face lightning) \
+	$(patsubst %,tests/train/test_%.py,doctor encoders estimators evaluate export fit pretrained \
+		report tables train_command)
+
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
-	test-integrations host-runner cuda-cost lint format bench bench-sweep bench-end-to-end \
-	bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit bench-fit-cost \
-	bench-fit-encoders bench-orthogonality doc-tables clean
+	test-integrations test-lowest host-runner cuda-cost lint format bench bench-sweep \
+	bench-end-to-end bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit \
+	bench-fit-cost bench-fit-encoders bench-orthogonality doc-tables clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -71,6 +79,20 @@ test-integrations: $(VENV)/.integrations
 
 test-install: $(VENV)/.dev
 	"$(BIN)/pytest" -q -m install
+
+# On the lowest version that pyproject.toml allows of each dependency, those of all extras included.
+# `packaging` is named as well, since its newest version would rule out the lowest Lightning.
+test-lowest: export PATH := $(LOWEST_BIN):$(USER_PATH)
+test-lowest: export VIRTUAL_ENV := $(abspath $(LOWEST_VENV))
+test-lowest: $(LOWEST_VENV)/.tools
+	echo "packaging>=24.2" | "$(LOWEST_BIN)/uv" pip compile -q --upgrade --resolution lowest-direct \
+		--all-extras pyproject.toml - -o "$(LOWEST_VENV)/lowest.txt"
+	"$(LOWEST_BIN)/uv" pip install -q -r "$(LOWEST_VENV)/lowest.txt" \
+		ninja hypothesis onnxruntime openpyxl peft pytest
+	rm -rf build/lib.*
+	CAMELS_BUILD_CUDA=0 "$(LOWEST_BIN)/uv" pip install -q --no-build-isolation --no-deps --reinstall .
+	OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 PYTHONPATH= "$(LOWEST_BIN)/pytest" -q -m "not cuda_host" \
+		-k "not compile and not spawned" $(LOWEST_TESTS)
 
 bench-sweep: $(VENV)/.dev
 	mkdir -p build
@@ -145,4 +167,9 @@ $(VENV)/.dev: $(VENV)/.built $(VENV)/.dev-tools
 
 $(VENV)/.integrations: $(VENV)/.dev
 	"$(BIN)/pip" install -q --group integrations
+	touch $@
+
+$(LOWEST_VENV)/.tools:
+	$(PYTHON) -m venv $(LOWEST_VENV)
+	"$(LOWEST_BIN)/pip" install -q uv
 	touch $@
