@@ -2,7 +2,6 @@ import statistics
 import tomllib
 
 import pytest
-import torch
 
 from camels_train.cli.reproduce import table_by_task
 from camels_train.experiments import pool
@@ -89,7 +88,7 @@ def test_the_file_keeps_a_stream_and_a_run_that_diverged():
 )
 def test_cifar_trains_in_bfloat16_where_there_is_any(command, monkeypatch, line, has_it, expected):
     asked = []
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_it})
+    monkeypatch.setattr("camels_ext._native.library.CPU_HAS_BFLOAT16", has_it)
     monkeypatch.setattr(pool, "_run", lambda job: asked.append(job[1]) or (job[0], None))
     assert command(f"reproduce {line}").exit_code == 0
     assert {settings["precision"] for settings in asked} == {expected}
