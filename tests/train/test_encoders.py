@@ -218,3 +218,19 @@ def test_adapting_trains_the_last_stage_of_a_model_of_transformers(tmp_path, fam
         re.search(r"(stages|layer)s?\.\d|^layernorm", name)[0].replace("layers", "layer")
         for name in trained
     } == parts
+
+
+def test_an_adapted_run_opens_after_its_library_has_renamed_the_layers(tmp_path):
+    x, y = backbones.digit_images(range(3), slice(400))
+    folder = families.save_hub_images(tmp_path / "model", "dinov2")
+    model = Classifier(folder, adapt=True, epochs=1, **TINY).fit(x, y)
+    assert model.learner_.history[0]["encoder_moved"]
+    model.save(tmp_path / "run")
+    stage = torch.load(path := tmp_path / "run" / "model-1" / "stage-1.pt")
+    trained = stage["model"]["trained"]
+    stage["model"]["trained"] = {
+        name.replace("attention.", "attention.earlier_"): trained[name] for name in sorted(trained)
+    }
+    assert len(stage["model"]["trained"].keys() - trained.keys()) == 8
+    torch.save(stage, path)
+    np.testing.assert_array_equal(Classifier.load(tmp_path / "run").embed(x), model.embed(x))

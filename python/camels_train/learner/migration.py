@@ -1,8 +1,10 @@
-"""Runs of `camels fit` in format 1, converted as they are read."""
+"""Converts what an earlier release, or an earlier version of a library, stored in a run."""
 
 import json
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor, nn
 
 from camels_train.store.manifest import Manifest
 
@@ -45,3 +47,27 @@ def _pixels(backbone: Path, side: int) -> dict[str, Any]:
         if config.get("do_normalize"):
             mean, std = config["image_mean"], config["image_std"]
     return {"size": [side, side] if side else size, "mean": mean, "std": std}
+
+
+def with_todays_names(trained: dict[str, Tensor], encoder: nn.Module) -> dict[str, Tensor]:
+    """transformers renames layers between its versions, so a trained weight may have lost its name.
+
+    An anchored weight stays near its original. So its layer is the one with the nearest weight.
+    """
+    originals = dict(encoder.named_parameters())
+    layers: dict[str, str] = {}  # from the stored name to today's
+    renamed = {}
+    # A layer's matrix comes first, and its bias follows that.
+    for name, weight in sorted(trained.items(), key=lambda item: -item[1].numel()):
+        layer, _, kind = name.rpartition(".")
+        if name not in originals and layer not in layers:
+            distances = sorted(
+                (float((original.detach().cpu() - weight).norm()), today)
+                for today, original in originals.items()
+                if original.shape == weight.shape and today.endswith(kind) and today not in trained
+            )
+            if not distances or (distances[1:] and distances[0][0] > distances[1][0] / 2):
+                raise KeyError(name)
+            layers[layer] = distances[0][1].rpartition(".")[0]
+        renamed[name if name in originals else f"{layers[layer]}.{kind}"] = weight
+    return {name: renamed[name] for name in originals if name in renamed}

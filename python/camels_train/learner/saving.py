@@ -61,6 +61,7 @@ class StoredRun:
                 inputs = dataclasses.replace(framed, levels=inputs.levels)
             target = TARGETS[stored["target"].pop("kind")](**stored["target"])
             model = stored["model"]
+            model["trained"] = migration.with_todays_names(model["trained"], self._encoder)
             trained = list(model["trained"])
             network = Network(self._encoder, model["width"], target, self._settings, trained)
             network.restore(model, sums)
