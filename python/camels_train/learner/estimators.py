@@ -175,7 +175,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             return pd.DataFrame(X).rename(columns=str)
         if np.ndim(first) > 1 or getattr(X, "ndim", 2) > 2:  # images, which may be of any size
             return check_array(X, allow_nd=True)
-        if callable(self.encoder):  # it may take rows of any length, and have a use for NaN
+        if callable(self.encoder):  # a module may take any number of columns
             return check_array(X, ensure_all_finite=False)
         return validate_data(self, X, reset=reset)
 

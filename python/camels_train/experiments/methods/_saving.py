@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from camels_train.experiments.models.backbones import copy_of
+from camels_train.copying import copy_of
 from camels_train.experiments.models.classifier import Classifier
 
 _WEIGHTS = "camels_weights"  # marks a dict as a module's

@@ -11,9 +11,9 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from camels_ext.memory import ReplayBatch
 from camels_train.config.options import option
+from camels_train.copying import copy_of
 from camels_train.experiments.methods.base import Batch, Losses
 from camels_train.experiments.methods.memory_method import RESERVOIR, MemoryMethod
-from camels_train.experiments.models.backbones import copy_of
 from camels_train.experiments.models.classifier import Classifier
 
 

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from camels_ext.replay import evaluating
 from camels_train.config.options import option
+from camels_train.copying import copy_of
 from camels_train.data import Samples
 from camels_train.errors import UserError
 from camels_train.experiments.methods import _generators
 from camels_train.experiments.methods.base import Batch, Losses
 from camels_train.experiments.methods.hvcl import HierarchicalVariationalLearning
-from camels_train.experiments.models.backbones import copy_of
 
 _HIDDEN, _CODE = 400, 32
 

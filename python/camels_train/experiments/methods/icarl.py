@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from camels_train.config.options import changed
+from camels_train.copying import copy_of
 from camels_train.data import Samples
 from camels_train.experiments.methods.base import Batch, Losses
 from camels_train.experiments.methods.memory_method import MemoryMethod
-from camels_train.experiments.models.backbones import copy_of
 from camels_train.experiments.models.classifier import Classifier
 
 _OWN_MEMORY = {"memory": "task-class", "memory_fill": "task", "memory_select": "random"}

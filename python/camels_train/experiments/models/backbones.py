@@ -1,10 +1,9 @@
 """Getting an encoder, be it ours or a user's, and finding out how it behaves."""
 
-import copy
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,29 +11,16 @@ from torch import Tensor, nn
 from camels_ext.replay import evaluating
 from camels_train import seeding
 from camels_train.config.settings import ModelSettings
+from camels_train.copying import copy_of
 from camels_train.errors import UserError, is_out_of_memory
 from camels_train.experiments.models.encoders import build_encoder
 
 Backbone = nn.Module | Callable[[], nn.Module]
-_Module = TypeVar("_Module", bound=nn.Module)
 
 
 class Behaviour(NamedTuple):
     width: int
     same_in_eval: bool
-
-
-@torch.no_grad()  # or a scripted module's copied weights would not be leaves
-def copy_of(module: _Module) -> _Module:
-    """deepcopy alone refuses lazy buffers, and weights that pruning or weight_norm computed."""
-    copies: dict[int, Any] = {}
-    for part in module.modules():
-        for value in (*vars(part).values(), *part.buffers(recurse=False)):
-            if isinstance(value, nn.UninitializedBuffer):
-                copies[id(value)] = nn.UninitializedBuffer()
-            elif isinstance(value, Tensor) and not value.is_leaf:
-                copies[id(value)] = value.detach().clone()
-    return copy.deepcopy(module, copies)
 
 
 def structure_digest(encoder: nn.Module) -> str:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from camels_ext.replay import evaluating
+from camels_train.copying import copy_of
 from camels_train.data import InMemory, InputFormat
 from camels_train.data.inputs import as_array
 from camels_train.errors import UserError, is_out_of_memory
@@ -27,7 +28,7 @@ class _Own(Input):
     def __init__(self, encoder: Any) -> None:
         super().__init__()
         self.name = getattr(encoder, "__name__", type(encoder).__name__)
-        self.model = copy.deepcopy(encoder).eval() if isinstance(encoder, nn.Module) else encoder
+        self.model = copy_of(encoder).eval() if isinstance(encoder, nn.Module) else encoder
 
     @classmethod
     def load(
@@ -65,8 +66,8 @@ class _Own(Input):
             if is_out_of_memory(error):
                 raise
             raise UserError(f"The encoder {self.name} failed on a batch: {error}") from error
-        if isinstance(z, list) or hasattr(z, "__array__"):
-            z = z if isinstance(z, Tensor) else torch.tensor(np.asarray(z))
+        if not isinstance(z, Tensor) and (isinstance(z, list) or hasattr(z, "__array__")):
+            z = torch.tensor(np.asarray(z))
         if not isinstance(z, Tensor) or z.ndim < 2 or z.shape[0] != rows:
             found = f"the shape {tuple(z.shape)}" if isinstance(z, Tensor) else type(z).__name__
             raise UserError(
