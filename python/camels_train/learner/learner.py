@@ -123,6 +123,7 @@ class Learner(Predictor):
         reading, source = _read_first(given, reading, Prior(for_fit=for_fit))
         inputs, remarks = source.fit(torch.arange(source.train.count))
         if encoder is None:
+            choice = choice._replace(texts=source.train.texts or ())
             encoder = _first(kind.after_reading(inputs, choice) for kind in KINDS.values())
             assert encoder is not None
             encoder.place(device)
@@ -148,6 +149,7 @@ class Learner(Predictor):
     def partial_fit(self, data: StageData, settings: FitSettings | None = None) -> Record:
         """``settings`` hold for this stage alone. Bad data changes nothing."""
         encoder, test_part = self.network.encoder, data.source.test
+        encoder.check_stage(data.source)
         samples = encoder.hold(data.samples, data.source.train.texts)
         test = encoder.hold(data.samples_of(test_part), test_part.texts) if test_part else None
         record = {
@@ -180,6 +182,7 @@ class Learner(Predictor):
         return super().read_query(self.network.encoder.readable(data), settings)
 
     def prepare(self, samples: Samples, texts: list[str] | None) -> Samples:
+        self.network.encoder.check_query(texts)
         held = self.network.encoder.hold(samples, texts)
         return self.network.through_trunk(held, self.reading.image_cache)
 

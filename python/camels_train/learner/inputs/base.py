@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from camels_train.data import InMemory, InputFormat, Samples
+from camels_train.data.source import Source
 from camels_train.errors import UserError
 from camels_train.predictor import ExportEntry
 
@@ -21,6 +22,7 @@ class Choice(NamedTuple):
 
     encoder: Any  # a name, a folder, a module or a function. "" is the default.
     image_size: int = 0  # 0 is the encoder's own
+    texts: Sequence[str] = ()  # of the first data, which a default encoder must be able to read
 
 
 class Input(nn.Module):
@@ -73,6 +75,12 @@ class Input(nn.Module):
     def image_format(self) -> InputFormat | None:
         """How the readers are to hold images."""
         return None
+
+    def check_stage(self, source: Source) -> None:
+        """Refuses data that the encoder cannot read, before any of it is learned."""
+
+    def check_query(self, texts: list[str] | None) -> None:
+        """Warns of inputs that the encoder cannot read, before they are answered."""
 
     def hold(self, samples: Samples, texts: list[str] | None) -> Samples:
         """What was read, as the rows that `forward` takes."""
