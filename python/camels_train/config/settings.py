@@ -3,6 +3,7 @@
 A setting without a default here takes it from `camels_ext.recipes`.
 """
 
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, Literal
 
 from camels_train.config.options import Options, option
@@ -177,5 +178,12 @@ def label(name: str) -> str:
     return flag(name) if name in FLAGS else f"The option {name}"
 
 
+def is_absolute(path: str) -> bool:
+    """On any system, since a run may have been made on another."""
+    return PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute()
+
+
 def shown(value: Any) -> str:
-    return str(value).removeprefix(FROM_PYTHON)
+    """A setting as records and reports give it. Of an absolute path, that is the last name."""
+    text = str(value).removeprefix(FROM_PYTHON)
+    return PureWindowsPath(text).name if is_absolute(text) else text

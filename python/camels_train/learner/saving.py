@@ -1,7 +1,6 @@
 """A learner in a run's folder."""
 
 import dataclasses
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ from camels_train.learner import migration
 from camels_train.learner.inputs import KINDS, Choice, Input
 from camels_train.learner.learner import Learner, Record
 from camels_train.learner.network import Network
-from camels_train.store import files
-from camels_train.store.fit_folder import FitFolder
+from camels_train.store import encoder_files, files
+from camels_train.store.fit_folder import ELIDED, FitFolder
 from camels_train.store.manifest import Manifest
 
 
@@ -34,9 +33,10 @@ class StoredRun:
     def __init__(self, folder: FitFolder, device: str, own_encoder: Any = None) -> None:
         self._folder, self._own_encoder = folder, own_encoder
         self.manifest = read_manifest(folder)
-        self._settings, self._reading = fitting.resolve(
-            self.manifest["settings"] | {"device": device}
-        )
+        flags = self.manifest["settings"] | {"device": device}
+        if flags["backbone"].startswith(ELIDED):  # an estimator that fits anew takes the run's copy
+            flags["backbone"] = str(folder.backbone_folder(self.manifest).absolute())
+        self._settings, self._reading = fitting.resolve(flags)
         self._encoder: Input | None = None
 
     def newest(self) -> Learner:
@@ -74,7 +74,7 @@ class StoredRun:
         kind = KINDS[self.manifest["modality"]]
         if self._own_encoder is not None and not kind.is_own:
             raise UserError(f"{self._folder.path} holds its own encoder, so it takes none.")
-        own = self._own_encoder if kind.is_own else self._settings.backbone
+        own = self._own_encoder if kind.is_own else self.manifest["settings"]["backbone"]
         encoder = kind.load(folder, state, inputs, Choice(own, self._reading.image_size))
         encoder.place(resolve_device(self._settings.device))
         return encoder
@@ -98,18 +98,16 @@ def add_stage(learner: Learner, folder: FitFolder) -> None:
 
 def save_as_new_run(learner: Learner, folder: FitFolder) -> None:
     """It has one stage, and replaces any run in the folder."""
-    encoder, is_replacing = learner.network.encoder, folder.holds_a_run()
-    settings = fitting.inherited(learner.settings, learner.reading)
+    encoder = learner.network.encoder
+    settings = fitting.inherited(learner.settings, learner.reading) | {"backbone": encoder.name}
     with folder.new_files() as name:
         manifest = {"files": name, "settings": settings, "modality": encoder.kind, "stages": []}
         try:
             encoder.save(folder.backbone_folder(manifest))
+            encoder_files.follow_umask(folder.backbone_folder(manifest))
         except Exception as error:  # safetensors has its own type for a full disk
             raise UserError(f"Could not store the encoder in {folder.path} ({error}).") from error
         _commit(learner, folder, manifest, learner.history)
-    for left in (folder.path / "model.onnx", folder.path / "report"):
-        if is_replacing and left.exists():
-            warnings.warn(f"{left} is of the run that was replaced. Make it anew.", stacklevel=1)
 
 
 def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list[Record]) -> None:

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from camels_train.config.settings import shown
 from camels_train.data.messages import counted
 from camels_train.metrics import ACCURACY, ERROR, Measure
 from camels_train.report.cells import for_spreadsheets
@@ -26,7 +27,7 @@ def _stages(evaluation: Mapping[str, Any]) -> list[str]:
 
 def title(evaluation: Mapping[str, Any]) -> str:
     rows = counted(evaluation["rows"], "row")
-    return f"{evaluation['data']}, {rows}: each stage's {_measure(evaluation).title}"
+    return f"{shown(evaluation['data'])}, {rows}: each stage's {_measure(evaluation).title}"
 
 
 def overview(evaluation: Mapping[str, Any]) -> Rows:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import textwrap
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +12,7 @@ import torch
 
 from camels_train.errors import UserError, is_out_of_memory
 
+PARTIAL = ".camels-partial"  # ends the name of a file while it is being written
 _IS_A_FOLDER = 0x10  # of a zip entry's attributes
 
 
@@ -19,15 +20,30 @@ def write_failed(path: Path, error: OSError) -> UserError:
     return UserError(f"Could not write {path} ({error.strerror}). What was saved before is intact.")
 
 
+def remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Could not remove {path} ({error.strerror}).") from error
+
+
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write to. A crash at any moment leaves either the old file or the new one."""
-    partial = path.with_name(f"{path.name}.camels-partial")
+def replacing(
+    path: Path, outdated: Iterable[Path] = (), partial: Path | None = None
+) -> Iterator[BinaryIO]:
+    """A file to write to. A crash at any moment leaves either the old file or the new one.
+
+    The files in ``outdated`` are removed once the new one is whole, and before it takes its place.
+    Until then it is ``partial``. That name is the same each time, so a crash's leftover is reused.
+    """
+    partial = partial or path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        for each in outdated:
+            remove(each)
         partial.replace(path)
     except OSError as error:
         raise write_failed(path, error) from error

@@ -1,24 +1,31 @@
 """The folder of a run of `camels fit`.
 
 Its manifest is fit.json. The encoder and the stages are in a folder model-N, which that names.
+An empty file model-N.camels-partial marks such a folder while it is being filled or removed. That
+tells what a crash has left from a user's own folder of such a name.
 """
 
 import contextlib
 import itertools
+import os
 import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from camels_train.config.settings import is_absolute, shown
 from camels_train.errors import UserError
-from camels_train.store import files
+from camels_train.store import encoder_files, files, outputs
 from camels_train.store import manifest as manifests
 from camels_train.store.manifest import Manifest
 
+ELIDED = ".../"  # stands for the folders above an encoder that was given by its absolute path
 _VERSION = 2
 _SIGNATURE = b'"camels_fit"'
 _ENTRIES = ("files", "settings", "modality", "stages")
+_MODEL = re.compile(r"model-\d+")
+_PART = re.compile(r"(stage|sums)-(\d+)\.pt")
 _PLACES_OF_TRAINING = ("", "seed-*/", "stage-*/", "camels-overwrite.*/", "camels-overwrite.*/*/")
 
 
@@ -57,9 +64,9 @@ class FitFolder:
     def read(self) -> Manifest:
         manifest = manifests.read(self.manifest_file, _VERSION, _ENTRIES)
         with files.reading(self.manifest_file):
-            if not manifest["stages"] or not re.fullmatch(r"model-\d+", manifest["files"]):
+            if not manifest["stages"] or not _MODEL.fullmatch(manifest["files"]):
                 raise ValueError("it names no stage, or no folder of ours")
-        return manifest
+            return _without_paths(manifest)
 
     def backbone_folder(self, manifest: Manifest) -> Path:
         return self.path / str(manifest["files"]) / "backbone"
@@ -75,34 +82,92 @@ class FitFolder:
             raise UserError(f"{path} does not belong to {self.manifest_file}.")
         return content
 
+    def _mark(self, name: str) -> Path:
+        return self.path / (name + files.PARTIAL)
+
     @contextlib.contextmanager
     def new_files(self) -> Iterator[str]:
         """Gives the name of a folder for a new run's files, which is removed if that fails."""
         names = (f"model-{number}" for number in itertools.count(1))
-        made = self.path / next(name for name in names if not (self.path / name).exists())
+        made = self.path / next(name for name in names if not os.path.lexists(self.path / name))
         try:
+            self._mark(made.name).touch()
             made.mkdir()
         except OSError as error:
+            self.remove_leftovers()
             raise files.write_failed(made, error) from error
         try:
             yield made.name
         except BaseException:
             if not self.holds_a_run() or f'"{made.name}"' not in self.manifest_file.read_text():
-                shutil.rmtree(made, ignore_errors=True)
+                _remove_model(made)
+            self.remove_leftovers()
             raise
 
     def commit(self, manifest: Manifest, parts: dict[str, dict[str, Any]]) -> None:
-        """Stores the manifest's last stage, and only then removes what that outdates."""
-        stage, replaced = len(manifest["stages"]), None
-        with contextlib.suppress(UserError):
-            replaced = self.read()["files"]
+        """Stores the manifest's last stage, and removes what that outdates."""
+        stage, name = len(manifest["stages"]), manifest["files"]
         header = {"format_version": _VERSION, "id": manifest["stages"][-1]["id"]}
         for kind, content in parts.items():
             files.write_archive(self._file(manifest, kind, stage), header | content)
-        manifests.commit(
-            self.manifest_file, {"format": "camels_fit"} | manifest | {"format_version": _VERSION}
-        )
-        for earlier in range(1, stage):
-            self._file(manifest, "sums", earlier).unlink(missing_ok=True)
-        if replaced not in (None, manifest["files"]):
-            shutil.rmtree(self.path / replaced, ignore_errors=True)
+        encoder_files.remove_paths(self.backbone_folder(manifest))
+        outputs.shorten_path_in_evaluation(self.path)
+        with contextlib.suppress(UserError, OSError):  # if there is no run, or a damaged one
+            if (before := self.read()["files"]) != name:
+                self._mark(before).touch()
+        manifest = {"format": "camels_fit"} | manifest | {"format_version": _VERSION}
+        folders = [self.path] if self.holds_a_run() else []
+        with outputs.outdated(folders, is_replaced=stage == 1) as outdated:
+            # The manifest is written into the folder's mark, which the swap thus takes away.
+            manifests.commit(
+                self.manifest_file, _without_paths(manifest), outdated, partial=self._mark(name)
+            )
+            self.remove_leftovers()
+
+    def remove_leftovers(self) -> None:
+        """Of our files, all that the manifest does not stand for. The folder must be locked."""
+        with contextlib.suppress(UserError, OSError):  # nothing is judged by a damaged manifest
+            manifest = self.read() if self.holds_a_run() else None
+            in_use = manifest["files"] if manifest else None
+            found = {path.name.removesuffix(files.PARTIAL) for path in self.path.glob("model-*")}
+            for name in filter(_MODEL.fullmatch, sorted(found)):
+                # Earlier releases set no mark, but a file that is half written tells as much.
+                is_ours = self._mark(name).exists() or any(_half_written(self.path / name))
+                if is_ours and name != in_use:
+                    _remove_model(self.path / name)
+                self._mark(name).unlink(missing_ok=True)
+            if manifest:
+                self._remove_unused_parts(manifest)
+
+    def _remove_unused_parts(self, manifest: Manifest) -> None:
+        newest, folder = len(manifest["stages"]), self.path / manifest["files"]
+        for file in _half_written(folder):
+            file.unlink()
+        for file in list(folder.iterdir()):
+            if part := _PART.fullmatch(file.name):
+                kind, stage = part[1], int(part[2])
+                if stage > newest or (kind == "sums" and stage < newest):
+                    file.unlink()
+
+
+def _half_written(folder: Path) -> list[Path]:
+    return list(folder.rglob("*" + files.PARTIAL))
+
+
+def _remove_model(folder: Path) -> None:
+    """Anything that the user has put there stays."""
+    shutil.rmtree(folder / "backbone", ignore_errors=True)
+    with contextlib.suppress(OSError):
+        parts = [file for file in folder.iterdir() if _PART.fullmatch(file.name)]
+        for file in (*parts, *_half_written(folder)):
+            file.unlink()
+        folder.rmdir()
+
+
+def _without_paths(manifest: Manifest) -> Manifest:
+    """A run is shared, and where its data and its encoder once were is nobody's business."""
+    settings = dict(manifest["settings"])
+    if is_absolute(settings["backbone"]):
+        settings["backbone"] = ELIDED + shown(settings["backbone"])
+    stages = [stage | {"data": shown(stage["data"])} for stage in manifest["stages"]]
+    return manifest | {"settings": settings, "stages": stages}

@@ -7,11 +7,15 @@ from pathlib import Path
 import filelock
 
 from camels_train.errors import UserError
+from camels_train.store.fit_folder import FitFolder
 
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Makes the folder if need be. The lock's file stays: without it, two could each lock one."""
+    """Makes the folder if need be, and clears it of what a killed command left half done.
+
+    The lock's file stays: without it, two could each lock one.
+    """
     lock = filelock.FileLock(folder / ".camels.lock", blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -23,6 +27,7 @@ def locked(folder: Path) -> Iterator[None]:
             f"Could not use {folder} for the run ({error.strerror}). Choose another folder."
         ) from error
     try:
+        FitFolder(folder).remove_leftovers()
         yield
     finally:
         lock.release()

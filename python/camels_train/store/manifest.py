@@ -15,9 +15,13 @@ from camels_train.store import files
 Manifest = dict[str, Any]
 
 
-def commit(path: Path, manifest: Manifest) -> None:
+def commit(
+    path: Path, manifest: Manifest, outdated: Iterable[Path] = (), partial: Path | None = None
+) -> None:
+    """``outdated`` and ``partial`` are as for `files.replacing`."""
     text = json.dumps(manifest, indent=2, allow_nan=False)
-    files.write_atomically(path, text.encode() + b"\n")
+    with files.replacing(path, outdated, partial) as file:
+        file.write(text.encode() + b"\n")
 
 
 def read(path: Path, newest_version: int, entries: Iterable[str] = ()) -> Manifest:

@@ -1,0 +1,162 @@
+"""What a run's folder holds after a change or a kill, and what its files give away."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+from sklearn.base import clone
+
+import camels_train
+from camels_train import Classifier
+from support.backbones import save_bert, sentences
+from support.fitted_runs import digits
+from support.kills import listing, states_during
+
+EXPORT = b"\x08\x0a\x12\x07pytorch ... camels_format_version"  # all that tells ours from others
+TINY = {"random_features": 16}
+
+
+def rows(classes):
+    return digits(classes, slice(200))
+
+
+def fit(run, classes=(0, 1), **flags):
+    return camels_train.fit(run, rows(classes), **TINY, **flags)
+
+
+def learn(run):
+    return camels_train.learn(run, rows([2, 3]))
+
+
+def save_further(run):
+    later = rows([2, 3])
+    Classifier.load(run).partial_fit(later.drop(columns="label"), later["label"]).save(run)
+
+
+FIT_CHANGES = {
+    "learn": learn,
+    "overwrite": lambda run: fit(run, [4, 5], overwrite=True),
+    "save": save_further,
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    fit(tmp_path / "run")
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize("change", FIT_CHANGES.values(), ids=FIT_CHANGES)
+def test_an_outdated_export_is_removed_with_a_word(run, change):
+    for name in ("model.onnx", "first.onnx"):
+        (run / name).write_bytes(EXPORT)
+    with pytest.warns(UserWarning, match="model.onnx was removed.*camels export"):
+        change(run)
+    assert [path.name for path in run.glob("*.onnx")] == ["first.onnx"]
+
+
+@pytest.mark.integrations
+def test_a_real_export_is_known_and_a_converted_one_stays(run):
+    import onnx
+
+    model = onnx.load(camels_train.export(run))
+    with pytest.warns(UserWarning, match="model.onnx was removed"):
+        learn(run)
+    model.producer_name = "onnx.quantize"
+    onnx.save(model, run / "model.onnx")
+    with pytest.warns(UserWarning, match="It stays, as camels did not write it"):
+        fit(run, overwrite=True)
+    assert onnx.load(run / "model.onnx") == model
+
+
+def test_scores_and_reports_go_with_their_run_and_the_users_files_stay(command, run):
+    camels_train.evaluate(run, rows([0, 1]))
+    command("report run")
+    learn(run)
+    assert {"evaluation.json", "report/report.html"} <= set(listing(run))
+    shutil.copytree(run / "model-1", run / "model-2")
+    (run / "model-3").mkdir()
+    for name in ("report/theorem.png", "model-1/notes.txt"):
+        (run / name).write_text("mine")
+    backup = listing(run / "model-2")
+    with pytest.warns(UserWarning, match="report.html was removed"):
+        fit(run, overwrite=True)
+    assert not (run / "evaluation.json").exists()
+    left = [listing(run / name) for name in ("report", "model-1", "model-2")]
+    assert left == [["theorem.png"], ["notes.txt"], backup]
+    assert (run / "model-3").is_dir()
+
+
+def without_numbers(names):
+    return [re.sub(r"model-\d+", "model-N", name) for name in names]
+
+
+@pytest.mark.filterwarnings("ignore:.*was removed")
+@pytest.mark.parametrize("kind", ["first", "learn", "overwrite"])
+def test_a_killed_fit_leaves_nothing_once_it_is_given_again(tmp_path, kind):
+    run, change = tmp_path / "run", FIT_CHANGES.get(kind, fit)
+    if kind != "first":
+        fit(run)
+        (run / "model.onnx").write_bytes(EXPORT)
+    states = states_during(lambda: change(run), run, tmp_path / "states")
+    assert len(states) > 6
+    for state in states:
+        if (state / "model.onnx").exists():
+            assert camels_train.load(state).classes == ["one", "zero"]
+        # It is refused if it had been stored already.
+        with contextlib.suppress(ValueError):
+            change(state)
+        assert without_numbers(listing(state)) == without_numbers(listing(run))
+        assert camels_train.load(state).classes == camels_train.load(run).classes
+
+
+def files_with(text, folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return [path.name for path in found if str(text).encode() in path.read_bytes()]
+
+
+@pytest.fixture
+def umask():
+    before = os.umask(0o007)
+    yield
+    os.umask(before)
+
+
+def modes(folder):
+    return {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in folder.rglob("*")}
+
+
+def test_a_fit_holds_no_absolute_path_and_loses_those_of_a_release(command, tmp_path):
+    run, data = tmp_path / "run", tmp_path / "first.csv"
+    rows([0, 1]).to_csv(data, index=False)
+    assert camels_train.fit(run, data, **TINY)["data"] == "first.csv"
+    camels_train.evaluate(run, data)
+    assert not files_with(tmp_path, run)
+    for file in run.glob("*.json"):
+        file.write_text(file.read_text().replace("first.csv", str(data)))
+    command(f"report {run}")
+    assert not files_with(tmp_path, run / "report")
+    learn(run)
+    assert not files_with(tmp_path, run)
+
+
+@pytest.mark.integrations
+def test_a_stored_encoder_follows_the_umask_and_does_not_say_where_it_was(tmp_path, umask):
+    run, bert = tmp_path / "run", save_bert(tmp_path / "bert")
+    settings = Path(bert, "tokenizer_config.json")
+    origin = {"special_tokens_map_file": f"{bert}/tokens.json", "cache_path": bert}
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | origin))
+    texts, labels = sentences(["red", "blue"], 40)
+    camels_train.fit(run, (texts, labels), backbone=bert, **TINY)
+    shutil.rmtree(bert)
+    camels_train.learn(run, sentences(["green"], 20))
+    anew = clone(Classifier.load(run)).fit(texts, labels)
+    anew.save(run / "anew")
+    assert anew.score(texts, labels) > 0.8
+    assert not files_with(tmp_path, run)
+    assert modes(run) == {(True, 0o770), (False, 0o660)}
