@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 import camels_train
 from camels_train import Classifier
+from camels_train.errors import AlreadyLearned
 from support.backbones import save_bert, sentences
 from support.fitted_runs import digits
 from support.kills import listing, states_during
@@ -159,4 +160,73 @@ def test_a_stored_encoder_follows_the_umask_and_does_not_say_where_it_was(tmp_pa
     anew.save(run / "anew")
     assert anew.score(texts, labels) > 0.8
     assert not files_with(tmp_path, run)
+    assert modes(run) == {(True, 0o770), (False, 0o660)}
+
+
+def train(run, **flags):
+    return camels_train.train(rows([0, 1]), out=run, epochs=1, hidden_dim=8, **flags)
+
+
+def train_further(run, **flags):
+    return camels_train.learn(run, rows([2, 3]), epochs=1, **flags)
+
+
+def test_a_trained_runs_export_goes_when_its_model_changes(tmp_path):
+    export, of_a_stage = tmp_path / "model.onnx", tmp_path / "stage-2" / "model.onnx"
+    export.write_bytes(EXPORT)
+    train(tmp_path)
+    train(tmp_path, resume=True)
+    assert export.exists()  # of a model that was never here
+    with pytest.warns(UserWarning, match="model.onnx was removed"):
+        train_further(tmp_path)
+    assert not export.exists()
+    camels_train.evaluate(tmp_path, rows([0, 1]))
+    for path in (export, of_a_stage):
+        path.write_bytes(EXPORT)
+    with pytest.warns(UserWarning, match="model.onnx was removed"):
+        train(tmp_path, overwrite=True)
+    assert not {"model.onnx", "evaluation.json", "stage-2"} & set(listing(tmp_path))
+
+
+@pytest.mark.filterwarnings("ignore:.*was removed", "ignore:.*is unfinished", "ignore:.*not used")
+@pytest.mark.parametrize("kind", ["first", "learn", "overwrite", "seeds"])
+def test_a_killed_training_leaves_nothing_once_it_is_given_again(tmp_path, kind):
+    run, seeds = tmp_path / "run", {"seeds": 1} if kind == "seeds" else {}
+    model = "seed-0" if seeds else ""
+
+    def change(folder):
+        if kind == "learn":
+            return train_further(folder, overwrite=True)
+        return train(folder, overwrite=True, seed=0, lr=0.01, **seeds)
+
+    if kind != "first":
+        train(run, **seeds)
+        if kind == "overwrite":
+            train_further(run)
+        (run / model / "model.onnx").write_bytes(EXPORT)
+        before = camels_train.load(run / model).predict(rows([0])).confidence.tolist()
+    for state in states_during(lambda: change(run), run, tmp_path / "states"):
+        if (state / model / "model.onnx").exists():
+            assert camels_train.load(state / model).predict(rows([0])).confidence.tolist() == before
+        with contextlib.suppress(AlreadyLearned):
+            change(state)
+        assert listing(state) == listing(run)
+
+
+def test_a_training_records_no_absolute_path_and_still_resumes(command, tmp_path, umask):
+    run, data = tmp_path / "run", tmp_path / "first.csv"
+    rows([0, 1]).to_csv(data, index=False)
+    flags = {"test": data, "data_dir": tmp_path / "sets", "epochs": 1}
+    assert camels_train.train(data, out=run, **flags)["config"]["data"] == "first.csv"
+    camels_train.train(out=run, resume=True)
+    camels_train.evaluate(run, data)
+    command(f"predict {run} {data} --out {run}/labels.csv --embeddings {run}/z.npy")
+    assert files_with(tmp_path, run) == ["checkpoint.pt"]
+    for file in run.glob("*.json"):  # as a release wrote them
+        text = file.read_text().replace("first.csv", str(data))
+        detail = f'"backend_detail": "did not load ({tmp_path}/my lib/_cpu.so: bad) '
+        file.write_text(text.replace('"backend_detail": "', detail))
+    train_further(run)
+    assert set(files_with(tmp_path, run)) == {"checkpoint.pt"}
+    assert "(_cpu.so: bad)" in (run / "results.json").read_text()
     assert modes(run) == {(True, 0o770), (False, 0o660)}

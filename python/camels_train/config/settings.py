@@ -187,3 +187,9 @@ def shown(value: Any) -> str:
     """A setting as records and reports give it. Of an absolute path, that is the last name."""
     text = str(value).removeprefix(FROM_PYTHON)
     return PureWindowsPath(text).name if is_absolute(text) else text
+
+
+def without_folders(settings: Settings) -> Settings:
+    """As results record them, since those are shared."""
+    paths = (name for name in ("data", "test_data", "data_dir") if name in settings)
+    return settings | {name: shown(settings[name]) for name in paths if is_absolute(settings[name])}

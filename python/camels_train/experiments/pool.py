@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 
-from camels_train.config.settings import DataSettings, Settings
+from camels_train.config.settings import DataSettings, Settings, without_folders
 from camels_train.data import load_dataset
 from camels_train.errors import Diverged, UserError
 from camels_train.experiments import methods, stored
@@ -37,6 +38,13 @@ def _run(job: Job) -> Outcome:
         return path, None
 
 
+def _run_in_a_worker(job: Job) -> tuple[Outcome, list[str]]:
+    """Hands its warnings to the parent, which knows how to show them."""
+    with warnings.catch_warnings(record=True) as caught:
+        outcome = _run(job)
+    return outcome, [str(warning.message) for warning in caught]
+
+
 def _start_worker() -> None:
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports it, and ends the pool
@@ -49,7 +57,8 @@ def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
         folder = RunFolder(path).current()
         if folder.is_finished():
             results = folder.read_results()
-            stored.check_same(settings, stored.from_stored(results["config"]), path)
+            before = stored.from_stored(results["config"])
+            stored.check_same(without_folders(settings), before, path)
             yield path, results
         else:
             pending.append((path, settings))
@@ -61,8 +70,11 @@ def run_all(jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
         min(workers, len(pending)), multiprocessing.get_context("spawn"), _start_worker
     )
     try:
-        for future in as_completed([pool.submit(_run, job) for job in pending]):
-            yield future.result()
+        for future in as_completed([pool.submit(_run_in_a_worker, job) for job in pending]):
+            outcome, sentences = future.result()
+            for sentence in sentences:
+                warnings.warn(sentence, stacklevel=1)
+            yield outcome
     except BaseException as error:
         for worker in multiprocessing.active_children():
             worker.terminate()

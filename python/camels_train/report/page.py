@@ -19,10 +19,10 @@ from camels_train.metrics import shared_measure
 from camels_train.report import evaluation, figures, measures
 from camels_train.serving.evaluation import has_evaluation, kept
 from camels_train.serving.opening import OpenRun, open_run
-from camels_train.store.files import reading, write_atomically
+from camels_train.store.files import write_atomically
 from camels_train.store.fit_folder import FitFolder
+from camels_train.store.outputs import SOFTWARE, is_ours
 
-_SOFTWARE = "camels report"
 _PER_RUN = {
     "accuracy": figures.accuracy,
     "losses": figures.losses,
@@ -46,14 +46,8 @@ def _settings(runs: Sequence[measures.Run]) -> dict[str, list[Any]]:
 
 
 def _refuse_others_files(page: Path, images: list[Path]) -> None:
-    with reading(page):
-        found = {path: path.read_bytes() for path in (page, *images) if path.exists()}
-    for path, content in found.items():
-        if path == page:
-            is_ours = b"<title>CAMELS report" in content
-        else:
-            is_ours = _SOFTWARE.encode() in content
-        if not is_ours:
+    for path in (page, *images):
+        if path.exists() and not is_ours(path):
             raise UserError(
                 f"{path} was not written by camels, and the report would replace it. "
                 "Move it away, or choose another --out."
@@ -111,7 +105,7 @@ def _training_page(paths: Sequence[Path], out: Path) -> tuple[str, dict[Path, by
 
     def save(name: str, figure: Figure) -> str:
         png = io.BytesIO()
-        figure.savefig(png, format="png", metadata={"Software": _SOFTWARE})
+        figure.savefig(png, format="png", metadata={"Software": SOFTWARE})
         images[out / f"{name}.png"] = png.getvalue()
         return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 

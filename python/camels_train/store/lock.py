@@ -16,9 +16,11 @@ def locked(folder: Path) -> Iterator[None]:
 
     The lock's file stays: without it, two could each lock one.
     """
-    lock = filelock.FileLock(folder / ".camels.lock", blocking=False)
+    file = folder / ".camels.lock"
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        file.touch()  # with the umask's mode, where some versions of filelock would set their own
+        lock = filelock.FileLock(file, blocking=False, mode=file.stat().st_mode & 0o777)
         lock.acquire()
     except filelock.Timeout:
         raise UserError(f"Another process is training in {folder}.") from None

@@ -2,15 +2,17 @@
 
 import contextlib
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from camels_train.config.settings import without_folders
 from camels_train.errors import UserError
 from camels_train.experiments.migration import RESULTS_VERSION, upgrade_results
 from camels_train.experiments.runs import checkpoints
 from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
-from camels_train.store import files, manifest
+from camels_train.store import files, manifest, outputs
 from camels_train.store.lock import locked
 
 _EMBEDDINGS_VERSION = 1
@@ -29,6 +31,7 @@ _SIGNATURES = {
     "metrics.jsonl": re.compile(rb'\A(\Z|\{"format_version": \d+, "step": \d+, "task")'),
 }
 _SIGNATURE_BYTES = 2**14
+_FOLDERS_IN_A_SENTENCE = re.compile(r"(?<![\w.:/])/(?:[^/:()\n]+/)+")
 
 
 def _is_ours(file: Path) -> bool:
@@ -41,6 +44,14 @@ def _is_ours(file: Path) -> bool:
 def _number_in(path: Path, kind: str) -> int | None:
     name = re.fullmatch(rf"{kind}-(0|[1-9]\d*)", path.name)
     return int(name[1]) if name else None
+
+
+def without_paths(results: dict[str, Any]) -> dict[str, Any]:
+    """Results are shared, so of each absolute path they keep the last name alone."""
+    shortened = results | {"config": without_folders(results["config"])}
+    if detail := results.get("backend_detail"):  # it may quote a loader's or a compiler's error
+        shortened["backend_detail"] = _FOLDERS_IN_A_SENTENCE.sub("", detail)
+    return shortened
 
 
 class RunFolder:
@@ -149,19 +160,40 @@ class RunFolder:
                 "Move it away, or choose another --out."
             )
 
-    def claimed(self) -> contextlib.AbstractContextManager[None]:
-        return locked(self.path)
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Also removes the files that a killed command left half written."""
+        with locked(self.path):
+            for folder in (self, self.replacement, *map(self.stage, self._numbers("stage"))):
+                for name in _SIGNATURES if folder.path.is_dir() else ():
+                    files.remove(folder.path / (name + files.PARTIAL))
+            yield
+
+    def with_stages(self) -> list[Path]:
+        return [self.path, *(stage.path for stage in self.later_stages().values())]
 
     def write_seeds(self, seeds: range) -> None:
-        manifest.commit(self._seeds_file, {"format_version": _SEEDS_VERSION, "seeds": list(seeds)})
+        """In a replacement. From then on it stands for the seeds of the folder that it is in."""
+        old_seeds = RunFolder(self.path.parent).seeds().values()
+        replaced = [path for seed in old_seeds for path in seed.with_stages()]
+        content = {"format_version": _SEEDS_VERSION, "seeds": list(seeds)}
+        with outputs.outdated(replaced, is_replaced=True) as outdated:
+            manifest.commit(self._seeds_file, content, outdated)
 
-    def write_results(self, results: dict[str, Any]) -> None:
-        manifest.commit(self.results_file, results)
+    def write_results(self, results: dict[str, Any], outdated: Iterable[Path] = ()) -> None:
+        manifest.commit(self.results_file, results, outdated)
+
+    def shorten_paths(self) -> None:
+        """Earlier releases recorded the data's whole path. Nothing else changes."""
+        stored = manifest.read(self.results_file, RESULTS_VERSION, ["config"])
+        if without_paths(stored) != stored:
+            self.write_results(without_paths(stored))
+        outputs.shorten_path_in_evaluation(self.path)
 
     def read_results(self) -> dict[str, Any]:
         stored = manifest.read(self.results_file, RESULTS_VERSION, _RESULTS)
         with files.reading(self.results_file):
-            results = upgrade_results(stored)
+            results = without_paths(upgrade_results(stored))
             from_stored(results["config"])
             measure = measure_of(results)
             for key in (measure.matrix, measure.average, "parent", "digests"):

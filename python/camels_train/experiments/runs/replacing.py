@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from camels_train.errors import UserError
 from camels_train.experiments.runs.folder import MOVING_IN, RunFolder
+from camels_train.store import outputs
 
 
 @contextlib.contextmanager
@@ -38,15 +39,22 @@ def discard(replacement: RunFolder) -> None:
             shutil.rmtree(replacement.path)
 
 
+def _remove_if_empty(stage: RunFolder) -> None:
+    for emptied in (stage.tensorboard_folder, stage.path / outputs.REPORT, stage.path):
+        with contextlib.suppress(OSError):  # the user's own files stay
+            emptied.rmdir()
+
+
 def _remove_stages(folder: RunFolder) -> None:
-    for stage in reversed(folder.later_stages().values()):
+    stages = folder.later_stages()
+    # They go from the last to the first, so a kill may have left the next one's folder empty.
+    _remove_if_empty(folder.stage(max(stages, default=1) + 1))
+    for stage in reversed(stages.values()):
         stage.refuse_others_files()
         discard(stage.committed() or stage.replacement)
         for file in stage.own_files():
             file.unlink()
-        for emptied in (stage.tensorboard_folder, stage.path):
-            with contextlib.suppress(OSError):  # the user's own files stay
-                emptied.rmdir()
+        _remove_if_empty(stage)
 
 
 def _move_run(folder: RunFolder) -> None:

@@ -12,6 +12,7 @@ from camels_train.experiments.runs.live_log import LiveLog
 from camels_train.experiments.runs.request import Request
 from camels_train.experiments.runs.results import probe_embeddings
 from camels_train.experiments.runs.stages import Stored
+from camels_train.store import outputs
 from camels_train.store.fit_folder import FitFolder
 
 
@@ -39,6 +40,9 @@ class Workspace:
         self._stack = stack
         self._is_claimed = is_claimed
         self._is_resumed = False
+        self._run = folder  # whose stage this is
+        # An export that is in a folder before any run is there may be all that is left of a model.
+        self._keeps_export = not folder.is_occupied() and (folder.path / outputs.EXPORT).exists()
 
     def open(self, earlier: Stored | None) -> Stored | None:
         """Gives what the run resumes from, if anything. ``earlier`` is the stage before it."""
@@ -46,6 +50,8 @@ class Workspace:
         folder.refuse_others_files()
         if earlier is None:
             _refuse_other_kinds(folder, request)
+        else:
+            self._run = RunFolder(folder.path.parent)
         if not folder.is_occupied():
             if request.resume:
                 request.refuse_bare_resume(folder)
@@ -113,6 +119,14 @@ class Workspace:
         self._target.write_embeddings(probe_embeddings(trainer))
         if self._target.is_finished():  # it was resumed with nothing to do, and stays as it was
             return self._target.read_results()
-        self._target.write_results(results)
-        replacing.move_in(self._folder)
+        is_later, is_replacing = self._run is not self._folder, self._target is not self._folder
+        for stage in stages.read_chain(self._run).finished if is_later else ():
+            stage.shorten_paths()
+        own = [] if self._keeps_export else self._folder.with_stages()
+        with (
+            outputs.outdated(own, is_replaced=is_replacing) as of_this_stage,
+            outputs.outdated([self._run.path] if is_later else [], is_replaced=False) as of_the_run,
+        ):
+            self._target.write_results(results, of_this_stage + of_the_run)
+            replacing.move_in(self._folder)
         return results
