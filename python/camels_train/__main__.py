@@ -17,8 +17,9 @@ def main() -> None:
             f"camels needs the trainer's dependencies ({', '.join(missing)} not found).\n"
             'Install the extra camels-ext[train]: in the source folder, pip install ".[train]"'
         )
-    from camels_train.cli import camels
+    from camels_train.cli import camels, terminal
 
+    sys.excepthook = terminal.show_crash
     camels(prog_name="camels")
 
 

@@ -1,10 +1,10 @@
 """The `camels` command. Torch is imported only when needed, so `camels --help` is instant."""
 
-import warnings
 from typing import Any
 
 import click
 
+from camels_train.cli import terminal
 from camels_train.cli.doctor import doctor
 from camels_train.cli.evaluate import evaluate
 from camels_train.cli.export import export
@@ -18,14 +18,13 @@ from camels_train.cli.train import train
 from camels_train.errors import UserError, is_out_of_memory
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {message}", err=True)
-
-
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with terminal.guarded():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+        with terminal.guarded():
             try:
                 return super().invoke(ctx)
             except UserError as error:

@@ -4,9 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import click
-
-from camels_train.cli import display
+from camels_train.cli import display, terminal
 
 
 @contextlib.contextmanager
@@ -24,5 +22,5 @@ def showing_progress(is_leader: bool, to_continue: str | None) -> Iterator[dict[
             yield callbacks
     except KeyboardInterrupt:
         advice = f"To continue, add: {to_continue}" if to_continue else "Give the command again."
-        click.echo(f"Interrupted. {advice}", err=True)
+        terminal.tell(f"Interrupted. {advice}")
         raise SystemExit(130) from None

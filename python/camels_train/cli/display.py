@@ -12,20 +12,21 @@ from rich.table import Table
 
 from camels_train.metrics import measure_of
 from camels_train.progress import listener
+from camels_train.report.cells import escaped
 
 
 def print_table(table: Table) -> None:
     """Prints every digit: a table that is wider than the terminal wraps, and is never cut."""
-    Console(markup=False, highlight=False, emoji=False, width=10_000).print(table)
+    Console(markup=False, emoji=False, color_system=None, width=10_000).print(table)
 
 
 def print_rows(rows: list[list[str]]) -> None:
     """The first is the header."""
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False)
     for place, heading in enumerate(rows[0]):
-        table.add_column(heading, justify="right" if place else "left")
+        table.add_column(escaped(heading), justify="right" if place else "left")
     for row in rows[1:]:
-        table.add_row(*row)
+        table.add_row(*map(escaped, row))
     print_table(table)
 
 
@@ -41,7 +42,7 @@ def progress() -> Iterator[dict[str, Any]]:
     """A bar on a terminal, and a line for each task in a log. Gives the callbacks that feed it."""
     console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
     columns = (
-        TextColumn("{task.description}"),
+        TextColumn("{task.description}", markup=False),
         BarColumn(),
         TimeElapsedColumn(),
         TimeRemainingColumn(),
@@ -63,11 +64,12 @@ def progress() -> Iterator[dict[str, Any]]:
         def update_step(step: str, done: int, total: int) -> None:
             if bar.tasks[row].finished:
                 bar.reset(row)
-            bar.update(row, completed=done, total=total, description=f"{step} {done:,}/{total:,}")
+            description = f"{escaped(step)} {done:,}/{total:,}"
+            bar.update(row, completed=done, total=total, description=description)
 
         token = listener.set(update_step)
         try:
-            yield {"on_progress": update, "on_note": console.print}
+            yield {"on_progress": update, "on_note": lambda note: console.print(escaped(note))}
         finally:
             listener.reset(token)
 
@@ -95,7 +97,7 @@ def show_results(results: Mapping[str, Any]) -> None:
     print_rows(rows)
     if config["scenario"] in ("split", "given"):
         for task, name in enumerate(results["task_names"], start=first):
-            print(f"task {task}: {textwrap.shorten(name, 90, placeholder=' ...')}")
+            print(f"task {task}: {textwrap.shorten(escaped(name), 90, placeholder=' ...')}")
     summary = f"Average {measure.name} {measure.amount(results[measure.average])}"
     if len(matrix) > 1:
         transfer = results["backward_transfer"]

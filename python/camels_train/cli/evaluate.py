@@ -9,6 +9,7 @@ from camels_train import api
 from camels_train.cli import _flags, display
 from camels_train.config.settings import FOR_PREDICTING
 from camels_train.errors import UserError
+from camels_train.report.cells import escaped
 
 
 @click.command()
@@ -34,7 +35,7 @@ def evaluate(run: Path, data: Path, out: Path | None, overwrite: bool, **flags: 
 
     with display.progress():
         found = api.evaluate(run, data, **_flags.given(flags))
-    print(evaluation.title(found))
+    print(escaped(evaluation.title(found)))
     if out:
         write_atomically(out, evaluation.as_csv(found).encode(errors="replace"))
     for rows in filter(
@@ -42,4 +43,4 @@ def evaluate(run: Path, data: Path, out: Path | None, overwrite: bool, **flags: 
     ):
         display.print_rows(rows)
     for sentence in evaluation.findings(found):
-        print(sentence)
+        print(escaped(sentence))

@@ -1,9 +1,9 @@
 """`camels predict`."""
 
-import csv
-import io
+import contextlib
 import math
 import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,11 +11,11 @@ from typing import Any
 import click
 
 from camels_train import api
-from camels_train.cli import _flags, display
+from camels_train.cli import _flags, display, terminal
 from camels_train.config.settings import FOR_PREDICTING
 from camels_train.errors import UserError
 from camels_train.metrics import ERROR
-from camels_train.report.cells import for_spreadsheets
+from camels_train.report import cells
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
@@ -36,6 +36,22 @@ def _error(predicted: list[float], truth: Any) -> str | None:
     return (
         f"Mean absolute error on the {len(errors):,} labelled inputs: {ERROR.amount(fmean(errors))}"
     )
+
+
+def _value_rows(names: Sequence[str], values: list[float]) -> Iterator[list[str]]:
+    yield ["input", "value"]
+    for name, value in zip(names, values, strict=True):
+        yield [name, f"{value:.10g}"]
+
+
+def _label_rows(names: Sequence[str], ranking: Any) -> Iterator[list[str]]:
+    ranks = ["", *(f"_{rank + 1}" for rank in range(1, ranking.confidence.shape[1]))]
+    yield ["input", *(f"{kind}{rank}" for rank in ranks for kind in ("label", "confidence"))]
+    for name, labels, chances in zip(
+        names, ranking.labels, ranking.confidence.numpy(), strict=True
+    ):
+        pairs = zip(labels, map("{:.4f}".format, chances.tolist()), strict=True)
+        yield [name, *(cell for pair in pairs for cell in pair)]
 
 
 @click.command()
@@ -61,6 +77,8 @@ def predict(
 
     If INPUT has labels, the accuracy or the error is shown too.
     """
+    if out and embeddings and out.resolve() == embeddings.resolve():
+        raise UserError("--out and --embeddings name the same file.")
     for path in filter(None, (out, embeddings)):
         if path.exists() and not overwrite:
             raise UserError(f"{path} exists. Replace it with --overwrite, or choose another name.")
@@ -69,7 +87,7 @@ def predict(
 
     from camels_train.config.unused import describe_unused, unread
     from camels_train.data.targets import Classes, Estimate
-    from camels_train.store.files import write_atomically
+    from camels_train.store.files import replacing
 
     given = _flags.given(flags)
     predictor = api.load(run, device=given.pop("device", "cpu"), stage=stage)
@@ -84,32 +102,22 @@ def predict(
         warnings.warn(sentence, stacklevel=1)
     if flags["label_column"] and query.labels is None:
         raise UserError(f"{source} has no column named {flags['label_column']!r}.")
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    names = map(for_spreadsheets, query.names)
     if isinstance(found, Estimate):
-        writer.writerow(["input", "value"])
-        writer.writerows(zip(names, (f"{v:.10g}" for v in found.values.tolist()), strict=True))
+        rows = _value_rows(query.names, found.values.tolist())
         score = _error(found.values.tolist(), query.labels)
     else:
-        ranks = ["", *(f"_{rank + 1}" for rank in range(1, found.confidence.shape[1]))]
-        writer.writerow(
-            ["input", *(f"{kind}{rank}" for rank in ranks for kind in ("label", "confidence"))]
-        )
-        for name, labels, chances in zip(
-            names, found.labels, found.confidence.tolist(), strict=True
-        ):
-            pairs = zip(map(for_spreadsheets, labels), map("{:.4f}".format, chances), strict=True)
-            writer.writerow([name, *(cell for pair in pairs for cell in pair)])
+        rows = _label_rows(query.names, found)
         score = _accuracy([labels[0] for labels in found.labels], query.labels, predictor.classes)
-    content = table.getvalue().encode(errors="replace")
-    if embeddings:
-        array = io.BytesIO()
-        np.save(array, found.embeddings.numpy())
-        write_atomically(embeddings, array.getvalue())
-    if out:
-        write_atomically(out, content)
-    else:
-        click.echo(content, nl=False)
+    if not out and terminal.is_watched():
+        rows = (list(map(cells.escaped, row)) for row in rows)
+    table = cells.as_csv(rows)
+    # Both files are whole before either takes its place.
+    with contextlib.ExitStack() as files:
+        if out:
+            files.enter_context(replacing(out)).write(table.encode(errors="replace"))
+        if embeddings:
+            np.save(files.enter_context(replacing(embeddings)), found.embeddings.numpy())
+    if not out:
+        terminal.write_data(table)
     if score:
-        click.echo(score, err=True)
+        terminal.tell(score)

@@ -10,8 +10,8 @@ import click
 from rich import box
 from rich.table import Table
 
-from camels_train.cli import _flags, display
-from camels_train.config.settings import FLAGS, Settings
+from camels_train.cli import _flags, display, terminal
+from camels_train.config.settings import FLAGS, Settings, without_folders
 from camels_train.errors import UserError
 from camels_train.experiments.presets import Benchmark, load_experiments
 from camels_train.experiments.scores import Score, as_csv
@@ -34,11 +34,11 @@ def _run(plan: dict[Path, Settings], jobs: int) -> dict[Path, Results]:
     from camels_train.experiments.pool import run_all
 
     outcomes = {}
-    click.echo(f"{len(plan)} runs; any that are finished are read back.", err=True)
+    terminal.tell(f"{len(plan)} runs; any that are finished are read back.")
     for path, results in run_all(list(plan.items()), jobs):
         outcomes[path] = results
         score = "diverged" if results is None else f"{results['average_accuracy']:.2%}"
-        click.echo(f"[{len(outcomes)}/{len(plan)}] {path}: {score}", err=True)
+        terminal.tell(f"[{len(outcomes)}/{len(plan)}] {path}: {score}")
     return outcomes
 
 
@@ -68,7 +68,10 @@ def _reproduce(benchmark: Benchmark, out: Path, seeds: int, overrides: Settings,
     runs = {out / f"{row}-seed{seed}": (row, seed) for seed in range(seeds) for row in rows}
     plan = {path: rows[row] | {"seed": seed} | overrides for path, (row, seed) in runs.items()}
     outcomes = _run(plan, jobs)
-    scores = [Score.of_run(row, plan[path], outcomes[path]) for path, (row, _) in runs.items()]
+    scores = [
+        Score.of_run(row, without_folders(plan[path]), outcomes[path])
+        for path, (row, _) in runs.items()
+    ]
     out.mkdir(parents=True, exist_ok=True)
     write_atomically(out / "table.csv", as_csv(scores).encode())
 
@@ -85,7 +88,7 @@ def _reproduce(benchmark: Benchmark, out: Path, seeds: int, overrides: Settings,
     display.print_table(table)
     if streams := [r["boundaries"] for r in outcomes.values() if r and "boundaries" in r]:
         display.show_boundaries(streams)
-    click.echo(f"Wrote {out / 'table.csv'}", err=True)
+    terminal.tell(f"Wrote {out / 'table.csv'}")
 
 
 def _search(benchmark: Benchmark, out: Path, overrides: Settings, jobs: int) -> Searched:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from camels_train import api
+from camels_train.cli import terminal
 
 
 @click.command()
@@ -28,4 +29,4 @@ def table(folders: tuple[Path, ...], form: Any) -> None:
 
     A folder stands for all runs in it and below it.
     """
-    click.echo(api.table(folders, format=form).encode(errors="replace"), nl=False)
+    terminal.write_data(api.table(folders, format=form))

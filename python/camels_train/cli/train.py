@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from camels_train import api
-from camels_train.cli import _flags, _running, display
+from camels_train.cli import _flags, _running, display, terminal
 from camels_train.config.settings import FLAGS, NAMED_DATA, RESERVED, flag
 from camels_train.errors import UserError
 
@@ -104,7 +104,7 @@ def train(options: tuple[str, ...], out: Path | None, **flags: Any) -> None:
         return
     if "seeds" in given:
         click.echo(f"Results: {path / 'seed-*' / 'results.json'}")
-        click.echo(api.table(results), nl=False)
+        terminal.write_data(api.table(results))
     else:
         display.show_results(results)
         click.echo(f"Results: {path / 'results.json'}")

@@ -1,14 +1,12 @@
 """An evaluation as tables and sentences, for the terminal, a CSV file and the page."""
 
-import csv
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from camels_train.config.settings import shown
 from camels_train.data.messages import counted
 from camels_train.metrics import ACCURACY, ERROR, Measure
-from camels_train.report.cells import for_spreadsheets
+from camels_train.report import cells
 
 Rows = list[list[str]]
 
@@ -78,8 +76,4 @@ def as_csv(evaluation: Mapping[str, Any]) -> str:
     ]
     blank = [""] * len(evaluation["scores"])
     rows += [[name, str(count), *blank] for name, count in evaluation["never_seen"].items()]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [header, *([for_spreadsheets(n), *rest] for n, *rest in rows)]
-    )
-    return text.getvalue()
+    return cells.as_csv([header, *rows])

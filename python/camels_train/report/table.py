@@ -1,7 +1,5 @@
 """Several runs in one table, with a row for each set of runs that differ only in their seed."""
 
-import csv
-import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -129,18 +127,15 @@ def _differing(rows: list[_Row]) -> list[str]:
 
 
 def _as_csv(labels: list[list[str]], rows: list[_Row], measure: Measure) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        [*labels[0], *(f"{m}{end}" for m in _summaries(measure) for end in ("", "_deviation"))]
-    )
+    headings = (f"{name}{end}" for name in _summaries(measure) for end in ("", "_deviation"))
+    lines = [[*labels[0], *headings]]
     for label, row in zip(labels[1:], rows, strict=True):
-        figures = (f for own in row.figures(measure) for f in [*own, ""][:2])
-        writer.writerow([*map(cells.for_spreadsheets, label), *figures])
-    return text.getvalue()
+        lines.append([*label, *(f for own in row.figures(measure) for f in [*own, ""][:2])])
+    return cells.as_csv(lines)
 
 
 def _as_text(lines: list[list[str]], left: int) -> str:
+    lines = [list(map(cells.escaped, line)) for line in lines]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     aligned = [
         [f"{cell:{'<' if i < left else '>'}{widths[i]}}" for i, cell in enumerate(line)]
