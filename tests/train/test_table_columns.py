@@ -58,6 +58,12 @@ def test_an_ambiguous_label_is_asked_for(csv, header, label):
         ("userid", random.Random(0).sample(range(10**6), 120)),
         ("X", random.Random(0).sample(range(150), 120)),
         ("customer", range(10**6, 10**6 + 120 * 37, 37)),
+        ("pos", range(120)),
+        ("pos", range(501, 621)),
+        ("pos", range(120, 0, -1)),
+        ("ticket", range(1900, 2020)),
+        ("day_id", range(120)),
+        ("code", [None, *range(5002, 5121)]),
     ],
 )
 def test_row_numbers_and_ids_are_left_out(csv, name, values):
@@ -76,12 +82,26 @@ def test_row_numbers_and_ids_are_left_out(csv, name, values):
         ("age", random.Random(0).sample(range(20, 55), 20)),
         ("store_id", [1, 2, 3] * 40),
         ("level_1", NOISE),
+        ("year", range(1980, 2020)),
+        ("vintage", range(2019, 1979, -1)),
+        ("AgeAtEntry", range(90)),
+        ("month", range(1, 37)),
+        ("week_no", range(1, 53)),
+        ("dose (mg)", range(1, 41)),
+        ("nitrogen", range(0, 400, 10)),
+        ("hardness", range(35, 75)),
+        ("offset", range(-20, 20)),
     ],
 )
 def test_measurements_are_no_ids(csv, name, values):
     dataset = csv(table(**{name: values}))
     assert dataset.inputs.columns == [name]
     assert ("rises with every row" in summary(dataset)) == (name == "price")
+
+
+def test_a_wide_category_in_few_rows_is_no_column_of_names(csv):
+    dataset = csv(table(city=[f"C{n % 30}" for n in range(40)], who=[f"P{n}" for n in range(40)]))
+    assert dataset.inputs.columns == ["city"]
 
 
 def test_the_summary_says_what_was_understood(csv):

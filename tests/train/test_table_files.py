@@ -213,6 +213,47 @@ def test_only_sums_make_a_row_of_totals(csv):
     assert "line 8, which has totals" in summary(csv(rows + "Total,24,x\n"))
 
 
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [
+        ("Total,3,,x", False),
+        ("Total,,,x", False),
+        ("Total,7,$2.50,", False),
+        ("BP,24,$12.00,x", False),
+        ("Esso,24,,y", False),
+        ("Total,24,,", True),
+        ("Total:,4,$12.00,", True),
+        ("Total,,$12.01,", True),
+        (",24,$12.00,Sum", True),
+        ("All shops,24,$12.00,", True),
+    ],
+)
+def test_a_last_row_goes_only_if_its_numbers_are_totals(tmp_path, last, is_total):
+    rows = "shop,size,price,label\n" + "BP,1,$1.50,x\nShell,7,$2.50,y\n" * 3 + last
+    (tmp_path / "d.csv").write_text(rows)
+    pd.read_csv(tmp_path / "d.csv").to_excel(tmp_path / "d.xlsx", index=False)
+    for name in ("d.csv", "d.xlsx"):
+        assert ("which has totals" in summary(load(tmp_path / name))) == is_total
+
+
+def test_a_last_amount_may_equal_the_sum_by_chance(csv):
+    rows = "shop,label\n" + "BP,1\nShell,7\n" * 3 + "Esso,24"
+    assert "7 samples" in summary(csv(rows, target="regression"))
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_read_only_by_name(tmp_path, state):
+    with pd.ExcelWriter(path := tmp_path / "d.xlsx") as book:
+        FRAME.assign(label=["p", "q"] * 6).to_excel(book, sheet_name="Test", index=False)
+        FRAME.to_excel(book, sheet_name="May", index=False)
+        book.sheets["Test"].sheet_state = state
+    assert load(path).class_names == ["2", "7", "10"]
+    assert "of: Test (hidden), May" in summary(load(path))
+    assert load(path, sheet="test").class_names == ["p", "q"]
+    FRAME[:9].to_csv(tmp_path / "d.csv", index=False)
+    assert len(load(tmp_path / "d.csv", test_data=str(path)).test) == 12
+
+
 def zipped(content):
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         archive.writestr("data.csv", content)

@@ -147,7 +147,7 @@ def load_query(
 
                 return images.read_query(data, inputs, classes)
             if data.suffix.lower() in formats.ARRAYS:
-                return arrays.read_query(data, inputs)
+                return arrays.read_query(data, inputs, classes)
             if not formats.table_format(data):
                 raise UserError(f"{data} must be an image, an .npy, {formats.ALL}.")
         from camels_train.data import table

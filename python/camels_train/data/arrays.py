@@ -3,7 +3,9 @@
 import contextlib
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -90,10 +92,10 @@ class _File:
         with _refusing_damage(self.path, name):
             return np.asarray(self._arrays[name]), f"{self.path}: {name}"
 
-    def part(self, split: str, is_numeric: bool) -> tuple[Part, Array]:
+    def part(self, split: str, parse: labels.Parser) -> tuple[Part, Array]:
         x, name = self.take("x", split)
         check_numbers(x.reshape(len(x), -1) if x.ndim > 4 and x.size else x, name)
-        y = (labels.amounts if is_numeric else labels.from_array)(*self.take("y", split), len(x))
+        y = parse(*self.take("y", split), len(x))
         has_tasks = self.name_of("task", split) is not None
         tasks = labels.from_array(*self.take("task", split), len(x)) if has_tasks else None
         part = Part(str(self.path), lambda form: form.reader(x, name), y, tasks)
@@ -101,14 +103,16 @@ class _File:
 
 
 def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
-    is_numeric = settings.target == "regression"
+    are_classes = bool(prior.for_fit and not prior.for_fit.may_be_a_number)
+    parser = partial(labels.parser, settings.target, are_classes)
     with contextlib.ExitStack() as stack:
         file = _File(path, stack)
         is_whole = not file.has("train") and (file.has("") or not file.name_of("x", "train"))
-        train, x = file.part("" if is_whole else "train", is_numeric)
+        train, x = file.part("" if is_whole else "train", parser(prior.classes))
         other = file if test is None else _File(test, stack)
         split = other.test_split()
-        tested = other.part(split or "", is_numeric)[0] if split or test else None
+        known = labels.known_after(train.y, prior.classes)
+        tested = other.part(split or "", parser(known))[0] if split or test else None
 
     def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
         fitting = InputFormat.for_a_head if prior.for_fit else InputFormat.fit
@@ -119,7 +123,7 @@ def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) ->
     return Source(fit, train, tested, notes, ("test_data", "target", "time_order"))
 
 
-def read_query(path: Path, inputs: InputFormat) -> Query:
+def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:
     with contextlib.ExitStack() as stack:
         file = _File(path, stack, only_one_is_x=True)
         split = next((s for s in ("", "test", "val", "train") if file.name_of("x", s)), "")
@@ -128,6 +132,10 @@ def read_query(path: Path, inputs: InputFormat) -> Query:
         truth: list[str] | Array | None = None
         if file.has(split):
             y = *file.take("y", split), len(x)
-            truth = labels.amounts(*y) if inputs.target else labels.from_array(*y).of_each_sample()
+            if inputs.target:
+                truth = labels.amounts(*y)
+            else:
+                found = labels.from_array(*y, classes, are_classes=True)
+                truth = replace(found, names=labels.as_known(found.names, classes)).of_each_sample()
     samples = Samples.of(read, torch.arange(len(x)), inputs.is_lazy)
     return Query(samples, [f"{key}[{row}]" for row in range(len(x))], truth)

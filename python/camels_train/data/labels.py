@@ -5,20 +5,20 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from camels_train.data import limits
-from camels_train.data.inputs import Array, check_numbers
+from camels_train.data import limits, spellings
+from camels_train.data.inputs import Array, as_array, check_numbers
+from camels_train.data.spellings import as_known as as_known
 from camels_train.errors import UserError
 
-_NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", re.ASCII)
-_WHOLE_FLOAT = re.compile(r"[+-]?\d+([.,]\d*|([.,]\d*)?[eE][+-]?\d+)")
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _NO_LABEL = {"", "nan", "na", "n/a", "<na>", "null", "\\n", "none", "?", "-"} | _SPREADSHEET_ERRORS
+_NO_NUMBER = _NO_LABEL | {"inf", "-inf"}
 NO_VALUE = _NO_LABEL | {"--", "."}
 FOR_AMOUNTS = "If the labels are amounts, give --target regression."
 
@@ -37,12 +37,8 @@ class Labels:
         return [self.names[code] for code in self.codes.tolist()]
 
 
-def _value(name: str) -> Decimal | None:
-    return Decimal(name.replace(",", ".")) if _NUMBER.fullmatch(name) else None
-
-
 def is_number(name: str) -> bool:
-    return _value(name) is not None
+    return spellings.value(name) is not None
 
 
 def tidy(text: str) -> str:
@@ -50,10 +46,7 @@ def tidy(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    name = tidy(text)
-    value = _value(name)
-    is_whole = value is not None and value == int(value) and _WHOLE_FLOAT.fullmatch(name)
-    return str(int(value or 0)) if is_whole else name
+    return spellings.whole(tidy(text))
 
 
 def _merged(names: Sequence[str | None], codes: Array, place: Callable[[int], str]) -> Labels:
@@ -68,21 +61,59 @@ def of_names(names: Sequence[str], place: Callable[[int], str]) -> Labels:
     return _merged([tidy(name) or name for name in distinct.tolist()], codes, place)
 
 
-def parse(cells: Sequence[str], codes: Array, place: Callable[[int], str]) -> Labels:
-    """From a column's distinct cells. 3.0 is the class 3, and 3.5 is no class at all."""
-    limits.check("the label column", len(cells), 10 * limits.CLASSES, "values", FOR_AMOUNTS)
-    names = [tidy(cell) for cell in cells]
-    blank = _NO_LABEL | {"inf", "-inf"}
-    if not all(is_number(name) or name.lower() in blank for name in names):
+def _is_word(name: str) -> bool:
+    return not is_number(name) and name.lower() not in _NO_NUMBER
+
+
+def class_names(cells: Sequence[str], known: Sequence[str] = ()) -> list[str]:
+    """For each of a column's distinct cells its class, or "" if it marks a missing label."""
+    names, kept = [tidy(cell) for cell in cells], set(known)
+    if any(map(_is_word, names)):
         blank = {"", "nan", *_SPREADSHEET_ERRORS}  # among words, NA or None may well be a class
-        return _merged([None if name.lower() in blank else name for name in names], codes, place)
-    for code, value in enumerate(map(_value, names)):
-        if value is not None and value != int(value):
+        truths = {n.lower(): n for n in sorted(names) if n.lower() in spellings.TRUTH}
+        names = [name if name in kept else truths.get(name.lower(), name) for name in names]
+    else:
+        # None is a word like the model's others, while a file of NA alone has no labels.
+        is_among_words = any(map(_is_word, known)) or not any(map(is_number, [*names, *known]))
+        blank = _NO_NUMBER - {"none"} if is_among_words else _NO_NUMBER
+        names = spellings.within_a_column(names, kept)
+    return [name if name in kept or name.lower() not in blank else "" for name in names]
+
+
+def category_names(cells: Sequence[str], known: Sequence[str] = ()) -> list[str]:
+    """For each of a column's distinct cells its category, in the model's spelling if it has one."""
+    return as_known(spellings.within_a_column([tidy(cell) for cell in cells], known), known)
+
+
+def parse(
+    cells: Sequence[str],
+    codes: Array,
+    place: Callable[[int], str],
+    known: Sequence[str] = (),
+    are_classes: bool = False,
+) -> Labels:
+    """From a column's distinct cells. 3.0 is the class 3.
+
+    3.5 is an amount, unless the user has said that these ``are_classes``, or there are other
+    classes than whole numbers.
+    """
+    limits.check("the label column", len(cells), 10 * limits.CLASSES, "values", FOR_AMOUNTS)
+    names = class_names(cells, known)
+    are_classes = are_classes or any(map(spellings.has_fraction, known))
+    are_classes = are_classes or any(map(_is_word, [*names, *known]))
+    for code, name in enumerate(names):
+        if not are_classes and spellings.has_fraction(name):
             raise NotAClass(
                 f"{place(int((codes == code).argmax()))}: {cells[code]!r} is not a whole number or "
-                f"a name, so it is no class. {FOR_AMOUNTS}"
+                f"a name, so it is no class. {FOR_AMOUNTS} If they are codes, give the first "
+                "stage --target classes."
             )
-    return _merged([plain(name) if is_number(name) else None for name in names], codes, place)
+        if len(full := spellings.rounding_to(name, known)) > 1 and name not in known:
+            raise UserError(
+                f"{place(int((codes == code).argmax()))}: {cells[code]!r} has lost digits, and may "
+                f"be the class {full[0]!r} or {full[1]!r}. Save the labels as text."
+            )
+    return _merged(names, codes, place)
 
 
 def _one_for_each(values: Array, source: str, count: int, kinds: str, wanted: str) -> Array:
@@ -95,12 +126,24 @@ def _one_for_each(values: Array, source: str, count: int, kinds: str, wanted: st
 
 
 def amounts(values: Array, source: str, count: int) -> Array:
+    values = np.array(values.tolist()) if values.dtype == object else values
     values = _one_for_each(values, source, count, "buif", "one number")
     check_numbers(values[:, None], source)
     return values.astype(np.float64)
 
 
-def from_array(values: Array, source: str, count: int) -> Labels:
+def as_given(y: Any) -> Array:
+    """NumPy would make floats of a list of long whole numbers."""
+    is_whole = isinstance(y, list | tuple) and all(isinstance(label, int) for label in y)
+    return np.array(y, object) if is_whole else as_array(y)
+
+
+def from_array(
+    values: Array, source: str, count: int, known: Sequence[str] = (), are_classes: bool = False
+) -> Labels:
+    if values.dtype == object:
+        is_whole = values.ndim == 1 and all(isinstance(value, int) for value in values)
+        values = values.astype(str) if is_whole else np.array(values.tolist())
     if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind in "buif":
         is_one_hot = ((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)
         if not is_one_hot.all():
@@ -110,38 +153,46 @@ def from_array(values: Array, source: str, count: int) -> Labels:
     distinct, codes = np.unique(values, return_inverse=True)
     cells = [
         value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        for value in distinct.tolist()
+        for value in distinct
     ]
-    found = parse(cells, codes, lambda row: f"{source}[{row}]")
+    found = parse(cells, codes, lambda row: f"{source}[{row}]", known, are_classes)
     if (is_missing := found.codes < 0).any():
         row = int(is_missing.argmax())
         raise UserError(f"{found.place(row)}: the label is missing ({cells[codes[row]]!r}).")
     return found
 
 
-def as_known(names: Sequence[str], known: Sequence[str]) -> list[str]:
-    """Programs spell true and false in their own ways, and those are the same classes."""
-    spellings = {name.lower(): name for name in known if name.lower() in ("true", "false")}
-    if not spellings:
-        return list(names)
-    return [name if name in known else spellings.get(name.lower(), name) for name in names]
+Parser = Callable[[Array, str, int], Labels | Array]
+
+
+def parser(target: str, are_classes: bool, known: Sequence[str]) -> Parser:
+    """What reads an array of labels, given its name and the number of samples."""
+    if target == "regression":
+        return amounts
+    return lambda y, source, count: from_array(y, source, count, known, are_classes)
+
+
+def known_after(y: Labels | Array, known: Sequence[str]) -> list[str]:
+    """The classes of a model once it has learned these labels, in no set order."""
+    names = as_known(y.names, known) if isinstance(y, Labels) else []
+    return list(dict.fromkeys([*known, *names]))
 
 
 def near_twins(names: Iterable[str]) -> Iterator[str]:
     """Sentences on names that may be one, spelt in two ways."""
-    spellings: dict[str, str] = {}
+    seen: dict[str, str] = {}
     for name in names:
         folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".\0").lstrip("0")
-        if (other := spellings.setdefault(folded, name)) != name and len(other + name) > 2:
+        if (other := seen.setdefault(folded, name)) != name and len(other + name) > 2:
             yield f"{other!r} and {name!r} are spelt almost alike, and count as two."
 
 
 def in_order(names: Iterable[str]) -> list[str]:
     """The distinct names, sorted as numbers if they all are, and else as text."""
     distinct = sorted(set(names))
-    if any(_value(name) is None for name in distinct):
+    if any(spellings.value(name) is None for name in distinct):
         return distinct
-    return sorted(distinct, key=lambda name: _value(name) or 0)
+    return sorted(distinct, key=lambda name: spellings.value(name) or 0)
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

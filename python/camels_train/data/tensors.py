@@ -3,6 +3,7 @@
 import bisect
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,13 +29,13 @@ def _is_pair(data: Any) -> bool:
 class _Task:
     """A pair's inputs are held. A Dataset's are read on each use, so its transforms stay random."""
 
-    def __init__(self, data: Any, name: str, is_numeric: bool) -> None:
+    def __init__(self, data: Any, name: str, parse: labels.Parser) -> None:
         self.name = name
         self.held: Array | None = None
         self._dataset = data
         pair = data.tensors[:2] if type(data) is TensorDataset else data
         if _is_pair(pair):
-            self.held, y = as_array(pair[0]), as_array(pair[1])
+            self.held, y = as_array(pair[0]), labels.as_given(pair[1])
             count = len(np.atleast_1d(self.held))
         elif isinstance(data, DataLoader):
             raise UserError(f"{name} is a DataLoader. Give its .dataset, and batch_size=.")
@@ -52,9 +53,7 @@ class _Task:
         if count == 0:
             raise UserError(f"{name} holds no samples.")
         self.count = count
-        self.y = (labels.amounts if is_numeric else labels.from_array)(
-            np.array(y.tolist()), f"{name}: y", count
-        )
+        self.y = parse(y, f"{name}: y", count)
 
     def _sample(self, row: int) -> Sequence[Any]:
         sample = self._dataset[row]
@@ -74,13 +73,13 @@ class _Task:
         return as_array(self._sample(row)[0])[None]
 
 
-def _tasks(data: Any, name: str, is_numeric: bool) -> tuple[list[_Task], bool]:
+def _tasks(data: Any, name: str, parse: labels.Parser) -> tuple[list[_Task], bool]:
     """Also whether the data was a list of tasks, and not one set of samples."""
     if not isinstance(data, tuple | list) or _is_pair(data):
-        return [_Task(data, name, is_numeric)], False
+        return [_Task(data, name, parse)], False
     if not data:
         raise UserError(f"{name} holds no tasks.")
-    return [_Task(task, f"{name}[{index}]", is_numeric) for index, task in enumerate(data)], True
+    return [_Task(task, f"{name}[{index}]", parse) for index, task in enumerate(data)], True
 
 
 def _part(name: str, tasks: list[_Task], is_divided: bool) -> Part:
@@ -100,7 +99,12 @@ def _part(name: str, tasks: list[_Task], is_divided: bool) -> Part:
 
     y: labels.Labels | Array
     if classes := [task.y for task in tasks if isinstance(task.y, labels.Labels)]:
-        y = labels.of_names([name for own in classes for name in own.of_each_sample()], place)
+        known: list[str] = []
+        each: list[str] = []
+        for own in classes:  # a later task may spell a class otherwise
+            each += replace(own, names=labels.as_known(own.names, known)).of_each_sample()
+            known = labels.known_after(own, known)
+        y = labels.of_names(each, place)
     else:
         y = np.concatenate([np.asarray(task.y) for task in tasks])
     numbers = np.repeat(np.arange(len(tasks)), [task.count for task in tasks])
@@ -119,8 +123,10 @@ def _part(name: str, tasks: list[_Task], is_divided: bool) -> Part:
 
 
 def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_model: bool) -> Source:
-    is_numeric = settings.target == "regression"
-    tasks, is_divided = _tasks(data, "data", is_numeric)
+    are_classes = bool(prior.for_fit and not prior.for_fit.may_be_a_number)
+    parser = partial(labels.parser, settings.target, are_classes)
+    tasks, is_divided = _tasks(data, "data", parser(prior.classes))
+    train = _part("data", tasks, is_divided)
     inputs = prior.inputs
     if prior.for_fit and not for_own_model:
         first = tasks[0]
@@ -131,10 +137,10 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_mod
     form = inputs or InputFormat.as_given(tasks[0].row(0), for_own_model)
     test_part = None
     if test is not None:
-        tests, is_test_divided = _tasks(test, "test", is_numeric)
+        known = labels.known_after(train.y, prior.classes)
+        tests, is_test_divided = _tasks(test, "test", parser(known))
         if (len(tests), is_test_divided) != (len(tasks), is_divided):
             wanted = f"a list of {len(tasks)}, one for each task" if is_divided else "one set too"
             raise UserError(f"test must have the form of data: {wanted}.")
         test_part = _part("test", tests, is_divided)
-    train = _part("data", tasks, is_divided)
     return Source(lambda _: (form, []), train, test_part, settings_read=("target", "time_order"))

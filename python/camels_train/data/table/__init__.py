@@ -45,7 +45,8 @@ class _Table:
     @property
     def layout(self) -> dict[str, Any]:
         is_numbered = "no_header" in self.sheet.settings_read and self.expected.has_no_header
-        return Layout(self.sheet.header, str(self.roles.label), is_numbered)._asdict()
+        label, has_codes = str(self.roles.label), self.expected.are_classes
+        return Layout(self.sheet.header, label, is_numbered, has_codes)._asdict()
 
 
 def _labels(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Array | None:
@@ -55,7 +56,8 @@ def _labels(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Ar
         found: labels.Labels | Array = sheet.numbers(column, advice).astype(np.float64)
     else:
         try:
-            found = sheet.labels(column)
+            are_classes = expected.are_classes or expected.layout.has_codes
+            found = sheet.labels(column, expected.classes, are_classes)
         except UserError as error:
             for_fit = expected.for_fit
             if isinstance(error, labels.NotAClass) and for_fit and for_fit.may_be_a_number:
@@ -131,6 +133,7 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
         )
     refuse(sheet.name, sheet.problems)
     assert y is not None
+    sheet.as_written = lambda _: None  # which held on to the whole file
     part = Part(
         sheet.name, partial(_reader, sheet.name, columns), y, tasks, times, texts=_texts(columns)
     )
@@ -146,10 +149,14 @@ def _settings_read(sheet: Sheet, expected: Expected, found: roles.Roles) -> tupl
 
 def _read_like(first: _Table, test: Any) -> _Table:
     """A test file has the training file's columns and kinds, whatever its own cells suggest."""
-    kinds = {name: {"kind": c.kind, "order": c.order} for name, c in first.columns.items()}
+    kinds = {
+        name: {"kind": c.kind, "order": c.order, "values": c.names}
+        for name, c in first.columns.items()
+    }
     unfitted = InputFormat((), columns=list(kinds), kinds=kinds, layout=first.layout)
     settings = changed(first.expected.settings, time_column="")
-    expected = Expected(settings, first.expected.inputs or unfitted, is_test=True)
+    classes = labels.known_after(first.part.y, first.expected.classes)
+    expected = Expected(settings, first.expected.inputs or unfitted, is_test=True, classes=classes)
     table = _interpret(_open(test, "test", expected), expected)
     if table.sheet.frame.equals(first.sheet.frame):
         warnings.warn("The test data is the training data, which flatters the model.", stacklevel=1)
@@ -177,7 +184,13 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
     """``data`` and ``test`` are paths or data frames."""
     if frames.is_list_of_tasks(data):
         settings = changed(settings, task_column=frames.POSITION)
-    expected = Expected(settings, prior.inputs, for_fit=prior.for_fit)
+    expected = Expected(
+        settings,
+        prior.inputs,
+        for_fit=prior.for_fit,
+        classes=prior.classes,
+        are_classes=bool(prior.for_fit and not prior.for_fit.may_be_a_number),
+    )
     table = _interpret(_open(data, "data", expected), expected)
     if settings.time_order and not settings.time_column:
         _warn_of_falling_dates(table)
@@ -210,9 +223,9 @@ def read_query(
     if found.label and inputs.target:  # it may be blank, in a file that awaits its predictions
         truth = sheet.numbers(found.label, None)
     elif found.label:
+        sheet.restore_spelling(found.label)
         codes, distinct = sheet.coded(found.label)
-        names = labels.as_known([labels.tidy(cell) for cell in distinct], classes)
-        names = [name if name in classes else labels.plain(name) for name in names]
+        names = labels.as_known(labels.class_names(distinct.tolist(), classes), classes)
         truth = np.array([*names, ""], object)[codes].tolist()
     rows = torch.arange(len(sheet.frame))
     samples = Samples(_reader(sheet.name, columns, inputs)(rows), rows)

@@ -183,6 +183,14 @@ def read(path: Path, expected: Expected) -> Sheet:
     frame = frame.drop(index=list(misfits)) if misfits else frame
     sheet = Sheet(str(path), frame, "line", mark or usual, mark is not None, file.notes)
     sheet.settings_read = ("encoding", "no_header")
+
+    def as_written(column: int) -> pd.Series | None:
+        if frame.dtypes.iloc[column] == "str" and column not in amounts:
+            return None
+        again = parse(dtype={column: "str"}, na_values=[""])
+        return again[column].set_axis(starts)
+
+    sheet.as_written = as_written
     if misfits:
         line, count = next(iter(misfits.items()))
         more = f" ({len(misfits):,} such lines)" if len(misfits) > 1 else ""

@@ -59,8 +59,8 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
     settings, inputs = expected.settings, expected.inputs
     if kind == "category":
         codes, distinct = sheet.coded(name)
-        names = [labels.plain(cell) for cell in distinct.tolist()]
-        return Column(kind, codes, names)
+        values = ((inputs and inputs.kinds) or {}).get(name, {}).get("values", ())
+        return Column(kind, codes, labels.category_names(distinct.tolist(), values))
     if kind == "text":
         return Column(
             kind, sheet.text(name).fillna("").str.strip().str.normalize("NFC").to_numpy(object)

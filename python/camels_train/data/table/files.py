@@ -1,5 +1,6 @@
 """A sheet from any of the formats that tables come in."""
 
+import functools
 import json
 import lzma
 import zipfile
@@ -35,9 +36,22 @@ def _parquet(path: Path, expected: Expected) -> Sheet:
     with path.open("rb") as file:
         size = parquet.read_metadata(file)
         limits.check(path, size.num_rows * size.num_columns, limits.CELLS, "cells")
-        return frames.to_sheet(
-            str(path), frames.with_plain_index(pd.read_parquet(file), 1), expected
-        )
+        frame = frames.with_plain_index(pd.read_parquet(file), 1)
+        schema = parquet.read_schema(file)
+        # pandas makes floats of whole numbers that stand beside an empty cell.
+        whole = {field.name for field in schema if pyarrow.types.is_integer(field.type)}
+    sheet = frames.to_sheet(str(path), frame, expected)
+
+    def as_written(position: int) -> pd.Series | None:
+        name = frame.columns[position]
+        if name not in whole or frame[name].dtype != float:
+            return None
+        with path.open("rb") as file:
+            cells = parquet.read_table(file, columns=[name])[name]
+        return pd.Series(cells.cast(pyarrow.string()).to_pylist(), frame.index, "str")
+
+    sheet.as_written = as_written
+    return sheet
 
 
 def _json_lines(path: Path, expected: Expected) -> Sheet:
@@ -53,6 +67,19 @@ def _json_lines(path: Path, expected: Expected) -> Sheet:
     frame = pd.json_normalize(list(records.values())).set_axis(list(records))
     sheet = frames.to_sheet(str(path), frame, expected, "line")
     sheet.notes, sheet.settings_read = file.notes, ("encoding",)
+
+    @functools.cache
+    def with_numbers_as_text() -> pd.DataFrame:
+        decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
+        again = [decode(line) for line in file.lines() if line.strip()]
+        return pd.json_normalize(again).set_axis(frame.index)
+
+    def as_written(position: int) -> pd.Series | None:
+        if frame.dtypes.iloc[position] not in (float, object):
+            return None
+        return with_numbers_as_text().iloc[:, position]
+
+    sheet.as_written = as_written
     return sheet
 
 

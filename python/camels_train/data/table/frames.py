@@ -1,5 +1,6 @@
 """A sheet from a data frame, from a pair of one and its labels, or from a list of those."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,24 @@ POSITION = "place in the list"  # the task column that a list of frames is given
 def to_sheet(name: str, frame: pd.DataFrame, expected: Expected, unit: str = "row") -> Sheet:
     amounts = frame.loc[:, [not expected.has_no_amounts(str(column)) for column in frame]]
     mark = numbers.MARKS.get(expected.settings.decimal) or numbers.mark_of(amounts)
-    return Sheet(name, frame.infer_objects(), unit, mark or ".", mark is not None)
+    inferred = frame.infer_objects()
+    sheet = Sheet(name, inferred, unit, mark or ".", mark is not None)
+    is_rounded = (frame.dtypes == "object") & (inferred.dtypes == "float64")
+    sheet.as_written = {int(n): frame.iloc[:, n] for n in np.flatnonzero(is_rounded)}.get
+    return sheet
+
+
+def _column_of(cells: Iterable[Any]) -> pd.Series:
+    """pandas would round long whole numbers to floats, if an empty cell stands beside them."""
+    cells = list(cells)
+    is_long = any(isinstance(cell, int) and abs(cell) > 2**53 for cell in cells)
+    return pd.Series(cells, dtype=object if is_long else None)
 
 
 def with_plain_index(frame: Any, first: int = 0) -> pd.DataFrame:
     """An index with a name, such as the time, becomes a column."""
     if not isinstance(frame, pd.DataFrame):  # of another library
-        frame = pd.DataFrame({name: list(frame[name]) for name in frame.columns})
+        frame = pd.DataFrame({name: _column_of(frame[name]) for name in frame.columns})
     named = [name for name in frame.index.names if name is not None and name not in frame]
     frame = frame.reset_index(named) if named else frame
     return frame.set_axis(pd.RangeIndex(first, first + len(frame)))
@@ -42,6 +54,8 @@ def is_list_of_tasks(data: Any) -> bool:
 def _with_labels(x: Any, y: Any, label: str) -> pd.DataFrame:
     y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y
     frame, values = with_plain_index(x), np.ravel(y)
+    if values.dtype.kind == "f" and isinstance(y, pd.Series | list | tuple) and np.ndim(y) == 1:
+        values = y.array if isinstance(y, pd.Series) else _column_of(y).array
     if len(values) != len(frame):
         raise UserError(f"A pair has {len(frame):,} rows, and {len(values):,} labels.")
     if isinstance(y, pd.Series) and isinstance(x, pd.DataFrame):
@@ -69,4 +83,6 @@ def joined(data: Any, expected: Expected) -> pd.DataFrame:
             raise UserError(
                 f"Frames 0 and {number} of the list differ in the columns {listed(odd)}."
             )
-    return pd.concat(tasks)
+    # Joined with floats, whole numbers would become floats too, and long ones would lose digits.
+    mixed = [name for name in tasks[0] if len({str(task.dtypes[name]) for task in tasks}) > 1]
+    return pd.concat([task.astype(dict.fromkeys(mixed, object)) for task in tasks])

@@ -1,21 +1,20 @@
 """What stands around the cells in a file that people wrote: the header, blank rows and totals."""
 
-import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels
 from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import listed
 from camels_train.data.source import ForFit
+from camels_train.data.table import totals
 from camels_train.data.table.header import (
     ROWS_SEARCHED,
     Header,
@@ -29,7 +28,6 @@ from camels_train.errors import UserError
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
 TASK_NAMES = ("task", "task_id")
-_TOTALS = ("total", "totals", "grand total", "sum")
 _Key = TypeVar("_Key")
 
 
@@ -43,6 +41,7 @@ class Layout(NamedTuple):
     header: Sequence[str] = ()
     label: str = ""
     is_numbered: bool = False  # since it had no header itself
+    has_codes: bool = False  # whether the user said that its labels are classes, as 2.1 may be
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,8 @@ class Expected:
     inputs: InputFormat | None
     is_test: bool = False
     for_fit: ForFit | None = None
+    classes: Sequence[str] = ()  # that the model has
+    are_classes: bool = False  # whether the user said that the labels are
 
     @cached_property
     def layout(self) -> Layout:
@@ -139,23 +140,6 @@ def _repeats_the_header(frame: pd.DataFrame) -> list[int]:
     return [row for row in rows.tolist() if is_header(row)]
 
 
-def _has_totals(frame: pd.DataFrame, row: int) -> bool:
-    """Whether all of a row's numbers are sums of those above, or it says so and some are."""
-    cells = frame.iloc[row].dropna()
-
-    def are_sums() -> Iterator[bool]:
-        for name, cell in cells.items():
-            if types.is_numeric_dtype(column := frame[name]) and not types.is_bool_dtype(column):
-                above = column.iloc[:row]
-                if cell or above.any():
-                    yield math.isclose(cell, above.sum(), rel_tol=1e-6) and (above != 0).sum() > 3
-
-    if key(str(cells.iloc[0])).rstrip(":") in _TOTALS:
-        return len(cells) < frame.shape[1] or any(are_sums())
-    sums = are_sums()
-    return next(sums, False) and all(sums)
-
-
 def drop_clutter(sheet: Sheet) -> Sheet:
     """Blank rows, the header again where files were joined, and a last row of totals."""
     frame = sheet.frame
@@ -165,10 +149,9 @@ def drop_clutter(sheet: Sheet) -> Sheet:
         is_clutter |= first.str.isspace().to_numpy()
     is_clutter[is_clutter] = frame.iloc[is_clutter, 1:].isna().all(axis=1)
     is_clutter[_repeats_the_header(frame)] = True
-    for row in np.flatnonzero(~is_clutter)[-1:].tolist():
-        if _has_totals(frame, row):
-            is_clutter[row] = True
-            sheet.notes.append(f"Left out: {sheet.unit} {frame.index[row]}, which has totals.")
     if is_clutter.any():
         sheet.keep(~is_clutter)
+    if (count := len(sheet.frame)) > 1 and totals.are_in_last_row(sheet.frame, sheet.mark):
+        sheet.notes.append(f"Left out: {sheet.unit} {sheet.frame.index[-1]}, which has totals.")
+        sheet.keep(np.arange(count) < count - 1)
     return sheet

@@ -1,6 +1,5 @@
 """What each column of a table is: the label, the task, the time, a kind of feature, or none."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,20 +9,15 @@ from pandas.api import types
 
 from camels_train.config.settings import flag
 from camels_train.data.messages import listed
-from camels_train.data.table import dates, numbers
+from camels_train.data.table import dates, ids, numbers
 from camels_train.data.table.header import find, key
 from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, names_in
 from camels_train.data.table.sheet import Sheet, is_text
 
 KINDS = ("number", "boolean", "category", "date")
 FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
-# Row numbers and ids would give the label away in a sorted file.
-_ROW_NUMBERS = re.compile(r"id|idx|index|unnamed: [\d.]+|level 0|row[ .]?(names?|id|number|no)")
-_ID = re.compile(
-    r"(?i:(^|[\s_.-])(id([\s_.-].*)?|uuid|key|no\.?|nr))$|[a-z]I[dD]$"
-    r"|(?i:(user|customer|client|passenger|patient|order|item|product|sample|record)id)$"
-)
-_ROWS_TO_JUDGE, _SAMPLE = 20, 1000
+_NAMES = "names or ids; --category-columns keeps one"
+_SAMPLE = 1000
 _TEXT_NAMES = ("text", "sentence", "utterance", "review", "message", "tweet", "query")
 
 
@@ -34,26 +28,6 @@ class Roles:
     time: str | None = None
     kinds: dict[str, str] = field(default_factory=dict)  # of the features
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
-
-
-def _has_ids(sheet: Sheet, name: str) -> bool:
-    """Whether a column of numbers just tells its rows apart."""
-    cells = sheet.frame[name]
-    start = cells.array[:_SAMPLE]
-    if (len(start) < _ROWS_TO_JUDGE and not _ID.search(name)) or 2 * len(start.unique()) < len(
-        start
-    ):
-        return False
-    values = pd.to_numeric(pd.Series(start), errors="coerce").to_numpy(float)
-    if (values != values.round()).any():
-        return False
-    cells = pd.to_numeric(cells, errors="coerce").dropna()
-    if _ID.search(name):
-        return bool(cells.nunique() >= 0.9 * len(cells))
-    # Measurements would repeat in so narrow a range. The fewer the rows, the narrower it must be.
-    room = len(cells) * (2 if len(cells) >= 5 * _ROWS_TO_JUDGE else 1)
-    is_crowded = float(cells.max()) - float(cells.min()) < room
-    return bool((is_crowded or cells.diff().nunique() == 1) and cells.is_unique)
 
 
 def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> bool:
@@ -84,9 +58,9 @@ def _kind_of_text(sheet: Sheet, name: str) -> str:
     if words >= 5 and sample.nunique() > 100:
         return FREE_TEXT
     rows, distinct = len(filled), len(sheet.coded(name)[1])
-    if distinct == rows > 2 or distinct > max(rows / 2, _ROWS_TO_JUDGE):
+    if distinct == rows > 2 or distinct > max(rows / 2, ids.ROWS_TO_JUDGE):
         is_prose = words >= 3 or not sample.str.isascii().any()  # some scripts have no spaces
-        return FREE_TEXT if is_prose else "names or ids; --category-columns keeps one"
+        return FREE_TEXT if is_prose else _NAMES
     return "category"
 
 
@@ -102,6 +76,17 @@ def kind_of(sheet: Sheet, name: str) -> str:
     if is_text(cells):
         return _kind_of_text(sheet, name)
     return "number"
+
+
+def feature_kind(sheet: Sheet, name: str) -> str:
+    """As `kind_of`, for a column that has no other role and that no flag names."""
+    kind, cells = kind_of(sheet, name), sheet.frame[name]
+    if kind == "number" and ids.are_ids(name, cells):
+        return _IDS
+    # In few rows, most values of a wide category occur once. Unlike names, some occur again.
+    if kind == _NAMES and cells.count() < _SAMPLE and cells.nunique() <= 0.9 * cells.count():
+        return "category"
+    return kind
 
 
 def _named(sheet: Sheet, names: Sequence[str], given: str, setting: str) -> str | None:
@@ -186,7 +171,7 @@ def _match_the_models_columns(sheet: Sheet, columns: list[str]) -> None:
     spelt_otherwise, lacking = [name for name in sheet.header if name not in own], []
     for name in (name for name in columns if name not in present):
         if len(found := find(spelt_otherwise, name)) == 1:
-            sheet.frame = sheet.frame.rename(columns={found[0]: name})
+            sheet.rename(found[0], name)
             spelt_otherwise.remove(found[0])
         else:
             lacking.append(repr(name))
@@ -197,10 +182,10 @@ def _match_the_models_columns(sheet: Sheet, columns: list[str]) -> None:
 
 def _match_the_models_text(sheet: Sheet, column: str, expected: Expected) -> None:
     """As the only input, it cannot be mistaken for another, whatever it is named."""
-    names = [n for n in sheet.header if not _ROW_NUMBERS.fullmatch(key(n))]
+    names = [n for n in sheet.header if not ids.names_row_numbers(n)]
     names = [name for name in names if name not in _usual(names, expected.labels)]
     if not find(sheet.header, column) and (text := _text(sheet, names, "")):
-        sheet.frame = sheet.frame.rename(columns={text: column})
+        sheet.rename(text, column)
         sheet.notes += [] if text == "text" else [f"{text!r} is read as the text."]
 
 
@@ -234,7 +219,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         tasks = _usual([name for name in free if name not in taken], TASK_NAMES)
         roles.task = tasks[0] if tasks else None
     for name in free:
-        if name not in stated and _ROW_NUMBERS.fullmatch(key(name)):
+        if name not in stated and ids.names_row_numbers(name):
             roles.left_out.setdefault(name, _IDS if sheet.frame[name].count() else "empty")
     free = [name for name in free if name not in (roles.task, roles.time)]
     text = None
@@ -247,9 +232,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
 
     for name in (name for name in free if name != roles.label and name not in roles.left_out):
         kind = "not among the model's columns" if known else stated.get(name)
-        kind = kind or ("number" if inputs else kind_of(sheet, name))
-        if not inputs and name not in stated and kind == "number" and _has_ids(sheet, name):
-            kind = _IDS
+        kind = kind or ("number" if inputs else feature_kind(sheet, name))
         (roles.kinds if kind in KINDS else roles.left_out)[name] = kind
     if text:
         roles.left_out |= dict.fromkeys(roles.kinds, "the text is the whole input")
@@ -260,6 +243,9 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         roles.kinds = {name: kinds[name]["kind"] if kinds else "number" for name in present}
     elif roles.time and not inputs and kind_of(sheet, roles.time) == "date":
         roles.kinds[roles.time] = "date"
+    for name, kind in roles.kinds.items():
+        if kind == "category":
+            sheet.restore_spelling(name)
     used = {*roles.kinds, roles.label, roles.task, roles.time}
     roles.left_out = {
         n: roles.left_out[n] for n in sheet.header if n in roles.left_out.keys() - used

@@ -1,7 +1,7 @@
 """A table's cells, whatever they were read from, and its columns as values."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,8 +15,12 @@ from camels_train.data.table import dates, numbers
 
 def _as_text(cells: pd.Series, mark: str) -> pd.Series:
     def written(cell: object) -> str:
-        return str(cell).replace(".", mark) if isinstance(cell, float) else str(cell)
+        if not isinstance(cell, float):
+            return str(cell)
+        return str(cell).removesuffix(".0").replace(".", mark)
 
+    if cells.dtype in ("float32", "Float32"):  # whose 2.1 would widen to 2.0999999
+        cells = cells.astype("str").astype(float)
     return cells.astype(object).map(written, na_action="ignore").astype("str")
 
 
@@ -36,11 +40,15 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     settings_read: tuple[str, ...] = ()
+    # Gives the column at a position as the file has it, or None if the frame has lost nothing.
+    # Parsing makes 7 of 007, and floats of long whole numbers that stand beside an empty cell.
+    as_written: Callable[[int], pd.Series | None] = lambda _: None
     _coded: dict[str, tuple[Array, pd.Series]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = [labels.tidy(str(name)) for name in self.frame.columns]
         names = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
+        self._positions = {name: n for n, name in reversed(list(enumerate(names)))}
         self.repeated = [name for name, count in Counter(names).items() if count > 1]
         self.frame = self.frame.set_axis(names, axis=1)
         if not self.frame.columns.is_unique:
@@ -59,6 +67,17 @@ class Sheet:
     def keep(self, rows: Array) -> None:
         self.frame = self.frame[rows]
         self._coded.clear()
+
+    def rename(self, column: str, name: str) -> None:
+        self.frame = self.frame.rename(columns={column: name})
+        self._positions[name] = self._positions.pop(column)
+
+    def restore_spelling(self, column: str) -> None:
+        """For a column that has turned out to hold names."""
+        position = self._positions.pop(column, None)
+        if position is not None and (cells := self.as_written(position)) is not None:
+            self.frame[column] = cells
+            self._coded.pop(column, None)
 
     def fault(self, is_bad: Array, column: str, fault: str, advice: str) -> None:
         if count := int(is_bad.sum()):
@@ -86,9 +105,14 @@ class Sheet:
         found: Array = np.append(find(distinct).to_numpy(), np.array(empty))[codes]
         return found
 
-    def labels(self, column: str) -> labels.Labels:
+    def labels(
+        self, column: str, known: Sequence[str] = (), are_classes: bool = False
+    ) -> labels.Labels:
+        self.restore_spelling(column)
         codes, distinct = self.coded(column)
-        return labels.parse(distinct.tolist(), codes, lambda row: self.place(row, column))
+        return labels.parse(
+            distinct.tolist(), codes, lambda row: self.place(row, column), known, are_classes
+        )
 
     def numbers(self, column: str, advice: str | None) -> Array:
         """NaN where there is none. Without ``advice``, other text counts as an empty cell."""

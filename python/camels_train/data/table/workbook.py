@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from python_calamine import CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from camels_train.data import limits
 from camels_train.data.messages import listed
@@ -38,11 +38,17 @@ def read(path: Path, expected: Expected) -> Sheet:
     with path.open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
     names, given = book.sheet_names, expected.settings.sheet
+    visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    hidden = [name for name in names if name not in visible]
     if expected.is_test:
-        chosen = header.find(names, "test") or header.find(names, given) or names
-    elif not (chosen := header.find(names, given) if given else names):
+        chosen = header.find(visible, "test") or header.find(names, given) or visible
+    elif not given:
+        chosen = visible
+    elif not (chosen := header.find(names, given)):
         raise UserError(f"{path} has no sheet named {given!r}. Its sheets: {listed(names)}.")
     grids = {name: _cells(book.get_sheet_by_name(name)) for name in chosen}
+    if hidden and not given and not any(grids.values()):
+        raise UserError(f"{path} shows no cells. --sheet reads a hidden sheet: {listed(hidden)}.")
     tops = {
         name: [["" if c is None else str(c) for c in row] for row in grid[: header.ROWS_SEARCHED]]
         for name, grid in grids.items()
@@ -54,5 +60,6 @@ def read(path: Path, expected: Expected) -> Sheet:
     sheet = frames.to_sheet(str(path), frame, expected)
     sheet.settings_read = ("sheet", "no_header")
     if len(names) > 1:
-        sheet.notes.append(f"Read the sheet {name!r}, of: {listed(names)}. See --sheet.")
+        shown = [f"{each} (hidden)" if each in hidden else each for each in names]
+        sheet.notes.append(f"Read the sheet {name!r}, of: {listed(shown)}. See --sheet.")
     return drop_clutter(sheet)
