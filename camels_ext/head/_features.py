@@ -1,6 +1,8 @@
 """The fixed random features of an embedding, and the map that keeps their coordinates fixed."""
 
+import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -26,6 +28,7 @@ class Features:
     ticket_direction: Tensor
     narrowing: Tensor  # to the linear features, where the inputs are too many; else empty
     coordinates: Tensor  # from today's embeddings to the first ones; empty until one has moved
+    divisor: Tensor  # of rows that are not normalised: the root of their first width
 
     @classmethod
     def draw(cls, in_features: int, count: int, seed: int) -> Self:
@@ -41,15 +44,17 @@ class Features:
             normal(in_features),
             normal(in_features, narrowed) / math.sqrt(_MOST_LINEAR),
             normal(in_features, 0),
+            torch.tensor(math.sqrt(in_features), dtype=torch.float32, device="cpu"),
         )
 
     @property
     def width(self) -> int:
-        return min(len(self.projection), _MOST_LINEAR) + len(self.offsets) + 1
+        linear = self.narrowing.shape[1] or len(self.projection)
+        return len(self.offsets) + linear + 1
 
     def scaled(self, z: Tensor, normalize: bool) -> Tensor:
         """Rows of about unit length."""
-        return F.normalize(z.float()) if normalize else z.float() / math.sqrt(z.shape[1])
+        return F.normalize(z.float()) if normalize else z.float() / self.divisor
 
     def in_first_coordinates(self, z: Tensor, normalize: bool) -> Tensor:
         moved = z.float() @ self.coordinates if self.coordinates.numel() else z
@@ -68,9 +73,50 @@ class Features:
         """A number from 0 to 1 that is as good as random, and depends on the row alone."""
         return (_TICKET_FREQUENCY * (rows.double() @ self.ticket_direction.double())) % 1
 
+    def change_inputs(self, places: Tensor, names: Sequence[str], seed: int) -> Tensor:
+        """``places`` has each input's earlier place, or -1. Gives the same for each feature."""
+        count, old_width, is_new = len(self.offsets), self.width, places < 0
+        was_narrowed = self.narrowing.numel() > 0
+        is_narrowed = was_narrowed or len(places) > _MOST_LINEAR
+        drawn = torch.zeros(len(places), count + 1 + _MOST_LINEAR * is_narrowed)
+        for place in is_new.nonzero()[:, 0].tolist():
+            numbers = _normal_for(names[place], seed, count + 1 + _MOST_LINEAR)
+            drawn[place] = numbers[: drawn.shape[1]]
+        projection, tickets, narrowing = drawn.to(self.offsets).tensor_split([count, count + 1], 1)
+        narrowing = narrowing / math.sqrt(_MOST_LINEAR)
+
+        linear = places
+        if was_narrowed:
+            narrowing[~is_new] = self.narrowing[places[~is_new]]
+            linear = torch.arange(_MOST_LINEAR, device=places.device)
+        elif is_narrowed:  # the inputs that had a linear feature of their own must keep it
+            own = is_new.int().argsort(stable=True)[:_MOST_LINEAR]
+            narrowing[own] = torch.eye(_MOST_LINEAR).to(narrowing)
+            linear = places[own]
+        projection[~is_new] = self.projection[places[~is_new]]
+        tickets[~is_new, 0] = self.ticket_direction[places[~is_new]]
+        self.projection, self.ticket_direction = projection.clone(), tickets[:, 0].clone()
+        self.narrowing, self.coordinates = narrowing, narrowing.new_empty(len(places), 0)
+        features = torch.arange(old_width, device=places.device)
+        linear = torch.where(linear < 0, -1, count + linear)
+        return torch.cat([features[:count], linear, features[-1:]])
+
     def carry(self, before: Tensor, after: Tensor) -> None:
         back = _map_back(before.double(), after.double()).float()
         self.coordinates = back @ self.coordinates if self.coordinates.numel() else back
+
+
+def take(values: Tensor, places: Tensor, dim: int) -> Tensor:
+    """Like `index_select`, with zeros where a place is -1."""
+    taken = values.index_select(dim, places.clamp(min=0))
+    return taken.index_fill_(dim, (places < 0).nonzero()[:, 0], 0)
+
+
+def _normal_for(name: str, seed: int, count: int) -> Tensor:
+    """Depends on nothing else, so an input gets the same features whenever it comes."""
+    digest = hashlib.sha256(repr((seed, name)).encode()).digest()
+    generator = torch.Generator().manual_seed(int.from_bytes(digest[:7], "little"))
+    return torch.randn(count, generator=generator, dtype=torch.float32, device="cpu")
 
 
 def _map_back(before: Tensor, after: Tensor) -> Tensor:

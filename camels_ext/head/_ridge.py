@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec
 
@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from camels_ext import _checks, _ranks
-from camels_ext.head import _calibration, _sums
-from camels_ext.head._features import CONSTANT, Features
+from camels_ext.head import _calibration, _recoding, _sums
+from camels_ext.head._features import CONSTANT, Features, take
 from camels_ext.head._sums import Sums
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _HELD_OUT_SHARE = 1 / 8
 _MOST_WAITING, _ROWS_AT_ONCE = 2048, 2048
 _MOST_CLASSES = 2**20
@@ -95,9 +95,8 @@ class RidgeHead(nn.Module):
         # The state is not held in buffers, which .half() would round and DistributedDataParallel
         # would overwrite in each step. It follows this one to its device.
         self.register_buffer("_place", torch.empty(0), persistent=False)
-        self._features = Features.draw(
-            in_features, random_features, _checks.check_integer("seed", seed)
-        )
+        self._seed = _checks.check_integer("seed", seed)
+        self._features = Features.draw(in_features, random_features, self._seed)
         self._sums: Sums | None = None
         self._unshared: Sums | None = None  # of this rank's rows since the last `solve`
         self._waiting: _Waiting | None = None
@@ -141,6 +140,13 @@ class RidgeHead(nn.Module):
         if z.shape[1] != self.in_features:
             raise ValueError(f"{name} has {z.shape[1]} columns, and the head {self.in_features}")
         self._follow_device()
+
+    def _check_pair(self, before: Tensor, after: Tensor) -> None:
+        for name, z in [("before", before), ("after", after)]:
+            self._check(name, z)
+            _check_finite(name, z)
+        if len(before) != len(after):
+            raise ValueError(f"before has {len(before)} rows, and after {len(after)}")
 
     def _rows(self, z: Tensor) -> Tensor:
         self._check("z", z)
@@ -300,15 +306,75 @@ class RidgeHead(nn.Module):
                 of the replay memory: several times `in_features` of them, if you can.
             after: Those of the same inputs after it.
         """
-        for name, z in [("before", before), ("after", after)]:
-            self._check(name, z)
-            _check_finite(name, z)
-        if len(before) != len(after):
-            raise ValueError(f"before has {len(before)} rows, and after {len(after)}")
+        self._check_pair(before, after)
         with self._in_float32():
             self._features.carry(
                 *(self._features.scaled(z, self.normalize) for z in (before, after))
             )
+
+    def _check_settled(self) -> None:
+        self._follow_device()
+        if self._features.coordinates.numel():
+            raise RuntimeError("a head that has been carried cannot change its inputs")
+        if self._waiting or self._unshared:
+            raise RuntimeError("the head has rows that wait for solve: call that first")
+
+    @_on_lasting_tensors
+    def change_inputs(self, before: Sequence[str], after: Sequence[str]) -> None:
+        """Adds, reorders or drops inputs, which it tells apart by their names.
+
+        A new input counts as 0 in all earlier rows, and its random features depend on its name and
+        the seed alone. That is exact, and so is dropping an input that was always 0.
+
+        Args:
+            before: A name for each of today's inputs.
+            after: The names of those that it takes from now on.
+        """
+        self._check_settled()
+        known = {name: place for place, name in enumerate(before)}
+        if not len(known) == len(before) == self.in_features:
+            raise ValueError(f"before must have {self.in_features} distinct names")
+        if not 0 < len(after) == len(set(after)):
+            raise ValueError("after must have distinct names, and at least one")
+        places = torch.tensor([known.get(name, -1) for name in after], device=self.device)
+        features = self._features.change_inputs(places, after, self._seed)
+        self.in_features = len(after)
+        if self._sums is not None:
+            self._sums = self._sums.taken(features)
+        if self._solved is not None:
+            self._solved.weights = take(self._solved.weights, features, 1)
+
+    @_on_lasting_tensors
+    def recode(self, before: Tensor, after: Tensor) -> None:
+        """Changes the sums to about what they would be had all rows been coded in another way.
+
+        Use it when a table's scales change. It needs none of the earlier rows, only rows that are
+        spread like them, which may be made up. Call `solve` before you predict again.
+
+        Args:
+            before: Such rows in the old coding. Take six times `random_features` of them.
+            after: The same rows in the new coding.
+        """
+        self._check_settled()
+        self._check_pair(before, after)
+        if self._sums is None:
+            raise RuntimeError("the head has no sums to recode")
+        with self._in_float32():
+            old, new = (self._features.scaled(z, self.normalize) for z in (before, after))
+            self._sums = _recoding.recoded(self._sums, self._features, old, new)
+
+    def input_moments(self) -> tuple[Tensor, Tensor] | None:
+        """The mean and the covariance of all rows so far, scaled as the head scales them.
+
+        None if it has no sums, or has had over 2,048 inputs.
+        """
+        if self._sums is None or self._features.narrowing.numel():
+            return None
+        linear = slice(self.random_features, None)
+        gram = self._sums.gram(0)[linear, linear] + self._sums.gram(1)[linear, linear]
+        moments = gram / gram[-1, -1]
+        mean = moments[:-1, -1]
+        return mean, moments[:-1, :-1] - mean.outer(mean)
 
     def _settings(self) -> list[int]:
         return [self.in_features, self.random_features, self.target == "numbers", self.normalize]
@@ -341,6 +407,8 @@ class RidgeHead(nn.Module):
         if (version := int(own.get("format_version", 1))) > _FORMAT_VERSION:
             error_msgs.append(f"the head's state has version {version}: upgrade camels-ext")
             return
+        if version == 1:  # its inputs could not change
+            own.setdefault("features.divisor", torch.tensor(math.sqrt(self.in_features)).float())
         kinds = {"features": Features, "sums": Sums, "waiting": _Waiting, "solved": _Solved}
         present = {"features", *(key.partition(".")[0] for key in own)}
         fields = {n: [f.name for f in dataclasses.fields(kinds[n])] for n in present & set(kinds)}

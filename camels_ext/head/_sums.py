@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from camels_ext.head._features import take
+
 _BLOCK = 512
 # Powers of ten, in units of a feature's mean square.
 _FIRST_POWER, _POWERS = 2, range(-3, 7)
@@ -32,6 +34,18 @@ class Sums:
     def zeros(cls, width: int, device: torch.device) -> Self:
         shapes = (width + 1, width), (2, width, 0)
         return cls(*(torch.zeros(shape, dtype=torch.float64, device=device) for shape in shapes))
+
+    @classmethod
+    def of(cls, grams: list[Tensor], cross: Tensor) -> Self:
+        sums = cls(cross.new_zeros(cross.shape[1] + 1, cross.shape[1]), cross)
+        for part, gram in enumerate(grams):
+            sums._upper_triangle(part).add_(gram.triu())
+        return sums
+
+    def taken(self, places: Tensor) -> "Sums":
+        """Of the features at those places. At -1 is one that was 0 in all rows."""
+        grams = [take(take(self.gram(part), places, 0), places, 1) for part in (0, 1)]
+        return self.of(grams, take(self.cross, places, 1))
 
     def _upper_triangle(self, part: int) -> Tensor:
         return self.grams[1:].T if part else self.grams[:-1]

@@ -167,7 +167,7 @@ def test_a_stored_head_goes_on_exactly(is_solved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": torch.tensor(2)}, "version 2: upgrade"),
+        ({"format_version": torch.tensor(3)}, "version 3: upgrade"),
         ({"settings": torch.tensor([64, 128, 1, 1])}, "other in_features"),
         ({"solved.weights": None}, "Missing key.*solved.weights"),
         ({"stray": torch.zeros(1)}, "Unexpected key.*stray"),

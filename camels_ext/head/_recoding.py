@@ -1,0 +1,42 @@
+"""The sums that the same rows would have given under another coding of their inputs.
+
+On made-up rows, the new features are fitted as a linear map A of the old ones. Then the Gram matrix
+G becomes AᵀGA, and the products C with the targets AᵀC.
+"""
+
+import torch
+from torch import Tensor
+
+from camels_ext.head._features import CONSTANT, Features
+from camels_ext.head._sums import Sums
+
+_ROWS_AT_ONCE = 2048
+
+
+def recoded(sums: Sums, features: Features, before: Tensor, after: Tensor) -> Sums:
+    width = features.width
+    gram, cross, squares = (sums.grams.new_zeros(width, width) for _ in range(3))
+    for some_before, some_after in zip(
+        before.split(_ROWS_AT_ONCE), after.split(_ROWS_AT_ONCE), strict=True
+    ):
+        old = features(some_before).double()
+        moves = features(some_after).double() - old
+        gram.addmm_(old.T, old)
+        cross.addmm_(old.T, moves)
+        squares.addmm_(moves.T, moves)
+
+    # Only the moves are fitted, so a feature that stays, such as the constant, is carried exactly.
+    mean_square = float(gram.diagonal()[: len(features.offsets)].mean()) / len(before)
+    gram.diagonal().add_(mean_square)
+    mapping = torch.cholesky_solve(cross, torch.linalg.cholesky(gram))
+    # What the map cannot explain varied in the real rows too. Without it in the sums, later rows
+    # would be free to give it any weight.
+    unexplained = squares.addmm_(cross.T, mapping, alpha=-1).div_(len(before))
+    mapping.diagonal().add_(1)
+
+    grams = []
+    for part in (0, 1):
+        old = sums.gram(part)
+        rows = float(old[-1, -1]) / CONSTANT**2
+        grams.append(torch.addmm(unexplained, mapping.T, old @ mapping, beta=rows))
+    return Sums.of(grams, mapping.T @ sums.cross)
