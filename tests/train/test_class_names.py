@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow
 import pytest
+from PIL import Image
 from pyarrow import parquet
 
 import camels_train
 from camels_train.config.settings import DataSettings
-from camels_train.data import InMemory, Prior, labels, load_source
+from camels_train.data import InMemory, InputFormat, Prior, labels, load_query, load_source
 from camels_train.data.source import ForFit
 from camels_train.data.targets import Classes
 from camels_train.errors import UserError
@@ -66,6 +67,12 @@ def save(path, names):
         ("None 1 3+", "None 1", "None 1"),
         ("NA EU", "NA", "NA"),
         ("Mild Severe", "None", "None"),
+        ("EU US", "NA", "NA"),
+        ("1 3+", "null 1", "null 1"),
+        ("", "None NA null nan", "None NA null nan"),
+        ("", "None 1 2", "None 1 2"),
+        ("", "eng nan", "eng nan"),
+        ("nan eng", "nan", "nan"),
         ("True False", "TRUE false", "True False"),
         ("1234567890123456789 5", "1.23457E+18 5", "1234567890123456789 5"),
         ("1234567890123456789 5", "1.2345678901234568e+18", "1234567890123456789"),
@@ -76,9 +83,9 @@ def save(path, names):
 def test_a_later_spelling_joins_its_class_and_no_other(tmp_path, known, cells, expected):
     known, cells, expected = known.split(), cells.split(), expected.split()
     assert read(save(tmp_path / "d.csv", cells), known)[::10] == expected
-    pair = np.eye(len(cells)), np.array(cells)
+    pair = np.eye(10 * len(cells)), np.repeat(cells, 10)
     np.savez(tmp_path / "d.npz", x=pair[0], y=pair[1])
-    assert read(tmp_path / "d.npz", known) == read(pair, known) == expected
+    assert read(tmp_path / "d.npz", known)[::10] == read(pair, known)[::10] == expected
 
 
 def test_labels_that_lost_their_digits_or_are_amounts_are_refused(tmp_path):
@@ -87,7 +94,61 @@ def test_labels_that_lost_their_digits_or_are_amounts_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"'2\.5' is not a whole number"):
         read(save(tmp_path / "d.csv", ["1", "2.5"]), ["1", "2"])
     with pytest.raises(UserError, match="has no values"):
-        read(save(tmp_path / "d.csv", ["NA"]), ["cat", "dog"])
+        read(save(tmp_path / "d.csv", ["?"]), ["cat", "dog"])
+
+
+@pytest.mark.parametrize(
+    ("classes", "mark", "rows", "is_class"),
+    [
+        ("1 2", "None", 2, False),
+        ("1 2", "NA", 10, False),
+        ("1 2", "nan", 10, False),
+        ("a b", "nan", 2, False),
+        ("Phrae Tak", "Nan", 1, True),
+    ],
+)
+def test_marks_of_missing_labels(classes, mark, rows, is_class):
+    cells = classes.split() * 10
+    frame = pd.DataFrame({"label": cells + [mark] * rows}).assign(size=0.5)
+    assert read(frame) == cells + [mark] * rows * is_class
+
+
+def test_a_nan_among_words_is_no_word():
+    with pytest.raises(UserError, match=r"y\[1\]: the label is missing"):
+        read((np.eye(20), ["a", np.nan] * 10))
+
+
+@pytest.mark.parametrize(
+    ("cells", "are_classes"),
+    [
+        ("2.1 2.10 3.4", True),
+        ("1.1 1.2 1.10 1.19 1.20", True),
+        ("2.1 2.10 2.5 2.50", False),
+        ("2.1 2.10 3.05", False),
+        ("2.10 3.4", False),
+    ],
+)
+def test_sections_are_told_from_amounts_without_a_flag(tmp_path, cells, are_classes):
+    settings = group(DataSettings, data=str(save(tmp_path / "d.csv", cells.split())))
+    prior = Prior(for_fit=ForFit(may_be_a_number=True))
+    if are_classes:
+        assert load_source(settings, prior).train.y.of_each_sample()[::10] == cells.split()
+    else:
+        with pytest.raises(labels.NotAClass):
+            load_source(settings, prior)
+
+
+def test_images_find_their_classes_in_lists_and_folders(tmp_path):
+    inputs, known = InputFormat.of_images(8, 8), ["007", str(LONG[0]), "2.5"]
+    paths = [tmp_path / name / "a.png" for name in ("7", "2.50")]
+    for path in paths:
+        path.parent.mkdir()
+        Image.new("RGB", (8, 8)).save(path)
+    settings = group(DataSettings, data=str(tmp_path))
+    assert load_query(tmp_path, settings, inputs, known).labels == ["2.5", "007"]
+    given = InMemory((paths, [2.5, LONG[0]]))
+    source = load_source(settings, Prior(inputs, known), given)
+    assert Classes(known).encode(source.train).tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("codes", [LONG, LONGER, [2**63 + 1, 5]])

@@ -63,6 +63,8 @@ def test_an_ambiguous_label_is_asked_for(csv, header, label):
         ("pos", range(120, 0, -1)),
         ("ticket", range(1900, 2020)),
         ("day_id", range(120)),
+        ("index", [*range(6)] * 20),
+        ("Unnamed: 0", [n / 4 for n in range(120)]),
         ("code", [None, *range(5002, 5121)]),
     ],
 )
@@ -91,6 +93,10 @@ def test_row_numbers_and_ids_are_left_out(csv, name, values):
         ("nitrogen", range(0, 400, 10)),
         ("hardness", range(35, 75)),
         ("offset", range(-20, 20)),
+        ("cover", range(100_000, 300_000, 5000)),
+        ("Index", NOISE),
+        ("index", random.Random(0).choices(range(12), k=120)),
+        ("Unnamed: 0", NOISE),
     ],
 )
 def test_measurements_are_no_ids(csv, name, values):
@@ -102,6 +108,19 @@ def test_measurements_are_no_ids(csv, name, values):
 def test_a_wide_category_in_few_rows_is_no_column_of_names(csv):
     dataset = csv(table(city=[f"C{n % 30}" for n in range(40)], who=[f"P{n}" for n in range(40)]))
     assert dataset.inputs.columns == ["city"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"fracture of the left bone number {n % 150}" for n in range(900)],
+        [f"firm{n if n % 3 else n % 2}" for n in range(900)],
+        ["pool" if n % 100 == 1 else "None" for n in range(2000)],
+    ],
+    ids=["long names", "a long tail", "mostly None"],
+)
+def test_values_that_rows_share_make_a_category(csv, cells):
+    assert csv(table(kind=cells)).inputs.kinds["kind"]["kind"] == "category"
 
 
 def test_the_summary_says_what_was_understood(csv):

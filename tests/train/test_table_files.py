@@ -236,6 +236,15 @@ def test_a_last_row_goes_only_if_its_numbers_are_totals(tmp_path, last, is_total
         assert ("which has totals" in summary(load(tmp_path / name))) == is_total
 
 
+@pytest.mark.parametrize("row", ["Target,0.5,x", "class,big,x"])
+def test_a_cell_that_is_named_like_the_label_starts_no_table(tmp_path, row):
+    size = row.split(",")[1]
+    rows = f"BP,{size},x\nShell,{size},y\n" * 5
+    (path := tmp_path / "d.csv").write_text(f"shop,size,outcome\n{rows}{row}\n{rows}")
+    with pytest.raises(UserError, match="one of: shop, size, outcome"):
+        load(path)
+
+
 def test_a_last_amount_may_equal_the_sum_by_chance(csv):
     rows = "shop,label\n" + "BP,1\nShell,7\n" * 3 + "Esso,24"
     assert "7 samples" in summary(csv(rows, target="regression"))

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import loky
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -20,7 +19,7 @@ from torch import Tensor
 from camels_train import pixels, progress
 from camels_train.config.settings import DataSettings
 from camels_train.data import folders, formats, labels, limits
-from camels_train.data.inputs import Array, InputFormat, as_array, rows_of
+from camels_train.data.inputs import Array, InputFormat, rows_of
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Query, Source
@@ -187,11 +186,13 @@ def read_lists(data: Any, test: Any, settings: DataSettings, prior: Prior) -> So
     """Each is a pair of images and their labels."""
     if test is not None and not formats.holds_images(test):
         raise UserError("test must have the form of data: a list of images, and their labels.")
-    parse = labels.amounts if settings.target == "regression" else labels.from_array
-    parts = []
+    are_classes = bool(prior.for_fit and not prior.for_fit.may_be_a_number)
+    parts, known = [], prior.classes
     for name, pair in [("data", data), ("test", test)]:
         if pair is not None:
-            y = parse(np.array(as_array(pair[1]).tolist()), f"{name}: y", len(pair[0]))
+            parse = labels.parser(settings.target, are_classes, known)
+            y = parse(labels.as_given(pair[1]), f"{name}: y", len(pair[0]))
+            known = labels.known_after(y, known)
             parts.append(_Labelled(name, _pictures(pair[0], name), y))
     return _source("data", parts, [], settings, prior)
 
@@ -254,6 +255,6 @@ def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query
     paths = folders.image_files(path, []) if path.is_dir() else [path]
     if not paths:
         raise UserError(f"{path} holds no images.")
-    names = [labels.tidy(file.parent.name) for file in paths]
+    names = labels.as_known([labels.tidy(file.parent.name) for file in paths], classes)
     is_labelled = path.is_dir() and set(names) <= set(classes)
     return replace(query_of(paths, inputs), labels=names if is_labelled else None)

@@ -1,6 +1,7 @@
 """Turning users' labels, of classes or of tasks, into numbers."""
 
 import difflib
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,8 @@ from camels_train.errors import UserError
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _NO_LABEL = {"", "nan", "na", "n/a", "<na>", "null", "\\n", "none", "?", "-"} | _SPREADSHEET_ERRORS
 _NO_NUMBER = _NO_LABEL | {"inf", "-inf"}
+_NAMES_TOO = {"na", "none", "null"}
+_ROWS_OF_A_CLASS = 5
 NO_VALUE = _NO_LABEL | {"--", "."}
 FOR_AMOUNTS = "If the labels are amounts, give --target regression."
 
@@ -65,19 +68,38 @@ def _is_word(name: str) -> bool:
     return not is_number(name) and name.lower() not in _NO_NUMBER
 
 
+def _are_among_words(names: Sequence[str], known: Sequence[str]) -> bool:
+    """Whether NA and the like are classes. A file of question marks alone has no labels."""
+    if any(map(is_number, [*names, *known])) and not any(map(_is_word, [*names, *known])):
+        return False
+    return any(name.lower() not in _NO_NUMBER - _NAMES_TOO for name in names)
+
+
 def class_names(cells: Sequence[str], known: Sequence[str] = ()) -> list[str]:
     """For each of a column's distinct cells its class, or "" if it marks a missing label."""
     names, kept = [tidy(cell) for cell in cells], set(known)
+    blank = {"", "nan", *_SPREADSHEET_ERRORS} if _are_among_words(names, known) else _NO_NUMBER
     if any(map(_is_word, names)):
-        blank = {"", "nan", *_SPREADSHEET_ERRORS}  # among words, NA or None may well be a class
+        kept |= {"Nan", "NAN"}  # which no program writes for an empty cell
         truths = {n.lower(): n for n in sorted(names) if n.lower() in spellings.TRUTH}
         names = [name if name in kept else truths.get(name.lower(), name) for name in names]
     else:
-        # None is a word like the model's others, while a file of NA alone has no labels.
-        is_among_words = any(map(_is_word, known)) or not any(map(is_number, [*names, *known]))
-        blank = _NO_NUMBER - {"none"} if is_among_words else _NO_NUMBER
         names = spellings.within_a_column(names, kept)
     return [name if name in kept or name.lower() not in blank else "" for name in names]
+
+
+def _common_marks(cells: Sequence[str], codes: Array, known: Sequence[str]) -> list[str]:
+    """None among numbers, or nan among words, if it has rows enough to be one of the classes."""
+    names = [tidy(cell) for cell in cells]
+    mark = "nan" if _are_among_words(names, known) else "none"
+    places = [code for code, name in enumerate(names) if name.lower() == mark]
+    if not places:
+        return []
+    counts = np.bincount(codes + 1, minlength=len(names) + 1)[1:]
+    sizes = counts[[bool(name) for name in class_names(cells, known)]]
+    if len(sizes) == 0 or (usual := np.median(sizes)) < _ROWS_OF_A_CLASS:
+        return []
+    return [names[code] for code in places if 2 * counts[code] >= usual]
 
 
 def category_names(cells: Sequence[str], known: Sequence[str] = ()) -> list[str]:
@@ -94,12 +116,13 @@ def parse(
 ) -> Labels:
     """From a column's distinct cells. 3.0 is the class 3.
 
-    3.5 is an amount, unless the user has said that these ``are_classes``, or there are other
-    classes than whole numbers.
+    3.5 is an amount, unless the user has said that these ``are_classes``, there are other classes
+    than whole numbers, or 2.10 stands beside 2.1.
     """
     limits.check("the label column", len(cells), 10 * limits.CLASSES, "values", FOR_AMOUNTS)
-    names = class_names(cells, known)
+    names = class_names(cells, [*known, *_common_marks(cells, codes, known)])
     are_classes = are_classes or any(map(spellings.has_fraction, known))
+    are_classes = are_classes or (len(codes) >= 2 * len(names) and spellings.are_sections(names))
     are_classes = are_classes or any(map(_is_word, [*names, *known]))
     for code, name in enumerate(names):
         if not are_classes and spellings.has_fraction(name):
@@ -133,17 +156,25 @@ def amounts(values: Array, source: str, count: int) -> Array:
 
 
 def as_given(y: Any) -> Array:
-    """NumPy would make floats of a list of long whole numbers."""
-    is_whole = isinstance(y, list | tuple) and all(isinstance(label, int) for label in y)
-    return np.array(y, object) if is_whole else as_array(y)
+    """NumPy would round a list's long whole numbers, and make a word of a NaN among words."""
+    is_plain = isinstance(y, list | tuple) and all(isinstance(v, int | float | str) for v in y)
+    return np.array(y, object) if is_plain else as_array(y)
+
+
+def _as_cells(objects: Array) -> Array:
+    """Python's numbers and words as text, with an empty cell for a NaN."""
+    cells = objects.tolist()
+    is_plain = all(isinstance(cell, int | float | str) for cell in cells)
+    if not is_plain or {type(cell) for cell in cells} == {bool, int}:  # True is then 1
+        return np.array(cells)
+    return np.array(["" if isinstance(c, float) and math.isnan(c) else str(c) for c in cells], str)
 
 
 def from_array(
     values: Array, source: str, count: int, known: Sequence[str] = (), are_classes: bool = False
 ) -> Labels:
     if values.dtype == object:
-        is_whole = values.ndim == 1 and all(isinstance(value, int) for value in values)
-        values = values.astype(str) if is_whole else np.array(values.tolist())
+        values = _as_cells(values) if values.ndim == 1 else np.array(values.tolist())
     if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind in "buif":
         is_one_hot = ((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)
         if not is_one_hot.all():

@@ -82,6 +82,21 @@ def _decimals(name: str) -> str:
     return parts[2] if parts else ""
 
 
+def are_sections(names: Collection[str]) -> bool:
+    """Whether 2.10 stands beside 2.1 as the tenth of a count, and not as a padded amount."""
+    present, has_twins = set(names), False
+    for name in present:
+        decimals = _decimals(name)
+        if len(decimals) > 1 and decimals.startswith("0"):
+            return False
+        if len(decimals) > 1 and decimals.endswith("0") and name[:-1] in present:
+            before = f"{name[: -len(decimals)]}{int(decimals) - 1}"
+            if decimals != "10" and before not in present:
+                return False
+            has_twins = True
+    return has_twins
+
+
 def _is_another_code(name: str, twin: str, names: Collection[str], known: Collection[str]) -> bool:
     """Whether the other names show that zeros at the end count, as in the sections 2.1 and 2.10."""
     own, twins = _decimals(name), _decimals(twin)

@@ -63,6 +63,13 @@ def _looks_like_data(names: list[str], below: Rows, expected: Collection[str]) -
     return 2 * len(own) <= len(words) > 0 or (bool(values) and not are_names)
 
 
+def _has_a_value(names: list[str], below: Rows) -> bool:
+    """Whether some cell is an amount or comes again in its column, unlike a header's."""
+    others = [row for row in below if any(map(operator.ne, map(tidy, row), names))]
+    comes_again = any(tidy(row[c]) == n for row in others for c, n in enumerate(names) if n)
+    return not _names_numbers(names, others) and (comes_again or _looks_like_data(names, below, ()))
+
+
 def _groups_the_columns(names: list[str], following: Sequence[str]) -> bool:
     has_gaps = not all(names[1:]) and len(list(filter(None, names))) < filled_width(following)
     return has_gaps and all(_is_word(cell) for cell in following[: len(names)])
@@ -84,6 +91,9 @@ def best_header(rows: Rows, expected: Collection[str]) -> Header | None:
         if (len(names), has_expected) in found or (below and _groups_the_columns(names, below[0])):
             continue
         fitting = [later for later in below if fits(later, len(names))]
+        is_inside = position > 0 and filled[position - 1][0] == index - 1
+        if is_inside and (len(names), False) in found and _has_a_value(names, fitting):
+            continue  # a row of the table, whose shop happens to be Target
         is_data = _looks_like_data(names, fitting, expected)
         # Any text is a table of one column, so that is the last choice.
         votes = 2 * len(fitting) - len(below) if len(names) > 1 else -len(rows)

@@ -20,6 +20,8 @@ _MEASURED = re.compile(
     r"|temp|temperature|pressure|humidity|concentration|ph|voltage|current|power|frequency"
     r"|wavelength|speed|rpm|angle|degree|distance|depth|altitude|height|width|length|size|area"
     r"|volume|weight|mass|load|price|cost|amount|income|salary|budget|quantity|qty|score|percent"
+    r"|date|period|timestamp|season|elevation|radius|diameter|thickness|mileage|population|revenue"
+    r"|sale|capacity|energy|calorie|force|torque|density|rainfall|grade|floor|usd|eur|kw|kwh|ft|lb"
     r"|pct|rate|level|experience|mg|kg|ml|mm|cm|km|hz)s?"
     r"|jahr|monat|woche|alter|dosis|année|annee|mois|âge|año|ano|anno|mes|edad|idade|jaar|leeftijd"
 )
@@ -32,6 +34,20 @@ _FIRST_YEAR, _LAST_YEAR = 1700, 2100
 
 def names_row_numbers(name: str) -> bool:
     return _ROW_NUMBERS.fullmatch(key(name)) is not None
+
+
+def holds_row_numbers(name: str, cells: pd.Series) -> bool:
+    """By its name. A column without one, or an `index`, may also hold prices or categories."""
+    if not names_row_numbers(name):
+        return False
+    if not key(name).startswith(("index", "unnamed")) or cells.count() < 0.9 * len(cells):
+        return True
+    values = pd.to_numeric(cells, errors="coerce").dropna().astype(float)
+    if (values % 1 > 0).any():
+        return key(name) != "index" and values.is_monotonic_increasing
+    # The index of joined frames repeats too, but it counts.
+    is_counting = (values.diff() > 0).mean() > 0.7
+    return bool(is_counting or not 1 < cells.astype("str").nunique() <= len(cells) / 5)
 
 
 def _words(name: str) -> list[str]:
@@ -51,8 +67,8 @@ def _counts_rows(values: pd.Series, words: list[str]) -> bool:
         return True
     if low < 0 or _FIRST_YEAR <= low <= high < _LAST_YEAR:
         return False
-    if not is_crowded:  # 10, 20, 30 is a series of settings, unless the numbers are long
-        return low >= 100_000
+    if not is_crowded:  # 10, 20, 30 is a series of settings, unless the numbers are long and odd
+        return low >= 100_000 and bool((values % 100).any())
     # A counter starts near 0, goes on from a round number, or is too long for an age or the like.
     return low <= max(2, count / 10) or low % 50 == 1 or high > 120
 

@@ -17,7 +17,7 @@ from camels_train.data.table.sheet import Sheet, is_text
 KINDS = ("number", "boolean", "category", "date")
 FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
 _NAMES = "names or ids; --category-columns keeps one"
-_SAMPLE = 1000
+_SAMPLE, _COMMON = 1000, 5
 _TEXT_NAMES = ("text", "sentence", "utterance", "review", "message", "tweet", "query")
 
 
@@ -47,6 +47,8 @@ def _kind_of_text(sheet: Sheet, name: str) -> str:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return "category"
     sample = cells.astype(object).astype("str").reset_index(drop=True)
+    if numbers.is_missing(sample).all():  # the sample may have passed over a few values
+        sample = sheet.coded(name)[1]
     if (sample := sample[~numbers.is_missing(sample)]).empty:
         return "empty"
     if sample.str.strip().str.lower().isin(numbers.TRUTH).all():
@@ -78,11 +80,21 @@ def kind_of(sheet: Sheet, name: str) -> str:
     return "number"
 
 
+def _has_common_values(sheet: Sheet, name: str) -> bool:
+    """Whether a fifth of the cells hold values that many rows share, whatever the rest hold."""
+    codes = sheet.coded(name)[0]
+    counts = np.bincount(codes[codes >= 0])
+    common = counts[counts >= _COMMON]
+    return bool(len(common) > 1 and 5 * common.sum() >= counts.sum())
+
+
 def feature_kind(sheet: Sheet, name: str) -> str:
     """As `kind_of`, for a column that has no other role and that no flag names."""
     kind, cells = kind_of(sheet, name), sheet.frame[name]
     if kind == "number" and ids.are_ids(name, cells):
         return _IDS
+    if kind in (FREE_TEXT, _NAMES) and _has_common_values(sheet, name):
+        return "category"
     # In few rows, most values of a wide category occur once. Unlike names, some occur again.
     if kind == _NAMES and cells.count() < _SAMPLE and cells.nunique() <= 0.9 * cells.count():
         return "category"
@@ -219,7 +231,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         tasks = _usual([name for name in free if name not in taken], TASK_NAMES)
         roles.task = tasks[0] if tasks else None
     for name in free:
-        if name not in stated and ids.names_row_numbers(name):
+        if name not in stated and ids.holds_row_numbers(name, sheet.frame[name]):
             roles.left_out.setdefault(name, _IDS if sheet.frame[name].count() else "empty")
     free = [name for name in free if name not in (roles.task, roles.time)]
     text = None

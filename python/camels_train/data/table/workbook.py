@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def read(path: Path, expected: Expected) -> Sheet:
         chosen = visible
     elif not (chosen := header.find(names, given)):
         raise UserError(f"{path} has no sheet named {given!r}. Its sheets: {listed(names)}.")
-    grids = {name: _cells(book.get_sheet_by_name(name)) for name in chosen}
+    read_sheet = partial(book.get_sheet_by_name, load_merged_cells=path.suffix.lower() != ".ods")
+    grids = {name: _cells(read_sheet(name)) for name in chosen}
     if hidden and not given and not any(grids.values()):
         raise UserError(f"{path} shows no cells. --sheet reads a hidden sheet: {listed(hidden)}.")
     tops = {
