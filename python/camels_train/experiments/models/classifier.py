@@ -118,7 +118,13 @@ class Classifier(nn.Module):
     def snapshot(self, x: Tensor) -> Tensor:
         """Embeddings in eval mode and without gradients, for any number of inputs."""
         with evaluating(self.encoder):
-            return torch.cat([self.embed(part) for part in x.split(_EVALUATION_BATCH)])
+            parts = x.split(_EVALUATION_BATCH)
+            first: Tensor = self.embed(parts[0])
+            # Results that are kept one by one can stop the batches' memory from being reused.
+            z = first.new_empty(len(x), first.shape[1])
+            for part, rows in zip(parts, z.split(_EVALUATION_BATCH), strict=True):
+                rows.copy_(first if part is parts[0] else self.embed(part))
+            return z
 
     def snapshot_of(self, samples: Samples) -> Tensor:
         return torch.cat([self.snapshot(part.x.to(self.device)) for part in samples.chunks()])
