@@ -14,6 +14,7 @@ from sklearn.base import clone
 import camels_train
 from camels_train import Classifier
 from camels_train.errors import AlreadyLearned
+from camels_train.experiments import pool
 from support.backbones import save_bert, sentences
 from support.fitted_runs import digits
 from support.kills import listing, states_during
@@ -78,8 +79,10 @@ def test_a_real_export_is_known_and_a_converted_one_stays(run):
 def test_scores_and_reports_go_with_their_run_and_the_users_files_stay(command, run):
     camels_train.evaluate(run, rows([0, 1]))
     command("report run")
-    learn(run)
-    assert {"evaluation.json", "report/report.html"} <= set(listing(run))
+    with pytest.warns(UserWarning, match="report.html was removed.*camels report"):
+        learn(run)
+    assert {"evaluation.json", "report"} & set(listing(run)) == {"evaluation.json"}
+    command("report run")
     shutil.copytree(run / "model-1", run / "model-2")
     (run / "model-3").mkdir()
     for name in ("report/theorem.png", "model-1/notes.txt"):
@@ -142,7 +145,8 @@ def test_a_fit_holds_no_absolute_path_and_loses_those_of_a_release(command, tmp_
         file.write_text(file.read_text().replace("first.csv", str(data)))
     command(f"report {run}")
     assert not files_with(tmp_path, run / "report")
-    learn(run)
+    with pytest.warns(UserWarning, match="report.html was removed"):
+        learn(run)
     assert not files_with(tmp_path, run)
 
 
@@ -216,17 +220,35 @@ def test_a_killed_training_leaves_nothing_once_it_is_given_again(tmp_path, kind)
 def test_a_training_records_no_absolute_path_and_still_resumes(command, tmp_path, umask):
     run, data = tmp_path / "run", tmp_path / "first.csv"
     rows([0, 1]).to_csv(data, index=False)
-    flags = {"test": data, "data_dir": tmp_path / "sets", "epochs": 1}
+    digits([0, 1], slice(200, 300)).to_csv(tmp_path / "test.csv", index=False)
+    flags = {"test": tmp_path / "test.csv", "data_dir": tmp_path / "sets", "epochs": 1}
     assert camels_train.train(data, out=run, **flags)["config"]["data"] == "first.csv"
     camels_train.train(out=run, resume=True)
     camels_train.evaluate(run, data)
     command(f"predict {run} {data} --out {run}/labels.csv --embeddings {run}/z.npy")
-    assert files_with(tmp_path, run) == ["checkpoint.pt"]
+    assert not files_with(tmp_path, run)
     for file in run.glob("*.json"):  # as a release wrote them
         text = file.read_text().replace("first.csv", str(data))
         detail = f'"backend_detail": "did not load ({tmp_path}/my lib/_cpu.so: bad) '
         file.write_text(text.replace('"backend_detail": "', detail))
     train_further(run)
-    assert set(files_with(tmp_path, run)) == {"checkpoint.pt"}
+    assert not files_with(tmp_path, run)
     assert "(_cpu.so: bad)" in (run / "results.json").read_text()
     assert modes(run) == {(True, 0o770), (False, 0o660)}
+
+
+def test_replaced_seeds_still_find_their_data_when_more_are_added(tmp_path):
+    run, data = tmp_path / "run", tmp_path / "first.csv"
+    rows([0, 1]).to_csv(data, index=False)
+    for overwrite in (False, True):
+        camels_train.train(data, out=run, seeds=1, epochs=1, hidden_dim=8, overwrite=overwrite)
+    first, added = camels_train.train(out=run, seeds=2, resume=True)
+    assert added["digests"] == first["digests"]
+    assert not files_with(tmp_path, run)
+
+
+def test_a_pool_reads_back_a_run_whose_data_had_an_absolute_path(tmp_path):
+    rows([0, 1]).to_csv(data := tmp_path / "first.csv", index=False)
+    stated = {"data": str(data), "method": "sgd", "epochs": 1, "tasks": 1}
+    jobs = [(tmp_path / "run", stated)]
+    assert list(pool.run_all(jobs, workers=1)) == list(pool.run_all(jobs, workers=1))

@@ -165,6 +165,7 @@ FOR_A_LATER_STAGE = (
     *("image_cache", "validation", "epochs", "batch_size", "lr", "device", "precision"),
     *("lambda_man", "lambda_orth", "lambda_anchor", "backend"),
 )
+PATHS = ("data", "test_data", "data_dir")
 # The other keywords of `train`, which no option may be named after.
 RESERVED = {"test", "seeds", "out", "resume", "overwrite", "tensorboard", "on_progress", "on_note"}
 
@@ -191,5 +192,5 @@ def shown(value: Any) -> str:
 
 def without_folders(settings: Settings) -> Settings:
     """As results record them, since those are shared."""
-    paths = (name for name in ("data", "test_data", "data_dir") if name in settings)
+    paths = (name for name in PATHS if name in settings)
     return settings | {name: shown(settings[name]) for name in paths if is_absolute(settings[name])}

@@ -43,21 +43,23 @@ def _may_remove(path: Path) -> bool:
     return not path.is_symlink() and is_ours(path)
 
 
-def _scores_and_report(folder: Path) -> list[Path]:
+def _report(folder: Path) -> list[Path]:
     report = folder / REPORT
     figures = ("theorem.png", "comparison.png", "run[0-9]*-*.png")
     drawn = [path for pattern in figures for path in sorted(report.glob(pattern))]
-    return [folder / EVALUATION, report / "report.html", *drawn]
+    return [report / "report.html", *drawn]
 
 
 @contextlib.contextmanager
 def outdated(folders: Sequence[Path], is_replaced: bool) -> Iterator[list[Path]]:
     """Gives the files to remove with the swap, and says afterwards what became of them.
 
-    A further stage outdates the export alone. Scores and reports stay true of the stages they name.
+    A further stage outdates the export and the report. Scores stay true of the stages they name.
     """
     exports = [folder / EXPORT for folder in folders if (folder / EXPORT).exists()]
-    others = [path for folder in folders if is_replaced for path in _scores_and_report(folder)]
+    others = [path for folder in folders for path in _report(folder)]
+    if is_replaced:
+        others += [folder / EVALUATION for folder in folders]
     ours = list(filter(_may_remove, exports + others))
     yield ours
 
@@ -69,9 +71,11 @@ def outdated(folders: Sequence[Path], is_replaced: bool) -> Iterator[list[Path]]
         for path in exports
     ]
     sentences += [
-        f"{path} was removed, as it showed {old}." for path in ours if path.suffix == ".html"
+        f"{path} was removed, as it showed {old}. Run `camels report` again."
+        for path in ours
+        if path.suffix == ".html"
     ]
-    for folder in folders if is_replaced else ():
+    for folder in folders:
         with contextlib.suppress(OSError):  # unless it is empty now
             (folder / REPORT).rmdir()
     for sentence in sentences:

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from camels_train.config.settings import without_folders
 from camels_train.errors import UserError
 from camels_train.experiments.migration import RESULTS_VERSION, upgrade_results
-from camels_train.experiments.runs import checkpoints
+from camels_train.experiments.runs import checkpoints, paths
 from camels_train.experiments.stored import from_stored
 from camels_train.metrics import measure_of
 from camels_train.store import files, manifest, outputs
@@ -31,7 +30,6 @@ _SIGNATURES = {
     "metrics.jsonl": re.compile(rb'\A(\Z|\{"format_version": \d+, "step": \d+, "task")'),
 }
 _SIGNATURE_BYTES = 2**14
-_FOLDERS_IN_A_SENTENCE = re.compile(r"(?<![\w.:/])/(?:[^/:()\n]+/)+")
 
 
 def _is_ours(file: Path) -> bool:
@@ -44,14 +42,6 @@ def _is_ours(file: Path) -> bool:
 def _number_in(path: Path, kind: str) -> int | None:
     name = re.fullmatch(rf"{kind}-(0|[1-9]\d*)", path.name)
     return int(name[1]) if name else None
-
-
-def without_paths(results: dict[str, Any]) -> dict[str, Any]:
-    """Results are shared, so of each absolute path they keep the last name alone."""
-    shortened = results | {"config": without_folders(results["config"])}
-    if detail := results.get("backend_detail"):  # it may quote a loader's or a compiler's error
-        shortened["backend_detail"] = _FOLDERS_IN_A_SENTENCE.sub("", detail)
-    return shortened
 
 
 class RunFolder:
@@ -186,14 +176,14 @@ class RunFolder:
     def shorten_paths(self) -> None:
         """Earlier releases recorded the data's whole path. Nothing else changes."""
         stored = manifest.read(self.results_file, RESULTS_VERSION, ["config"])
-        if without_paths(stored) != stored:
-            self.write_results(without_paths(stored))
+        if paths.shortened(stored) != stored:
+            self.write_results(paths.shortened(stored))
         outputs.shorten_path_in_evaluation(self.path)
 
     def read_results(self) -> dict[str, Any]:
         stored = manifest.read(self.results_file, RESULTS_VERSION, _RESULTS)
         with files.reading(self.results_file):
-            results = without_paths(upgrade_results(stored))
+            results = paths.shortened(upgrade_results(stored))
             from_stored(results["config"])
             measure = measure_of(results)
             for key in (measure.matrix, measure.average, "parent", "digests"):
@@ -204,8 +194,20 @@ class RunFolder:
     def write_checkpoint(self, state: checkpoints.Checkpoint) -> None:
         checkpoints.write(self.checkpoint_file, state)
 
+    def _final_place(self) -> Path:
+        """Where this run is once no replacement is pending."""
+        parts = self.path.resolve().parts
+        return Path(*(part for part in parts if not part.startswith(f"{OVERWRITE}.")))
+
+    def finish_checkpoint(self, state: checkpoints.Checkpoint) -> None:
+        """Writes the last one again, if it holds an absolute path."""
+        config = paths.relative(state["config"], self._final_place())
+        if config != state["config"]:
+            checkpoints.write(self.checkpoint_file, state | {"config": config})
+
     def read_checkpoint(self) -> checkpoints.Checkpoint:
-        return checkpoints.read(self.checkpoint_file)
+        state = checkpoints.read(self.checkpoint_file)
+        return state | {"config": paths.absolute(state["config"], self._final_place())}
 
     def write_embeddings(self, embeddings: dict[str, Any]) -> None:
         content = {"format_version": _EMBEDDINGS_VERSION, **embeddings}

@@ -10,7 +10,7 @@ from camels_train import metrics
 from camels_train.experiments.engine import evaluation, shifts
 from camels_train.experiments.engine.trainer import Trainer
 from camels_train.experiments.migration import RESULTS_VERSION
-from camels_train.experiments.runs.folder import without_paths
+from camels_train.experiments.runs import paths
 
 
 def collect(
@@ -41,7 +41,7 @@ def collect(
         record["boundaries"] = shifts.score_boundaries(
             history.task_ends[:-1], history.detected_shifts
         )
-    return without_paths(record)
+    return paths.shortened(record)
 
 
 def probe_embeddings(trainer: Trainer) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def _run(
     record = ranks.on_leader(
         lambda: collect(trainer, description, backend, plan.dataset.in_time_order)
     )
-    record = in_the_folder(Workspace.commit, trainer, record) or record
+    record = in_the_folder(Workspace.commit, trainer, description, record) or record
     model = TrainedPredictor(
         trainer.predictor.eval(),
         trainer.scenario.output_names,

@@ -113,9 +113,13 @@ class Workspace:
         if self._target is not self._folder:
             replacing.discard(self._target)
 
-    def commit(self, trainer: Trainer, results: dict[str, Any]) -> dict[str, Any]:
+    def commit(
+        self, trainer: Trainer, description: Checkpoint, results: dict[str, Any]
+    ) -> dict[str, Any]:
         """Gives the results that the folder then holds."""
         self.log.close()
+        if not self._target.is_finished():
+            self._target.finish_checkpoint(description | trainer.state_dict())
         self._target.write_embeddings(probe_embeddings(trainer))
         if self._target.is_finished():  # it was resumed with nothing to do, and stays as it was
             return self._target.read_results()
