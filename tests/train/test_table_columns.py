@@ -95,6 +95,7 @@ def test_row_numbers_and_ids_are_left_out(csv, name, values):
         ("offset", range(-20, 20)),
         ("cover", range(100_000, 300_000, 5000)),
         ("Index", NOISE),
+        ("NO", random.Random(0).sample(range(900), 40)),
         ("index", random.Random(0).choices(range(12), k=120)),
         ("Unnamed: 0", NOISE),
     ],
@@ -121,6 +122,11 @@ def test_a_wide_category_in_few_rows_is_no_column_of_names(csv):
 )
 def test_values_that_rows_share_make_a_category(csv, cells):
     assert csv(table(kind=cells)).inputs.kinds["kind"]["kind"] == "category"
+
+
+def test_a_few_readings_with_words_among_them_are_no_names(csv):
+    with pytest.raises(UserError, match=r"'<0\.1' is not a number"):
+        csv(table(lead=["<0.1", "n.d.", ">9", *NOISE[:12]]))
 
 
 def test_the_summary_says_what_was_understood(csv):

@@ -245,6 +245,24 @@ def test_a_cell_that_is_named_like_the_label_starts_no_table(tmp_path, row):
         load(path)
 
 
+def test_a_class_that_is_named_class_starts_no_table(tmp_path):
+    rows = [f"ticket {n},{'class' if n == 7 else 'ab'[n % 2]}" for n in range(20)]
+    (path := tmp_path / "d.csv").write_text("\n".join(["request,intent", *rows]))
+    with pytest.raises(UserError, match="one of: request, intent"):
+        load(path)
+
+
+def test_a_legend_is_not_learned_in_the_place_of_the_data(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "d.xlsx") as book:
+        data = pd.concat([FRAME] * 4).rename(columns={"label": "outcome"})
+        data.to_excel(book, sheet_name="Data", index=False)
+        legend = pd.DataFrame({"code": [2, 7, 10], "label": ["low", "fair", "high"]})
+        legend.to_excel(book, sheet_name="Codes", index=False)
+    with pytest.raises(UserError, match="'Data' has far more rows"):
+        load(path)
+    assert load(path, label_column="outcome").class_names == ["2", "7", "10"]
+
+
 def test_a_last_amount_may_equal_the_sum_by_chance(csv):
     rows = "shop,label\n" + "BP,1\nShell,7\n" * 3 + "Esso,24"
     assert "7 samples" in summary(csv(rows, target="regression"))
@@ -261,6 +279,19 @@ def test_a_hidden_sheet_is_read_only_by_name(tmp_path, state):
     assert load(path, sheet="test").class_names == ["p", "q"]
     FRAME[:9].to_csv(tmp_path / "d.csv", index=False)
     assert len(load(tmp_path / "d.csv", test_data=str(path)).test) == 12
+
+
+def test_an_opendocument_workbook(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, line.split(',')))}</table:table-row>"
+        for line in CLEAN.splitlines()
+    )
+    with zipfile.ZipFile(path := tmp_path / "d.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="May">{rows}</table:table>')
+    assert column(load(path), "größe") == pytest.approx([row[0] for row in ROWS], abs=0.01)
 
 
 def zipped(content):

@@ -63,11 +63,14 @@ def _looks_like_data(names: list[str], below: Rows, expected: Collection[str]) -
     return 2 * len(own) <= len(words) > 0 or (bool(values) and not are_names)
 
 
-def _has_a_value(names: list[str], below: Rows) -> bool:
-    """Whether some cell is an amount or comes again in its column, unlike a header's."""
+def _continues_a_table(above: Sequence[str], names: list[str], below: Rows) -> bool:
+    """Whether this row has amounts, or it or the one above has a cell that comes again below."""
     others = [row for row in below if any(map(operator.ne, map(tidy, row), names))]
-    comes_again = any(tidy(row[c]) == n for row in others for c, n in enumerate(names) if n)
-    return not _names_numbers(names, others) and (comes_again or _looks_like_data(names, below, ()))
+    if _names_numbers(names, others):
+        return False
+    seen = {(c, tidy(cell)) for row in (above, names) for c, cell in enumerate(row) if cell.strip()}
+    comes_again = any((c, tidy(cell)) in seen for row in others for c, cell in enumerate(row))
+    return comes_again or _looks_like_data(names, below, ())
 
 
 def _groups_the_columns(names: list[str], following: Sequence[str]) -> bool:
@@ -91,8 +94,8 @@ def best_header(rows: Rows, expected: Collection[str]) -> Header | None:
         if (len(names), has_expected) in found or (below and _groups_the_columns(names, below[0])):
             continue
         fitting = [later for later in below if fits(later, len(names))]
-        is_inside = position > 0 and filled[position - 1][0] == index - 1
-        if is_inside and (len(names), False) in found and _has_a_value(names, fitting):
+        is_inside = (len(names), False) in found and filled_width(rows[index - 1]) > 1
+        if is_inside and _continues_a_table(rows[index - 1], names, fitting):
             continue  # a row of the table, whose shop happens to be Target
         is_data = _looks_like_data(names, fitting, expected)
         # Any text is a table of one column, so that is the last choice.

@@ -26,7 +26,7 @@ _MEASURED = re.compile(
     r"|jahr|monat|woche|alter|dosis|année|annee|mois|âge|año|ano|anno|mes|edad|idade|jaar|leeftijd"
 )
 _COUNTED = re.compile(
-    r"#|n|num|number|serial|seq|sequence|row|line|entry|record|case|obs|observation|sample|subject"
+    r"#|n|no|num|number|serial|seq|sequence|row|line|entry|record|case|obs|observation|sample|subject"
     r"|participant|respondent|patient|customer|client|user|order|invoice|ticket|item"
 )
 _FIRST_YEAR, _LAST_YEAR = 1700, 2100
@@ -78,7 +78,9 @@ def are_ids(name: str, cells: pd.Series) -> bool:
     words = _words(name)
     if not _ID.search(name) and any(map(_MEASURED.fullmatch, words)):
         return False
-    is_named = _ID.search(name) or _NUMBERED.search(name)
+    is_named = bool(_ID.search(name) or _NUMBERED.search(name))
+    if key(name) == "no":  # which may be nitric oxide
+        is_named = cells.is_monotonic_increasing
     start = cells.array[:_SAMPLE]
     if 2 * len(start.unique()) < len(start):
         return False

@@ -88,6 +88,11 @@ def _has_common_values(sheet: Sheet, name: str) -> bool:
     return bool(len(common) > 1 and 5 * common.sum() >= counts.sum())
 
 
+def _are_mostly_amounts(cells: pd.Series) -> bool:
+    """As readings are, with some <0.1 among them. Ids have no fractions."""
+    return bool(cells.str.fullmatch(r"\s*-?\d*[.,]\d+\s*").mean() > 0.5)
+
+
 def feature_kind(sheet: Sheet, name: str) -> str:
     """As `kind_of`, for a column that has no other role and that no flag names."""
     kind, cells = kind_of(sheet, name), sheet.frame[name]
@@ -98,6 +103,8 @@ def feature_kind(sheet: Sheet, name: str) -> str:
     # In few rows, most values of a wide category occur once. Unlike names, some occur again.
     if kind == _NAMES and cells.count() < _SAMPLE and cells.nunique() <= 0.9 * cells.count():
         return "category"
+    if kind == _NAMES and _are_mostly_amounts(sheet.coded(name)[1]):
+        return "number"
     return kind
 
 
