@@ -62,6 +62,7 @@ def derpp(stream: Stream, seed: int, **settings: Any) -> dict[str, float]:
         buffer=sum(map(len, stream.blocks)),
         label_column=stream.label,
         seed=seed,
+        time_order="time_column" not in stream.settings,  # so that no block shapes an earlier one
         **stream.settings,
         **settings,
     )

@@ -128,7 +128,7 @@ def load_dataset(
         source = _as_source(settings.data, dataset, prior.inputs)
     else:
         source = _read(settings, prior)
-    return to_dataset(source, settings, prior.classes, stages)
+    return to_dataset(source, settings, prior, stages)
 
 
 def load_query(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from camels_train.data.inputs import InputFormat
 from camels_train.data.samples import Samples
+from camels_train.data.stage_scales import Sizes
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Dataset:
     settings_read: tuple[str, ...] = ()  # those that its reader had a use for
     in_time_order: bool = False
     is_cut: bool = False  # into stages by time, of which there may be fewer than were asked for
+    sizes: Sizes | None = None  # for data in time order. A run that resumes has stored its own.
 
     def with_validation(self, share: float) -> "Dataset":
         if share == 0:

@@ -1,6 +1,6 @@
 """From a reader's source to a data set: classes, stages, held-out rows and the fitted format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +15,8 @@ from camels_train.data.inputs import Array, InputFormat, centre_and_spread
 from camels_train.data.labels import Labels
 from camels_train.data.messages import counted, listed
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Source, Times
+from camels_train.data.source import Part, Prior, Source, Times
+from camels_train.data.stage_scales import fit_by_stage
 from camels_train.data.targets import Classes, stored_target
 from camels_train.errors import UserError
 
@@ -82,12 +83,10 @@ def _with_inputs(
     )
 
 
-def to_dataset(
-    source: Source, settings: DataSettings, known_classes: Sequence[str] = (), stages: int = 1
-) -> Dataset:
+def to_dataset(source: Source, settings: DataSettings, prior: Prior, stages: int = 1) -> Dataset:
     """``stages`` is how many to cut from data in time order that names no tasks."""
     part, is_numeric = source.train, not isinstance(source.train.y, Labels)
-    classes = None if is_numeric else Classes(list(known_classes)).extended(part)
+    classes = None if is_numeric else Classes(list(prior.classes)).extended(part)
     if classes and len(classes.names) < 2:
         raise UserError(f"{part.name} has the one class {classes.names[0]!r}, and two are needed.")
     times = part.times
@@ -116,9 +115,12 @@ def to_dataset(
     assert test is not None
 
     inputs, remarks = source.fit(train.held)
+    sizes = None
+    if times is not None and not prior.is_resumed:
+        inputs, sizes = fit_by_stage(source, train, is_continued=prior.inputs is not None)
     if is_numeric and inputs.target is None:
         inputs = replace(inputs, target=[float(v) for v in centre_and_spread(train.y.numpy())])
-    target = classes or stored_target(known_classes or [source.label], inputs.target)
+    target = classes or stored_target(prior.classes or [source.label], inputs.target)
     use = "validate" if settings.validation else "test"
     lines = [*source.notes, *remarks, *target.describe(part)]
     lines.append(f"Split: {len(train):,} to train on, {len(test):,} to {use} on ({how})")
@@ -130,4 +132,6 @@ def to_dataset(
     test = _with_inputs(test, tested, read if tested is part else tested.reader(inputs), inputs)
     test = _for_each_task(test, len(cut)) if cut and test.tasks is None else test
     used = source.settings_read
-    return Dataset(train, test, target.names, inputs, tasks, notes, used, bool(times), bool(cut))
+    return Dataset(
+        train, test, target.names, inputs, tasks, notes, used, bool(times), bool(cut), sizes
+    )

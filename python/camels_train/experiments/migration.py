@@ -11,7 +11,7 @@ from camels_train.config.settings import FLAGS
 from camels_train.experiments.engine.trainer import History
 
 RESULTS_VERSION = 2
-CHECKPOINT_VERSION = 4
+CHECKPOINT_VERSION = 5
 # Stands for the parent of a stage whose format did not name one.
 UNRECORDED = "unrecorded"
 
@@ -63,8 +63,13 @@ def expected_entries(state: dict[str, Any]) -> list[str]:
 
 def upgrade_checkpoint(state: dict[str, Any]) -> None:
     """Changes ``state`` in place."""
-    if state["format_version"] == CHECKPOINT_VERSION:
-        return
+    if state["format_version"] < 4:
+        _to_version_4(state)
+    state.setdefault("sizes", None)  # its scales stay as they were fitted
+    state["format_version"] = CHECKPOINT_VERSION
+
+
+def _to_version_4(state: dict[str, Any]) -> None:
     config, method = _config(state["config"]), state["method"]
     if state["format_version"] == 1 and "memory" in method:
         # It held the margins times their strength.
@@ -77,7 +82,7 @@ def upgrade_checkpoint(state: dict[str, Any]) -> None:
     if config["method"] == "camels-plus":
         classes, width = state["model"]["head.weight"].shape
         method.setdefault("heads", torch.empty(0, classes, width + 1))
-    state.update(format_version=CHECKPOINT_VERSION, config=config)
+    state["config"] = config
     state.pop("exact_splits", None)
     state.setdefault("parent", UNRECORDED)
     state.setdefault("digests", {"data": state["fingerprint"], "model": None})

@@ -87,4 +87,4 @@ def assemble(
     method = config.method(model, config.options, seed, augmentation)
     set_up(method)
     by_prototypes = config.model.classifier == "prototype"
-    return Trainer(config.training, scenario, method, by_prototypes, ranks)
+    return Trainer(config.training, scenario, method, by_prototypes, ranks, dataset.sizes)

@@ -16,6 +16,7 @@ from camels_ext.transfer import to_device
 from camels_train import metrics, seeding
 from camels_train.config.settings import TrainingSettings
 from camels_train.data.samples import Samples, mix_tasks
+from camels_train.data.stage_scales import Sizes
 from camels_train.distributed import ALONE, Ranks
 from camels_train.errors import Diverged, UserError
 from camels_train.experiments.engine import evaluation
@@ -100,6 +101,7 @@ class Trainer:
         method: Method,
         by_prototypes: bool = False,
         ranks: Ranks = ALONE,
+        sizes: Sizes | None = None,
     ) -> None:
         self.settings = settings
         self.scenario = scenario
@@ -118,6 +120,7 @@ class Trainer:
             features = inputs.scaled if inputs.has_categories else None
             self.detector = ShiftDetector(scenario.outputs, settings.staging, features)
         self._by_prototypes = by_prototypes
+        self._sizes = sizes
         self._initial = copy.deepcopy(self.model.state_dict()) if method.restarts else None
 
     @property
@@ -154,6 +157,12 @@ class Trainer:
                 if epoch == 0 and self._initial is not None:
                     self.model.load_state_dict(self._initial)
                     self.optimizer = _optimizer(self.settings, self.model)
+                if epoch == 0 and self._sizes is not None:
+                    inputs, target = self._sizes
+                    self.model.grow_scales(
+                        None if inputs is None else inputs[task],
+                        0.0 if target is None else float(target[task]),
+                    )
                 self._train_epoch(samples, task, epoch, on_progress)
                 if not torch.stack([w.isfinite().all() for w in self.model.parameters()]).all():
                     raise _diverged(task)
@@ -272,6 +281,10 @@ class Trainer:
     def inherit(self, state: dict[str, Any]) -> None:
         """Starts from the model and the memory of a finished run, which may have fewer classes."""
         self.model.inherit(state["model"])
+        if state["sizes"] is None:  # its scales were fitted once and for all
+            self._sizes = None
+        if self._sizes is None and (divisors := self.model.embed.divisors) is not None:
+            self.model.embed.divisors = divisors.nan_to_num(posinf=1)  # no input stays shut off
         self.method.load_state_dict(state["method"])
         self.method.add_outputs(self.scenario.outputs - len(state["model"]["head.weight"]))
         earlier = History(**state["history"])
@@ -286,6 +299,7 @@ class Trainer:
             "scaler": self.scaler.state_dict(),
             "method": self.method.state_dict(),
             "detector": None if self.detector is None else self.detector.state_dict(),
+            "sizes": None if self._sizes is None else self._sizes._asdict(),
             "history": dataclasses.asdict(self.history),
             "random": torch.get_rng_state(),
             "device_random": seeding.device_state(self.device),
@@ -301,6 +315,7 @@ class Trainer:
         self.method.load_state_dict(state["method"])
         if self.detector is not None:
             self.detector.load_state_dict(state["detector"])
+        self._sizes = None if state["sizes"] is None else Sizes(**state["sizes"])
         self.history = History(**state["history"])
         torch.set_rng_state(state["random"])
         seeding.restore_device_state(self.device, state["device_random"])

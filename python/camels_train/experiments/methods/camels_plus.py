@@ -74,7 +74,7 @@ class CamelsPlus(Camels):
             weight, bias = self.model.head.weight, self.model.head.bias
             bias = weight.new_zeros(len(weight)) if bias is None else bias
             earlier = F.pad(self.heads, (0, 0, 0, 0, 0, task - len(self.heads)), value=math.nan)
-            own = torch.cat([weight, bias[:, None]], dim=1).detach()
+            own = torch.cat([weight, bias[:, None]], dim=1).detach() * self.model.unit
             self.heads = torch.cat([earlier, own[None]])
 
     def add_outputs(self, count: int) -> None:

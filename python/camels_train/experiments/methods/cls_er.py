@@ -43,7 +43,7 @@ class ComplementaryReplay(MemoryMethod):
         logits, replayed_logits = self.model(x).split(sizes)
         current = self.model.loss(self.model.restrict(logits, batch.task), batch.y)
         replayed = self.model.loss(self.model.restrict(replayed_logits, replay.task_ids), replay.y)
-        matching = F.mse_loss(replayed_logits, self._better_logits(x[sizes[0] :], replay))
+        matching = self.model.mismatch(replayed_logits, self._better_logits(x[sizes[0] :], replay))
         joined = (sizes[0] * current + sizes[1] * replayed) / len(x)
         loss = joined + self.options.consistency * matching
         return {"loss": loss, "current": current, "replay": replayed, "logits": matching}
@@ -65,6 +65,8 @@ class ComplementaryReplay(MemoryMethod):
                 for own, current in zip(average.buffers(), self.model.buffers(), strict=True):
                     own.copy_(current)
         super().end_step(batch)
+        for average in (self.stable, self.plastic):
+            average.follow_scales(self.model)
         self.steps += 1
         update = get_ema_multi_avg_fn(min(1 - 1 / (self.steps + 1), self.options.decay))
         rates = {self.stable: self.options.stable_rate, self.plastic: self.options.plastic_rate}

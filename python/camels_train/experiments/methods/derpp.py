@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from camels_train.config.options import option
 from camels_train.experiments.methods._margin import MarginMethod
@@ -38,7 +37,7 @@ class DarkExperienceReplay(MarginMethod):
         if not replays:
             return {"loss": current, "current": current}
         dark, labelled = replays
-        matching = F.mse_loss(replayed_logits[0], dark.z_ref)
+        matching = self.model.mismatch(replayed_logits[0], dark.z_ref)
         replayed = self.model.loss(
             self.for_training(replayed_logits[1], labelled.task_ids), labelled.y
         )

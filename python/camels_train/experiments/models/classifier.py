@@ -16,6 +16,8 @@ from camels_train.errors import UserError
 
 _EVALUATION_BATCH = 256
 _HUBER_WIDTH = 0.1  # in deviations of the target
+_LARGEST_INPUT = 64  # in time order, where no scale follows a lone wild value
+_MOST_GROWTH = 2  # of an input or a target, before its scale follows
 
 
 class Embedder(nn.Module):
@@ -25,9 +27,12 @@ class Embedder(nn.Module):
         super().__init__()
         self.encoder = encoder
         self.inputs = inputs
+        self.divisors: Tensor | None = None  # for data in time order. Infinity shuts an input off.
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.inputs.scaled(x)
+        if self.divisors is not None:
+            x = (x / self.divisors.to(x.device)).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
         is_alone = not torch.compiler.is_exporting() and len(x) == 1
         z: Tensor = self._of_one_sample(x) if is_alone else self.encoder(x)
         return z.flatten(1)
@@ -77,6 +82,7 @@ class Classifier(nn.Module):
         self.logit_scale = settings.logit_scale
         self.same_in_eval = same_in_eval
         self.is_numeric = inputs.target is not None
+        self._target_size = 0.0  # for data in time order, once the target has varied
         self.on_sphere = settings.model != "plain-mlp"
         self.encoder = encoder
         self.head: nn.Linear = convert_head(nn.Linear(width, outputs, bias=not self.on_sphere))
@@ -89,17 +95,60 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.head.weight.device
 
+    @property
+    def unit(self) -> float:
+        """What the head's output is multiplied by. It grows with a target in time order."""
+        return self._target_size or 1.0
+
+    def grow_scales(self, inputs: Tensor | None, target: float) -> None:
+        """Takes the sizes so far, with 0 for what has not varied yet.
+
+        A scale changes only once it is far too small, since each change disturbs what was learned.
+        """
+        if target > _MOST_GROWTH * self._target_size:
+            self._target_size = target
+        if inputs is not None:
+            inputs, divisors = inputs.to(self.device), self.embed.divisors
+            if divisors is None:
+                divisors = torch.full_like(inputs, math.inf)
+            before = divisors.nan_to_num(posinf=0)
+            self.embed.divisors = torch.where(inputs > _MOST_GROWTH * before, inputs, divisors)
+
+    def follow_scales(self, other: "Classifier") -> None:
+        self.embed.divisors, self._target_size = other.embed.divisors, other._target_size
+
+    # The scales are saved with the weights. They are no buffers, as most runs have none.
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.embed.divisors is not None:
+            destination[prefix + "divisors"] = self.embed.divisors
+        if self._target_size:
+            destination[prefix + "target_size"] = torch.tensor(self._target_size)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        divisors = state_dict.pop(prefix + "divisors", None)
+        self.embed.divisors = None if divisors is None else divisors.to(self.device)
+        self._target_size = float(state_dict.pop(prefix + "target_size", 0))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def for_head(self, z: Tensor) -> Tensor:
         return F.normalize(z, dim=1) if self.on_sphere else z
 
     def logits(self, z: Tensor) -> Tensor:
         logits: Tensor = self.head(self.for_head(z))
-        return logits if self.logit_scale == 1 else logits * self.logit_scale
+        factor = self.logit_scale * self.unit
+        return logits if factor == 1 else logits * factor
+
+    def mismatch(self, logits: Tensor, wanted: Tensor) -> Tensor:
+        """The mean squared error, which stays in proportion to `loss` as a target grows."""
+        return F.mse_loss(logits, wanted) / self.unit**2
 
     def loss(self, logits: Tensor, y: Tensor) -> Tensor:
         """The cross-entropy, or for a number the smoothed absolute error."""
         if self.is_numeric:
-            return F.smooth_l1_loss(logits[:, 0].float(), y, beta=_HUBER_WIDTH)
+            return F.smooth_l1_loss(
+                logits[:, 0].float() / self.unit, y / self.unit, beta=_HUBER_WIDTH
+            )
         return F.cross_entropy(logits, y)
 
     def restrict(self, scores: Tensor, task: Tensor | int | None) -> Tensor:
