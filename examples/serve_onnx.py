@@ -8,6 +8,7 @@ import math
 import sys
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,13 +71,51 @@ def plainly(image: Image.Image, about: dict[str, Any]) -> Any:
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
+def upright(path: str, low_bytes: bool = False) -> Image.Image:
+    """Of 16-bit colour Pillow keeps the high bytes. Told the other order, it gives the low ones."""
+    # Given a name and not a file, Pillow scrambles some TIFFs that have a quarter turn.
+    with Path(path).open("rb") as content, Image.open(content) as file:
+        is_deep_colour = False
+        for place, tile in enumerate(file.tile):
+            first, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
+            mode = str(first)
+            is_deep_colour = mode[:-1] in ("RGB;16", "RGBA;16", "RGBX;16")
+            if is_deep_colour and low_bytes:
+                is_big = mode[-1] == "B" or (mode[-1] == "N" and sys.byteorder == "big")
+                swapped = mode[:-1] + ("L" if is_big else "B")
+                file.tile[place] = tile._replace(args=(swapped, *rest) if rest else swapped)
+        # Pillow hands over a TIFF's unsigned 32 bits as signed ones.
+        is_unsigned = file.format == "TIFF" and file.getexif().get(339, 1) == 1
+        image = ImageOps.exif_transpose(file)
+    image.info |= {"is_deep_colour": is_deep_colour, "is_unsigned": is_unsigned}
+    return image
+
+
+def decode(path: str, levels: Sequence[float] | None) -> Image.Image:
+    """Upright, in 8 bits, and with white behind any transparency."""
+    image = stored = upright(path)
+    if stored.info["is_deep_colour"] or stored.mode.startswith(("I", "F")):
+        if levels is None:
+            raise ValueError(f"{path} has over 8 bits, and the model has learned no such image.")
+        values = np.asarray(stored)
+        if stored.info["is_deep_colour"]:
+            values = (256.0 * values + np.asarray(upright(path, low_bytes=True)))[..., :3]
+        elif stored.mode == "I" and stored.info["is_unsigned"]:
+            values = values.view(np.uint32)
+        scaled = (values - np.float64(levels[0])) * (256 / (levels[1] - levels[0]))
+        image = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
+        if stored.mode == "RGBA":
+            image.putalpha(stored.getchannel("A"))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
+
+
 def images(paths: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
-    """For opaque images of 8 bits."""
     by_library = {"timm": as_timm_does, "transformers": as_transformers_does}
     frame, found = by_library.get(about.get("library", ""), plainly), []
     for path in paths:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file).convert("RGB" if about["shape"][0] == 3 else "L")
+        image = decode(path, about["levels"]).convert("RGB" if about["shape"][0] == 3 else "L")
         found.append(frame(image, about))
     return {"images": np.stack(found)}
 

@@ -6,20 +6,28 @@ Worker processes import this, so it stands outside `data`, which would make them
 import contextlib
 import math
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 Array = NDArray[Any]
 Picture = str | os.PathLike[str] | Image.Image
 Frame = Callable[[Image.Image], Array]  # gives bytes of shape (channels, height, width)
 
 # Some of Pillow's other decoders start programs.
-_FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+_FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP"]
+# How the files of some other types begin: HEIF, JPEG XL (in two forms), DICOM, Photoshop, OpenEXR.
+_OTHER_TYPES = re.compile(
+    rb".{4}ftyp(hei|hev|mif1|msf1|avi[fs])|\xff\x0a|.{4}JXL |.{128}DICM|8BPS|v/1\x01", re.DOTALL
+)
+# AVIF's decoder raises RuntimeError.
+_DAMAGE = OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
@@ -74,7 +82,8 @@ def _deep_colour(path: Picture, file: Image.Image) -> Array | None:
     ):
         return None
     swapped = modes[0][:-1] + _OTHER_BYTE[modes[0][-1]]
-    with Image.open(path, formats=_FORMATS) as again:
+    with _opened(path) as again:
+        assert isinstance(again, ImageFile.ImageFile)
         again.tile = [
             tile._replace(args=swapped if isinstance(tile.args, str) else (swapped, *tile.args[1:]))
             for tile in tiles
@@ -106,10 +115,37 @@ def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Imag
     return Image.fromarray(scaled.clip(0, 255).astype(np.uint8)), own
 
 
-def _opened(picture: Picture) -> contextlib.AbstractContextManager[Image.Image]:
-    if isinstance(picture, Image.Image):  # a copy, since it is turned upright in place
-        return contextlib.nullcontext(picture.copy())
-    return Image.open(picture, formats=_FORMATS)
+@contextlib.contextmanager
+def _opened(picture: Picture) -> Iterator[Image.Image]:
+    if isinstance(picture, Image.Image):
+        yield picture.copy()  # since it is turned upright in place
+        return
+    # Given a name, Pillow maps a plain TIFF into memory, which scrambles one with a quarter turn.
+    with Path(picture).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        yield image
+
+
+def load_if_tiff(image: Image.Image) -> None:
+    """Reads a TIFF that the user has opened, with its name hidden for the reason in `_opened`."""
+    if isinstance(image, ImageFile.ImageFile) and image.format == "TIFF":
+        name, image.filename = image.filename, ""
+        with contextlib.suppress(*_DAMAGE):  # which `decode` will report
+            image.load()
+        image.filename = name
+
+
+def is_image(path: Path) -> bool:
+    """By the file's content, and whether or not it can be decoded."""
+    with path.open("rb") as file:
+        if _OTHER_TYPES.match(start := file.read(256)):
+            return True
+    try:
+        with _opened(path):
+            return True
+    except UnidentifiedImageError:
+        return False
+    except _DAMAGE:
+        return not start.isascii()  # a text may well begin as a PPM does
 
 
 def _decode(
@@ -146,6 +182,11 @@ def decode(
     for row, path in enumerate(paths):
         try:
             images[row], remarks[row] = _decode(path, shape[0], levels, most_pixels, frame)
-        except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        except UnidentifiedImageError:
+            remarks[row] = (
+                f"could not read the image {path} (it is damaged, or none of "
+                f"{', '.join(_FORMATS)}). Convert it, or remove it."
+            )
+        except _DAMAGE as error:
             remarks[row] = f"could not read the image {path} ({error})."
     return images, remarks

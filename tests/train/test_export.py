@@ -4,11 +4,13 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import camels_train
+from camels_train import pixels
 from support import backbones, families
 from support.fitted_runs import SMALL, X, Y, trips
+from support.pictures import save_deep_colour
 
 pytestmark = pytest.mark.integrations
 
@@ -130,3 +132,44 @@ def test_images_through_a_model_of_transformers(tmp_path):
         run, photos, backbone=families.save_hub_images(tmp_path / "m", "dinov2"), **SMALL
     )
     assert_served_alike(run, sorted(map(str, photos.glob("*/*"))), photos)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [
+        *((mode, "png") for mode in ("1", "L", "LA", "P", "RGBA", "I;16", "RGB;16")),
+        *((mode, "tif") for mode in ("L", "RGBA", "CMYK", "I;16", "I", "F")),
+        *(("RGB", "jpg"), ("RGBA", "webp"), ("RGBA", "avif")),
+    ],
+)
+def test_the_example_decodes_an_image_as_we_do(tmp_path, mode, suffix):
+    from serve_onnx import images
+
+    values = np.random.default_rng(0).integers(4096, size=(6, 10, 4), dtype=np.uint16)
+    is_deep = mode in ("I;16", "I", "F")
+    image = Image.fromarray(values[..., 0] if is_deep else values.astype(np.uint8))
+    paths = []
+    for orientation in range(1, 9):
+        exif, path = Image.Exif(), tmp_path / f"{orientation}.{suffix}"
+        exif[ExifTags.Base.Orientation] = orientation
+        if mode == "RGB;16":
+            save_deep_colour(values[..., 0], path, exif)
+        else:
+            image.convert(mode).save(path, exif=exif)
+        paths.append(str(path))
+    about = {"shape": [3, 8, 8], "levels": [0, 4096], "crop": None, "resample": "bicubic"}
+    ours, _ = pixels.decode(paths, about["shape"], about["levels"], 60, pixels.Framing(8, 8))
+    assert len(np.unique(ours, axis=0)) == 8
+    np.testing.assert_array_equal(images(paths, about)["images"], ours)
+
+
+def test_a_run_in_time_order_keeps_the_scales_of_its_last_stage(tmp_path):
+    from serve_onnx import serve
+
+    frame = trips(300).sort_values("start")
+    frame["fare"] *= np.repeat([1, 10], 150)
+    settings = {"label_column": "fare", "target": "regression", "time_column": "start"}
+    model = camels_train.train(frame, out=tmp_path / "run", epochs=1, tasks=2, **settings).model
+    frame.to_csv(rows := tmp_path / "rows.csv", index=False)
+    served = serve(camels_train.export(tmp_path / "run"), [rows])[1]
+    np.testing.assert_allclose(served, model.predict(rows).values, atol=2e-2, rtol=0)

@@ -1,15 +1,17 @@
-import struct
-import zlib
+import io
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 import camels_train
 from camels_train import progress
 from camels_train.data import InputFormat, Prior, images, limits, samples
 from camels_train.errors import UserError
+from support.pictures import save_deep_colour
 from support.reading import load, summary
 
 
@@ -120,23 +122,6 @@ def test_classes_may_be_named_like_splits_and_a_wrapper_is_named(tmp_path):
 RAMP = np.arange(64).reshape(8, 8) // 8 * 32 + 16  # as bytes
 
 
-def save_deep_colour(values, path):
-    """Pillow cannot write 16-bit colour."""
-
-    def chunk(content):
-        return (
-            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-        )
-
-    rows = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in values)
-    parts = (
-        b"IHDR" + struct.pack(">2I5B", 8, 8, 16, 2, 0, 0, 0),
-        b"IDAT" + zlib.compress(rows),
-        b"IEND",
-    )
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
-
-
 def deep_folder(folder, values, suffix):
     for name, own in [("bright", values), ("dim", values / 2)]:
         (folder / name).mkdir(parents=True)
@@ -207,3 +192,103 @@ def test_processes_decode_what_threads_do_and_report_their_progress(pictures, mo
     finally:
         progress.listener.reset(token)
     assert steps[:3] == [("reading images", done, 8) for done in (3, 6, 8)]
+
+
+PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 10, 4), dtype=np.uint8))
+HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(100)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *[("a.avif", "AVIF"), ("a.jp2", "JPEG2000"), ("a.jfif", "JPEG"), ("a.heic", "JPEG")],
+        *[("photo", "PNG"), ("photo", "AVIF"), ("a.jpg_large", "JPEG"), ("1.2.840", "TIFF")],
+    ],
+)
+def test_an_image_is_read_whatever_its_name(tmp_path, name, kind):
+    fill(tmp_path, 4)
+    Image.new("RGB", (16, 16), (250, 250, 250)).save(tmp_path / "car" / name, kind)
+    dataset = load(tmp_path)
+    x = torch.cat([dataset.train.x, dataset.test.x])
+    assert (len(x), int((x.flatten(1).amin(dim=1) > 245).sum())) == (9, 1)
+
+
+def saved(kind):
+    PHOTO.save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.HEIC", HEIC),
+        ("photo", HEIC),
+        ("scan", bytes(128) + b"DICM"),
+        ("a.svg", b"<svg/>"),
+        ("a.nef", saved("TIFF")),
+        ("a.avif", saved("AVIF")[:-20]),
+        ("cut", saved("PNG")[:60]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_image_that_cannot_be_read_is_named(tmp_path, name, content):
+    fill(tmp_path, 4)
+    model = camels_train.train(tmp_path, epochs=1, image_size=8).model
+    (tmp_path / "car" / name).write_bytes(content)
+    for read in (load, model.predict):
+        with pytest.raises(UserError, match=f"car/{name}"):
+            read(tmp_path)
+
+
+def test_each_type_of_file_that_is_skipped_is_named(tmp_path):
+    fill(tmp_path, 4)
+    PHOTO.save(tmp_path / "car" / ".hidden.png")
+    (tmp_path / "car" / "notes").write_text("P1 is the first photo")
+    (tmp_path / "car" / "film.mp4").write_bytes(b"\0\0\0\x18ftypisom")
+    said = []
+    model = camels_train.train(tmp_path, epochs=1, image_size=8, on_note=said.append).model
+    names = r"Skipped 3 files.*hidden\.png.*film\.mp4.*notes"
+    assert re.search(names, "".join(said))
+    with pytest.warns(UserWarning, match=names):
+        assert len(model.predict(tmp_path).labels) == 8
+
+
+# For each EXIF orientation from 1 on, what sets an array upright.
+UPRIGHT = [
+    lambda x: x,
+    np.fliplr,
+    lambda x: np.rot90(x, 2),
+    np.flipud,
+    lambda x: x.swapaxes(0, 1),
+    lambda x: np.rot90(x, -1),
+    lambda x: np.rot90(x, 2).swapaxes(0, 1),
+    np.rot90,
+]
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind", "options"),
+    [
+        *((mode, "PNG", {}) for mode in ("L", "I;16", "RGB", "RGBA", "P")),
+        *(
+            (mode, "TIFF", {"compression": compression})
+            for mode in ("L", "I;16", "RGB", "RGBA", "P", "F", "CMYK")
+            for compression in ("raw", "tiff_lzw")
+        ),
+        *(("RGB", kind, {}) for kind in ("JPEG", "WEBP", "AVIF")),
+    ],
+)
+def test_every_orientation_is_turned_upright(tmp_path, mode, kind, options):
+    image = PHOTO.convert("L" if mode in ("I;16", "F") else "RGB").convert(mode)
+    found = []
+    for orientation in range(1, 9):
+        exif, path = Image.Exif(), tmp_path / str(orientation)
+        exif[ExifTags.Base.Orientation] = orientation
+        image.save(path, kind, exif=exif, **options)
+        inputs = InputFormat.of_images(*((6, 10) if orientation < 5 else (10, 6)))
+        with Image.open(path) as opened:
+            both = images.query_of([path, opened], replace(inputs, levels=[0, 256])).samples.x
+        assert torch.equal(*both)
+        found.append(both[0].permute(1, 2, 0).numpy())
+    for actual, upright in zip(found, UPRIGHT, strict=True):
+        assert np.array_equal(actual, upright(found[0]))

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from camels_train import pixels
 from camels_train.data import formats, labels, limits
 from camels_train.errors import UserError
 
@@ -33,7 +34,12 @@ def _subfolders(folder: Path) -> list[Path]:
     return [entry for entry in sorted(folder.glob("*/")) if _is_visible(entry.name)]
 
 
+def _holds_an_image(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.R_OK) and pixels.is_image(path)
+
+
 def image_files(folder: Path, skipped: list[Path]) -> list[Path]:
+    """Also those that cannot be read, so that reading names them."""
     found: list[Path] = []
     for root, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         here = Path(root)
@@ -41,8 +47,12 @@ def image_files(folder: Path, skipped: list[Path]) -> list[Path]:
         folders[:] = sorted(
             name for name in filter(_is_visible, folders) if (here / name).resolve() not in above
         )
-        for path in (here / name for name in sorted(filter(_is_visible, names))):
-            (found if path.suffix.lower() in formats.IMAGES else skipped).append(path)
+        for path in (here / name for name in sorted(names)):
+            if _is_visible(path.name):
+                is_image = path.suffix.lower() in formats.IMAGES or _holds_an_image(path)
+                (found if is_image else skipped).append(path)
+            elif _holds_an_image(path):
+                skipped.append(path)
         limits.check(folder, len(found), limits.IMAGES, "images")
     return found
 
@@ -57,11 +67,12 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
         raise UserError(
             f"{folder} must hold a folder of images for each class, and has none.{held}"
         )
-    problems = [
-        f"{path} has no class: move it into a folder named after its class."
-        for path in found
-        if len(path.parts) == depth + 1
-    ]
+    problems = []
+    for path in (path for path in found if len(path.parts) == depth + 1):
+        if path.suffix.lower() in formats.READABLE_IMAGES:
+            problems.append(f"{path} has no class: move it into a folder named after its class.")
+        else:  # such as the folder's icon
+            skipped.append(path)
     problems += [
         f"{entry} holds no images. Add some, or remove the folder."
         for entry in _subfolders(folder)

@@ -6,21 +6,23 @@ from pathlib import Path
 from typing import Any
 
 ARRAYS = {".npz", ".npy"}
-IMAGES = {
-    ".bmp",
-    ".gif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
+READABLE_IMAGES = {
+    *(".apng", ".avif", ".bmp", ".gif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpf", ".jpg"),
+    *(".jpx", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
 }
-# With the types that cannot be read. Their paths must be refused, and not be taken for texts.
-_ALL_IMAGES = IMAGES | {".avif", ".dcm", ".heic", ".heif", ".jp2", ".jxl", ".svg"}
+# Most of these pass for a TIFF, which holds a small preview or the sensor's bare values.
+CAMERA_RAW = {
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef", ".nrw", ".orf", ".pef"),
+    *(".raf", ".raw", ".rw2", ".sr2", ".srw", ".x3f"),
+}
+# With the types that cannot be read. They must be refused: not skipped, and not taken for texts.
+IMAGES = {
+    *READABLE_IMAGES,
+    *CAMERA_RAW,
+    *(".dcm", ".dds", ".dib", ".dicom", ".emf", ".eps", ".exr", ".fits", ".hdr", ".heic", ".heif"),
+    *(".hif", ".icns", ".ico", ".jxl", ".jxr", ".pam", ".pcx", ".psd", ".qoi", ".ras", ".sgi"),
+    *(".svg", ".svgz", ".tga", ".wmf", ".xbm", ".xcf", ".xpm"),
+}
 _TEXT = dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".data"], "csv")
 _TEXT |= dict.fromkeys([".jsonl", ".ndjson"], "jsonl")
 _TABLES = _TEXT | dict.fromkeys([".parquet", ".pq"], "parquet")
@@ -58,7 +60,7 @@ def are_images(column: Any) -> bool:
     first = first_of(column)
     if isinstance(first, str):
         suffixes = [Path(str(each)).suffix.lower() for each in itertools.islice(column, 1000)]
-        return 2 * sum(suffix in _ALL_IMAGES for suffix in suffixes) > len(suffixes)
+        return 2 * sum(suffix in IMAGES for suffix in suffixes) > len(suffixes)
     return isinstance(first, os.PathLike) or type(first).__module__.startswith("PIL.")
 
 

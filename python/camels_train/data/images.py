@@ -20,7 +20,7 @@ from camels_train import pixels, progress
 from camels_train.config.settings import DataSettings
 from camels_train.data import folders, formats, labels, limits
 from camels_train.data.inputs import Array, InputFormat, rows_of
-from camels_train.data.messages import counted, refuse
+from camels_train.data.messages import counted, listed, refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Query, Source
 from camels_train.errors import UserError
@@ -85,6 +85,9 @@ def _decode(
                     found.ranges[row] = remark
             if show:
                 progress.report("reading images", start + len(images), len(paths))
+    for row, path in enumerate(paths):
+        if not isinstance(path, Image.Image) and Path(path).suffix.lower() in formats.CAMERA_RAW:
+            found.problems[row] = f"{path} is a camera's raw file. Convert it, or remove it."
     return found
 
 
@@ -161,10 +164,16 @@ def _list(folder: Path, test: Path | None, prior: Prior) -> tuple[list[folders.L
         raise UserError(f"{used[0]} holds the one folder {only.name}. Give that: --data {only}")
     notes = [f"Not used: {entry}" for entry in folders.unused(folder, used)]
     if skipped := [path for listing in listings for path in listing.skipped]:
-        notes.append(
-            f"Skipped {counted(len(skipped), 'file')} of no known image type, such as {skipped[0]}."
-        )
+        notes.append(_on_skipped(skipped))
     return listings, notes
+
+
+def _on_skipped(paths: Sequence[Path]) -> str:
+    examples = {path.suffix.lower(): str(path) for path in reversed(paths)}  # one of each type
+    return (
+        f"Skipped {counted(len(paths), 'file')} (hidden, or of no known image type), such as "
+        f"{listed(sorted(examples.values()))}."
+    )
 
 
 class _Labelled(NamedTuple):
@@ -201,6 +210,8 @@ def _pictures(images: Any, name: str) -> list[Picture]:
     for row, image in enumerate(images):
         if not isinstance(image, str | os.PathLike | Image.Image):
             raise UserError(f"{name}[{row}] must be a path or a PIL image, and is {image!r:.40}.")
+        if isinstance(image, Image.Image):
+            pixels.load_if_tiff(image)
     return list(images)
 
 
@@ -252,9 +263,12 @@ def query_of(images: Sequence[Picture], inputs: InputFormat) -> Query:
 
 
 def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:
-    paths = folders.image_files(path, []) if path.is_dir() else [path]
+    skipped: list[Path] = []
+    paths = folders.image_files(path, skipped) if path.is_dir() else [path]
     if not paths:
         raise UserError(f"{path} holds no images.")
+    if skipped:
+        warnings.warn(_on_skipped(skipped), stacklevel=1)
     names = labels.as_known([labels.tidy(file.parent.name) for file in paths], classes)
     is_labelled = path.is_dir() and set(names) <= set(classes)
     return replace(query_of(paths, inputs), labels=names if is_labelled else None)
