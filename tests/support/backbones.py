@@ -34,11 +34,11 @@ def save_vit(folder):
     return str(folder)
 
 
-def save_bert(folder):
+def save_bert(folder, words=WORDS):
     import transformers
 
     vocabulary = {
-        word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])
+        word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])
     }
     config = transformers.BertConfig(
         vocab_size=len(vocabulary),

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from camels_train import Classifier
 from support import backbones, families
 
-pytestmark = pytest.mark.integrations
+pytestmark = [pytest.mark.integrations, pytest.mark.filterwarnings("ignore:.*unknown tokens")]
 
 TINY = {"random_features": 8}
 RANDOM = np.random.default_rng(0)

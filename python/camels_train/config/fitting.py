@@ -13,6 +13,8 @@ DEFAULT_BACKBONES = {
     "images": "facebook/dinov2-small",
     "text": "sentence-transformers/all-MiniLM-L6-v2",
 }
+# The default for texts that the other reads as unknown tokens.
+MULTILINGUAL_BACKBONE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class FitSettings(Options):
@@ -20,7 +22,7 @@ class FitSettings(Options):
         "",
         "The encoder: a name of timm, Hugging Face or sentence-transformers, or a folder. By "
         f"default {DEFAULT_BACKBONES['images']} for images, and "
-        f"{DEFAULT_BACKBONES['text']} for text.",
+        f"{DEFAULT_BACKBONES['text']} for text, or a multilingual one if that cannot read it.",
     )
     text_column: str = option("", "A table's column of text, which is then the whole input.")
     random_features: int = option(

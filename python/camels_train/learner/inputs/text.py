@@ -3,24 +3,31 @@
 import copy
 import json
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from camels_train.config.fitting import DEFAULT_BACKBONES
+from camels_train.config.fitting import DEFAULT_BACKBONES, MULTILINGUAL_BACKBONE
 from camels_train.data import InputFormat, Samples
+from camels_train.data.labels import Labels
+from camels_train.data.messages import counted, listed
+from camels_train.data.source import Source
 from camels_train.errors import UserError
 from camels_train.learner.inputs.base import Choice, Pretrained, are_alike
 from camels_train.learner.inputs.loading import loading, quiet_if_local
+from camels_train.learner.inputs.unknown_tokens import Unread, find_unread
 from camels_train.predictor import ExportEntry
 
 PADDING = -1
 HANDED_IN = "SentenceTransformer"  # the name of a model that came as an object
+_READS_ANY_TEXT = "FacebookAI/roberta-base"  # since its tokens are made of bytes
 _TEXTS_AT_ONCE, _TOKENS_AT_ONCE = 256, 2**11
 _PROBES = ["Where is my Card?", "a", "It costs 12 €, which is a little more than it cost before."]
 
@@ -44,6 +51,13 @@ def _load_model(name: str, is_local: bool = False) -> Any:
         )
 
 
+def _unread_classes(unread: Unread, labels: Labels) -> list[str]:
+    """Those that are mostly in a foreign writing, however small their share of all rows."""
+    sizes = np.bincount(labels.codes, minlength=len(labels.names))
+    foreign = np.bincount(labels.codes[unread.foreign], minlength=len(labels.names))
+    return [labels.names[code] for code in np.flatnonzero((foreign > 1) & (2 * foreign > sizes))]
+
+
 class Text(Pretrained):
     kind = "text"
     settings_read = ("text_column",)
@@ -54,6 +68,7 @@ class Text(Pretrained):
         self.model = model.eval().requires_grad_(False)
         self.name = name
         self.route = route
+        self._replaces = ""  # the default encoder, if that could not read the first texts
         self._prompt: str = model.prompts.get(model.default_prompt_name) or ""
         tokenizer = getattr(model, "tokenizer", None)
         if getattr(tokenizer, "pad_token", "") is None:  # as in GPT-2
@@ -76,7 +91,15 @@ class Text(Pretrained):
 
     @classmethod
     def create(cls, choice: Choice) -> Self:
-        name = choice.encoder or DEFAULT_BACKBONES[cls.kind]
+        text = cls._named(choice.encoder or DEFAULT_BACKBONES[cls.kind])
+        if choice.encoder or not text._unread(choice.texts).are_too_many():
+            return text
+        multilingual = cls._named(MULTILINGUAL_BACKBONE)
+        multilingual._replaces = text.name
+        return multilingual
+
+    @classmethod
+    def _named(cls, name: str) -> Self:
         with loading(name, cls.kind) as source:
             random_state = torch.get_rng_state()
             text = cls(_load_model(source), name)
@@ -115,6 +138,43 @@ class Text(Pretrained):
 
     def state(self) -> dict[str, Any]:
         return {"route": self.route}
+
+    def describe(self) -> str:
+        reason = f", since {self._replaces} reads many of these texts as unknown tokens"
+        return super().describe() + (reason if self._replaces else "")
+
+    def _unread(self, texts: Sequence[str]) -> Unread:
+        return find_unread(getattr(self.model, "tokenizer", None), texts)
+
+    def _on_unread(self, texts: list[str], unread: Unread) -> str:
+        return (
+            f"{self.name} reads {len(unread.rows):,} of {counted(len(texts), 'text')} largely as "
+            f"unknown tokens, such as {texts[unread.rows[0]][:40]!r}."
+        )
+
+    def check_stage(self, source: Source) -> None:
+        part = source.train
+        if part.texts is None:
+            return
+        unread = self._unread(part.texts)
+        classes = _unread_classes(unread, part.y) if isinstance(part.y, Labels) else []
+        if unread.are_too_many() or classes:
+            among = f" That is most of the texts of {listed(classes)}." if classes else ""
+            other = _READS_ANY_TEXT if self.name == MULTILINGUAL_BACKBONE else MULTILINGUAL_BACKBONE
+            raise UserError(
+                f"{part.name}: {self._on_unread(part.texts, unread)}{among} Nothing was learned. "
+                "Remove those rows, or fit a new model whose encoder has a wider vocabulary, "
+                f"such as --backbone {other} (for an estimator, encoder=)."
+            )
+        if len(unread.rows):
+            warnings.warn(f"{self._on_unread(part.texts, unread)} They teach little.", stacklevel=1)
+        if source.test:
+            self.check_query(source.test.texts)
+
+    def check_query(self, texts: list[str] | None) -> None:
+        if texts and len((unread := self._unread(texts)).rows):
+            sentence = self._on_unread(texts, unread)
+            warnings.warn(f"{sentence} Do not rely on the answers for those.", stacklevel=1)
 
     def _encode(self, texts: list[str]) -> Tensor:
         z: Tensor = self.model.encode(texts, convert_to_tensor=True, show_progress_bar=False)
