@@ -84,6 +84,9 @@ def upright(path: str, low_bytes: bool = False) -> Image.Image:
                 is_big = mode[-1] == "B" or (mode[-1] == "N" and sys.byteorder == "big")
                 swapped = mode[:-1] + ("L" if is_big else "B")
                 file.tile[place] = tile._replace(args=(swapped, *rest) if rest else swapped)
+            elif tile.codec_name == "libtiff" and mode in ("I;16BS", "I;32BS", "F;32BF"):
+                # libtiff has put the bytes in this machine's order already.
+                file.tile[place] = tile._replace(args=(mode.replace("B", "N"), *rest))
         # Pillow hands over a TIFF's unsigned 32 bits as signed ones.
         is_unsigned = file.format == "TIFF" and file.getexif().get(339, 1) == 1
         image = ImageOps.exif_transpose(file)

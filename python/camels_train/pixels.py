@@ -28,6 +28,7 @@ _OTHER_TYPES = re.compile(
 )
 # AVIF's decoder raises RuntimeError.
 _DAMAGE = OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
+_NATIVE_ORDER = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
 
 
@@ -122,13 +123,23 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         return
     # Given a name, Pillow maps a plain TIFF into memory, which scrambles one with a quarter turn.
     with Path(picture).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        _mend_byte_order(image)
         yield image
+
+
+def _mend_byte_order(image: ImageFile.ImageFile) -> None:
+    """libtiff gives values in this machine's order, and Pillow would swap some of them again."""
+    for place, tile in enumerate(image.tile):
+        if tile.codec_name == "libtiff" and isinstance(tile.args, tuple):
+            mode, *rest = tile.args
+            image.tile[place] = tile._replace(args=(_NATIVE_ORDER.get(mode, mode), *rest))
 
 
 def load_if_tiff(image: Image.Image) -> None:
     """Reads a TIFF that the user has opened, with its name hidden for the reason in `_opened`."""
     if isinstance(image, ImageFile.ImageFile) and image.format == "TIFF":
         name, image.filename = image.filename, ""
+        _mend_byte_order(image)
         with contextlib.suppress(*_DAMAGE):  # which `decode` will report
             image.load()
         image.filename = name

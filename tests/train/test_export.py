@@ -10,7 +10,7 @@ import camels_train
 from camels_train import pixels
 from support import backbones, families
 from support.fitted_runs import SMALL, X, Y, trips
-from support.pictures import save_deep_colour
+from support.pictures import save_big_endian_tiff, save_deep_colour
 
 pytestmark = pytest.mark.integrations
 
@@ -139,7 +139,7 @@ def test_images_through_a_model_of_transformers(tmp_path):
     [
         *((mode, "png") for mode in ("1", "L", "LA", "P", "RGBA", "I;16", "RGB;16")),
         *((mode, "tif") for mode in ("L", "RGBA", "CMYK", "I;16", "I", "F")),
-        *(("RGB", "jpg"), ("RGBA", "webp"), ("RGBA", "avif")),
+        *(("big-endian", "tif"), ("RGB", "jpg"), ("RGBA", "webp"), ("RGBA", "avif")),
     ],
 )
 def test_the_example_decodes_an_image_as_we_do(tmp_path, mode, suffix):
@@ -154,6 +154,8 @@ def test_the_example_decodes_an_image_as_we_do(tmp_path, mode, suffix):
         exif[ExifTags.Base.Orientation] = orientation
         if mode == "RGB;16":
             save_deep_colour(values[..., 0], path, exif)
+        elif mode == "big-endian":
+            save_big_endian_tiff(values[..., 0].astype(np.int16), path, orientation)
         else:
             image.convert(mode).save(path, exif=exif)
         paths.append(str(path))

@@ -11,7 +11,7 @@ import camels_train
 from camels_train import progress
 from camels_train.data import InputFormat, Prior, images, limits, samples
 from camels_train.errors import UserError
-from support.pictures import save_deep_colour
+from support.pictures import save_big_endian_tiff, save_deep_colour
 from support.reading import load, summary
 
 
@@ -292,3 +292,11 @@ def test_every_orientation_is_turned_upright(tmp_path, mode, kind, options):
         found.append(both[0].permute(1, 2, 0).numpy())
     for actual, upright in zip(found, UPRIGHT, strict=True):
         assert np.array_equal(actual, upright(found[0]))
+
+
+@pytest.mark.parametrize("kind", [np.int16, np.int32, np.float32])
+def test_a_compressed_big_endian_tiff_keeps_its_values(tmp_path, kind):
+    save_big_endian_tiff((16 * RAMP).astype(kind), path := tmp_path / "a.tif")
+    inputs = replace(InputFormat.of_images(8, 8), levels=[0, 4096])
+    with Image.open(path) as opened:
+        assert (images.query_of([path, opened], inputs).samples.x.numpy() == RAMP).all()
