@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import logging
 import re
 from pathlib import Path
 from unittest import mock
@@ -88,3 +89,11 @@ def test_no_cell_starts_a_formula(cell):
 def test_a_crash_and_a_stray_byte_of_a_file_name_are_escaped_too(capsys):
     terminal.show_crash(OSError, OSError(f"{BAD}\udc9b"), None)
     assert capsys.readouterr().err.endswith("\\u2066\\udc9b\n")
+
+
+def test_a_librarys_log_is_escaped_while_a_command_runs(caplog):
+    log = logging.getLogger("a library")
+    with terminal.guarded():
+        log.warning("\x1b[1mREPORT\x1b[0m from %s", "run\x07")
+    log.warning("\x07")
+    assert caplog.messages == [r"REPORT from run\x07", "\x07"]

@@ -6,6 +6,7 @@ need such characters, so what we write there goes through `tell`.
 
 import contextlib
 import io
+import logging
 import os
 import re
 import stat
@@ -45,11 +46,20 @@ class _Escaping(io.TextIOBase):
             self.stream.flush()
 
 
+class _EscapedRecord(logging.LogRecord):
+    """Libraries log the names of users' files, and some add colours of their own."""
+
+    def getMessage(self) -> str:
+        return _escaped_lines(click.unstyle(super().getMessage()).expandtabs())
+
+
 @contextlib.contextmanager
 def guarded() -> Iterator[None]:
-    """Around a command. It covers standard output, warnings and errors."""
+    """Around a command. It covers standard output, warnings, logs and errors."""
+    factory = logging.getLogRecordFactory()
     with warnings.catch_warnings(), contextlib.redirect_stdout(_Escaping(sys.stdout)):
         warnings.showwarning = lambda message, *_, **__: tell(f"Warning: {message}")
+        logging.setLogRecordFactory(_EscapedRecord)
         try:
             yield
         except click.ClickException as error:
@@ -57,6 +67,8 @@ def guarded() -> Iterator[None]:
                 raise
             kind = click.UsageError if isinstance(error, click.UsageError) else click.ClickException
             raise kind(message) from error
+        finally:
+            logging.setLogRecordFactory(factory)
 
 
 def tell(text: str) -> None:
