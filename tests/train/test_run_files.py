@@ -119,6 +119,24 @@ def test_a_killed_fit_leaves_nothing_once_it_is_given_again(tmp_path, kind):
         assert camels_train.load(state).classes == camels_train.load(run).classes
 
 
+def test_a_killed_reader_of_a_run_leaves_nothing_once_it_is_given_again(command, run, tmp_path):
+    rows([0, 1]).to_csv("rows.csv", index=False)
+
+    def write_outputs(folder):
+        for line in (
+            f"predict {folder} rows.csv --out {folder}/labels.csv --embeddings {folder}/z.npy",
+            f"evaluate {folder} rows.csv --out {folder}/scores.csv",
+        ):
+            assert command(f"{line} --overwrite").exit_code == 0
+
+    states = states_during(lambda: write_outputs(run), run, tmp_path / "states")
+    half_done = [state for state in states if list(state.glob("*.camels-partial"))]
+    assert len(half_done) >= 3
+    for state in half_done:
+        write_outputs(state)
+        assert listing(state) == listing(run)
+
+
 def files_with(text, folder):
     found = (path for path in folder.rglob("*") if path.is_file())
     return [path.name for path in found if str(text).encode() in path.read_bytes()]
