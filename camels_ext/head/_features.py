@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -68,6 +68,12 @@ class Features:
         linear = rows @ self.narrowing if self.narrowing.numel() else rows
         constant = torch.full_like(rows[:, :1], CONSTANT)
         return torch.cat([ramps, _WAVE_HEIGHT * waves, CONSTANT * linear, constant], dim=1)
+
+    def shifted(self, shift: Tensor) -> Self:
+        """With waves that go along with rows which move by ``shift``. Any phase suits a wave."""
+        half, offsets = len(self.offsets) // 2, self.offsets.clone()
+        offsets[half:] -= shift @ self.projection[:, half:]
+        return replace(self, offsets=offsets)
 
     def tickets(self, rows: Tensor) -> Tensor:
         """A number from 0 to 1 that is as good as random, and depends on the row alone."""

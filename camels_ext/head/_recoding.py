@@ -13,13 +13,16 @@ from camels_ext.head._sums import Sums
 _ROWS_AT_ONCE = 2048
 
 
-def recoded(sums: Sums, features: Features, before: Tensor, after: Tensor) -> Sums:
+def recoded(
+    sums: Sums, former: Features, features: Features, before: Tensor, after: Tensor
+) -> Sums:
+    """``former`` gave the sums from ``before``, and ``features`` take ``after``."""
     width = features.width
     gram, cross, squares = (sums.grams.new_zeros(width, width) for _ in range(3))
     for some_before, some_after in zip(
         before.split(_ROWS_AT_ONCE), after.split(_ROWS_AT_ONCE), strict=True
     ):
-        old = features(some_before).double()
+        old = former(some_before).double()
         moves = features(some_after).double() - old
         gram.addmm_(old.T, old)
         cross.addmm_(old.T, moves)

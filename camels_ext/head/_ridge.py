@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from camels_ext import _checks, _ranks
-from camels_ext.head import _calibration, _recoding, _sums
+from camels_ext.head import _calibration, _lifelike, _recoding, _sums
 from camels_ext.head._features import CONSTANT, Features, take
 from camels_ext.head._sums import Sums
 
@@ -361,7 +361,28 @@ class RidgeHead(nn.Module):
             raise RuntimeError("the head has no sums to recode")
         with self._in_float32():
             old, new = (self._features.scaled(z, self.normalize) for z in (before, after))
-            self._sums = _recoding.recoded(self._sums, self._features, old, new)
+            features = self._features.shifted((new - old).mean(dim=0))
+            self._sums = _recoding.recoded(self._sums, self._features, features, old, new)
+            self._features = features
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def lifelike(self, z: Tensor, movable: Tensor) -> Tensor:
+        """Made-up rows, moved to be spread more like those that it has learned. `recode` gains.
+
+        Args:
+            z: The rows. Take as many as for `recode`.
+            movable: Booleans of the same shape, for the entries that may change.
+        """
+        self._check_settled()
+        if self._sums is None or self.normalize:
+            raise RuntimeError("this needs a head that has its sums, and does not normalize")
+        with self._in_float32():
+            classes = None
+            if self.target == "classes":
+                classes = torch.cat([self(some).argmax(dim=1) for some in z.split(_ROWS_AT_ONCE)])
+            rows = _lifelike.moved(self._sums, self._features, self._rows(z), classes, movable)
+        return rows * self._features.divisor
 
     def input_moments(self) -> tuple[Tensor, Tensor] | None:
         """The mean and the covariance of all rows so far, scaled as the head scales them.

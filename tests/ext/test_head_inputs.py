@@ -66,6 +66,19 @@ def test_recoded_sums_answer_rows_in_the_new_coding():
     assert accuracy(head, recoded(test), test_y) > accuracy(direct, recoded(test), test_y) - 0.02
 
 
+def test_rows_that_are_made_lifelike_come_near_the_real_ones_where_they_may():
+    def off_the_circle(z):
+        return float((z[:, :2].norm(dim=1) - 1).abs().mean())
+
+    (z, y), made_up = rows(2000, 4, 0), rows(1500, 4, 1)[0] * 1.4
+    z[:, :2] /= z[:, :2].norm(dim=1, keepdim=True)
+    head = head_for(list("abcd"))
+    teach(head, z, y)
+    moved = head.lifelike(made_up, (torch.arange(4) < 3).expand(1500, 4))
+    assert off_the_circle(moved) < off_the_circle(made_up) / 3
+    assert torch.equal(moved[:, 3], made_up[:, 3])
+
+
 def test_the_moments_are_those_of_the_rows():
     head, (z, y) = head_for(list("abcd")), rows(300, 4, 0)
     teach(head, z + 1, y)

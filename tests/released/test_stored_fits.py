@@ -14,6 +14,8 @@ from support.releases import command
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*not learned, and read as empty")
 
+# Their third stage has a new category, whose random features now depend on its name.
+TABLES = ("table", "number")
 EVERY_RUN = [
     pytest.param(name, marks=[pytest.mark.integrations] if "--backbone" in run.flags else [])
     for name, run in fits.RUNS.items()
@@ -37,11 +39,39 @@ def test_every_stage_answers_and_scores_the_same(expected, name):
     assert_matches(fits.evaluation(name), expected[name]["evaluation"])
 
 
-@pytest.mark.parametrize("name", EVERY_RUN)
+@pytest.mark.parametrize("name", [run for run in EVERY_RUN if run.values[0] not in TABLES])
 def test_a_run_learns_on_and_keeps_its_earlier_stages(expected, name):
     assert_matches(fits.learn_on(name, "third"), expected[name]["third"]["entry"])
     assert_matches(fits.answers(name), expected[name]["third"]["answers"])
     assert_matches([fits.answers(name, stage) for stage in (1, 2)], expected[name]["stages"])
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_learns_on_as_well_and_keeps_its_earlier_stages(expected, name):
+    entry, released = fits.learn_on(name, "third"), expected[name]["third"]
+    for key in ("stage", "rows", "new_classes", "ahead"):
+        assert_matches(entry[key], released["entry"][key])
+    assert "Lyon" in camels_train.load(f"runs/{name}").inputs.kinds["city"]["values"]
+    found, wanted = fits.answers(name), released["answers"]
+    if name == "number":  # its outlier is learned, where the release drew it in
+        np.testing.assert_allclose(found["values"], wanted["values"], rtol=0.005)
+    else:
+        assert np.mean(np.array(found["labels"]) == wanted["labels"]) >= 0.9
+    assert_matches([fits.answers(name, stage) for stage in (1, 2)], expected[name]["stages"])
+
+
+def test_a_stored_table_follows_a_column_that_grows_and_knows_its_later_rows(release):
+    def part(name, factor=1):
+        with np.load(f"columns-{name}.npz") as arrays:
+            return arrays["x"] * [1, factor, 1, 1], arrays["y"]
+
+    later = part("large", 1000)
+    stages = [part("first"), part("second"), later]
+    whole = tuple(map(np.concatenate, zip(*stages, strict=True)))
+    flags = {"random_features": 16, "class_weights": "equal", "seed": 3}
+    at_once = camels_train.fit("whole", whole, test=whole, **flags)["test"]["score"]
+    assert camels_train.learn("runs/columns", later, test=whole)["test"]["score"] > at_once - 0.01
+    assert camels_train.learn("runs/columns", (later[0][:50], later[1][:50]))["known_rows"] == 50
 
 
 @pytest.mark.integrations
@@ -59,8 +89,9 @@ def test_an_adapted_encoder_moves_on(expected, name):
     assert fits.answers(name)["embeddings"] != fits.answers(name, stage=3)["embeddings"]
 
 
-@pytest.mark.parametrize("name", ["table", "embeddings"])
+@pytest.mark.parametrize("name", ["table", "columns", "embeddings"])
 def test_the_data_of_a_stored_stage_is_still_refused(release, name):
+    fits.learn_on(name, "third")
     with pytest.raises(ValueError, match=r"[Ss]tage 2"):
         fits.learn_on(name, "second")
 

@@ -116,7 +116,7 @@ def test_a_pickled_copy_learns_on_alike(fitted):
         (X[:2], [0.5, 1], "continuous"),
         (X[:2], ["a", None], r"y\[1\] is missing"),
         (X[:2], ["a", np.nan], r"y\[1\] is missing"),
-        (X[:2] * 1e36, [11, 12], "too far from the range"),
+        (X[:2] * 1e39, [11, 12], "not finite in float32"),
         ("data.csv", [1], "Put a single one in a list"),
     ],
 )
@@ -127,6 +127,12 @@ def test_bad_input_is_named_and_changes_nothing(fitted, x, y, message):
     with pytest.raises(ValueError, match="inconsistent"):
         fitted.fit(X[:3, :5], [1, 2])
     np.testing.assert_array_equal(fitted.predict_proba(X[TEST]), before)
+
+
+def test_an_embedding_that_overflows_is_named():
+    model = Classifier(lambda rows: rows, **SMALL).fit(*of([0, 1]))
+    with pytest.raises(ValueError, match="too far from the range"):
+        model.partial_fit(X[:2] * 1e36, [11, 12])
 
 
 def test_it_works_in_pipelines_and_searches():

@@ -80,15 +80,16 @@ def test_five_rows_or_one_class_do_not_harm_the_rest(tmp_path, x):
     )
 
 
-def test_what_is_stored_does_not_grow_with_the_rows(tmp_path):
-    for name, count in [("few", 30), ("many", 1200)]:
-        camels_train.fit(tmp_path / name, (EMBEDDINGS[:count], Y[:count]), **SMALL)
+def test_what_is_stored_grows_by_a_fingerprint_for_each_row(tmp_path):
+    x = EMBEDDINGS / np.linalg.norm(EMBEDDINGS, axis=1, keepdims=True)
+    for name, count in [("few", 32), ("many", 1200)]:
+        camels_train.fit(tmp_path / name, (x[:count], Y[:count]), **SMALL)
     few, many = (
         [path.stat().st_size for path in sorted((tmp_path / name).rglob("*.pt"))]
         for name in ("few", "many")
     )
-    assert few == many
-    camels_train.learn(tmp_path / "few", (EMBEDDINGS[30:], Y[30:]))
+    assert many == [few[0], few[1] + 8 * (1200 - 32)]
+    camels_train.learn(tmp_path / "few", (x[32:], Y[32:]))
     stored = sorted(path.name for path in (tmp_path / "few").rglob("*.pt"))
     assert stored == ["stage-1.pt", "stage-2.pt", "sums-2.pt"]
 
@@ -106,18 +107,6 @@ def test_fractions_are_learned_as_a_number_and_new_categories_count(tmp_path):
     second = camels_train.learn(tmp_path, later)
     assert second["ahead"] == {"rows": 300, "score": pytest.approx(expected, rel=0.3)}
     assert second["held_out"]["score"] < 3
-
-
-def test_wild_targets_are_drawn_in_unless_they_are_to_be_kept(tmp_path):
-    frame, test = trips(800).dropna(), trips(200, seed=1).dropna()
-    frame.loc[frame.index[::50], "fare"] += 300
-    drawn_in, kept = (
-        camels_train.fit(
-            tmp_path / str(keep), frame, test=test, label_column="fare", keep_outliers=keep, **SMALL
-        )
-        for keep in (False, True)
-    )
-    assert drawn_in["test"]["score"] < 0.25 * kept["test"]["score"]
 
 
 def test_data_that_was_learned_is_not_counted_twice(run):

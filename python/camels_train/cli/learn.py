@@ -14,6 +14,7 @@ from camels_train.errors import AlreadyLearned
 @click.command()
 @click.argument("run", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @_flags.setting_flags(only=FOR_A_LATER_STAGE)
+@_flags.later_fit_flags
 @_flags.run_flags
 def learn(run: Path, **flags: Any) -> None:
     """Teach a run further data, new classes included, without its old data.
@@ -24,6 +25,7 @@ def learn(run: Path, **flags: Any) -> None:
     In a run of `camels train`, the stage is RUN/stage-N, --epochs suits the new data, and --resume
     and --overwrite apply to a stage that is unfinished.
     """
+    from camels_train.data.messages import listed
     from camels_train.distributed import joined
     from camels_train.experiments.runs.folder import RunFolder
     from camels_train.experiments.runs.stages import read_chain
@@ -49,7 +51,7 @@ def learn(run: Path, **flags: Any) -> None:
         click.echo(f"Results: {results.folder}/results.json")
         known = read_chain(RunFolder(run)).finished[-2].read_results()["output_names"]
         if results["config"]["target"] == "classes":
-            click.echo(f"New classes: {', '.join(results['output_names'][len(known) :]) or 'none'}")
+            click.echo(f"New classes: {listed(results['output_names'][len(known) :]) or 'none'}")
         click.echo(
             f"Earlier stages: the figures above do not say what happened to them. {CANNOT_KNOW}"
         )

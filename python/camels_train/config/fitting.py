@@ -32,7 +32,11 @@ class FitSettings(Options):
         "auto", "What each class counts for. auto is by-size for a table's columns, and else equal."
     )
     keep_outliers: bool = option(
-        False, "Fit a numeric target by plain least squares, without drawing in its far values."
+        False, "Learn a numeric target even if it is far from all others, and do not stop."
+    )
+    id_column: str = option("", "A table's column of ids, which tell new rows from known ones.")
+    known_rows: Literal["auto", "skip", "learn"] = option(
+        "auto", "For rows that equal learned ones. auto tells an overlap from real repeats."
     )
     adapt: bool = option(
         False, "Let the encoder's last stage learn too, under anchoring. This stores samples."
@@ -63,8 +67,10 @@ COLUMN_LISTS = {"ignore_columns", "category_columns", "number_columns"}
 FOR_ADAPTING = ("buffer", "epochs", "lr", "lambda_anchor")
 # A later stage takes these from its own flags alone.
 NOT_INHERITED = ("data", "test_data", "device", *FOR_ONE_FILE)
+FOR_EACH_STAGE = ("id_column", "known_rows", "keep_outliers")  # that `camels train` lacks
 MAY_CHANGE = (
     *NOT_INHERITED,
+    *FOR_EACH_STAGE,
     *("label_column", "task_column", "time_column", "ignore_columns", "number_columns"),
     *("image_cache", "epochs", "lr", "lambda_anchor"),
 )

@@ -45,6 +45,9 @@ class DataSettings(Options):
     number_columns: str = option(
         "", "Columns to read as numbers. Other text in them counts as empty."
     )
+    min_category_rows: int = option(
+        5, "The rows that must share a category for it to be stored and learned.", at_least=1
+    )
     no_header: bool = option(
         False, "The table has no header. Its columns are named 1, 2 and so on."
     )

@@ -98,7 +98,14 @@ class _File:
         y = parse(*self.take("y", split), len(x))
         has_tasks = self.name_of("task", split) is not None
         tasks = labels.from_array(*self.take("task", split), len(x)) if has_tasks else None
-        part = Part(str(self.path), lambda form: form.reader(x, name), y, tasks)
+        place = f"{self.path}: {self.name_of('y', split)}"
+        part = Part(
+            str(self.path),
+            lambda form: form.reader(x, name),
+            y,
+            tasks,
+            place=lambda row: f"{place}[{row}]",
+        )
         return part, x
 
 

@@ -20,7 +20,8 @@ Array = NDArray[Any]
 MOST_DEVIATIONS = 8
 _MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
 _OVERSHOOT, _UNDERSHOOT = 1.25, 0.25  # that resizing may leave beyond black and white
-_LEAST_EMBEDDING, _MOST_UNEVEN = 128, 50
+LEAST_EMBEDDING = 128  # columns of an array, for it to be taken for embeddings
+_ROUNDING = 0.02  # of a unit row's length
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -44,6 +45,13 @@ class InputFormat:
     crop: float | None = None
     resample: str = "bicubic"
     is_black_to_white: bool = False  # whether pixels must run from 0 to `scale`
+    # Whether numbers are held unscaled, as for `camels fit`. See `table.raw`.
+    is_raw: bool = False
+    # Columns that were left out as "empty" or as "names". A later stage may make them inputs.
+    waiting: dict[str, str] | None = None
+    # For each column of categories, the rows of each value under its hash with that salt.
+    tallies: dict[str, dict[int, int]] | None = None
+    salt: str | None = None
 
     is_lazy: ClassVar[bool] = False  # whether held inputs are so large that they are made on use
 
@@ -53,12 +61,12 @@ class InputFormat:
 
     @classmethod
     def for_a_head(cls, x: Array) -> "InputFormat":
-        """As `fit`, but embeddings keep their geometry, and images are left to their encoder."""
+        """Images are left to their encoder, and numbers are raw unless they are unit rows."""
         if x.ndim > 2:
             return cls(as_images(x).shape[1:])
-        sizes = np.sqrt(np.square(x[:: len(x) // 1000 + 1], dtype=np.float64).mean(axis=0))
-        is_even = sizes.max() <= _MOST_UNEVEN * np.median(sizes)
-        return cls(x.shape[1:]) if x.shape[1] >= _LEAST_EMBEDDING and is_even else cls.fit(x)
+        lengths = np.linalg.norm(x[:: len(x) // 1000 + 1].astype(np.float64), axis=1)
+        are_unit = lengths.any() and ((lengths == 0) | (np.abs(lengths - 1) < _ROUNDING)).all()
+        return cls(x.shape[1:], is_raw=not (x.shape[1] >= LEAST_EMBEDDING and are_unit))
 
     @classmethod
     def fit(cls, x: Array) -> "InputFormat":
@@ -81,12 +89,7 @@ class InputFormat:
     def _rooms(self) -> dict[int, int]:
         """For each place that holds a category's number, the inputs that it becomes."""
         kinds = enumerate((self.kinds or {}).values())
-        return {place: kind["room"] for place, kind in kinds if kind["kind"] == "category"}
-
-    @property
-    def input_counts(self) -> list[int]:
-        """How many of the encoder's inputs each held number becomes."""
-        return [self._rooms.get(place, 1) for place in range(self.shape[0])]
+        return {place: kind["room"] for place, kind in kinds if "room" in kind}
 
     @property
     def text_column(self) -> str | None:
@@ -95,7 +98,7 @@ class InputFormat:
 
     @property
     def has_categories(self) -> bool:
-        return bool(self._rooms)
+        return any(kind["kind"] == "category" for kind in (self.kinds or {}).values())
 
     @property
     def needs_a_table(self) -> bool:
@@ -156,7 +159,9 @@ class InputFormat:
         elif len(self.shape) == 3 and not self.as_bytes:
             fault = f"is far beyond the training images, whose largest value is {self.scale:g}"
             _refuse_first(np.abs(x) > np.float64(_MOST_BRIGHTENING * self.scale), x, source, fault)
-        dtype = np.uint8 if self.as_bytes else np.float32
+        dtype: Any = np.uint8 if self.as_bytes else np.float32
+        if self.is_raw:
+            dtype = np.promote_types(x.dtype, np.float32)
         return torch.from_numpy(np.array(shaped, dtype=dtype, order="C"))
 
     def _unchanged(self, x: Array, source: str) -> Tensor:

@@ -1,7 +1,7 @@
 """What every reader of users' data gives."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from torch import Tensor
@@ -22,6 +22,13 @@ class ForFit:
 
 
 @dataclass(frozen=True)
+class ForLearning:
+    """What `camels fit` asks of a reader for each of its stages."""
+
+    id_column: str = ""  # or by default, one that looks like it
+
+
+@dataclass(frozen=True)
 class Prior:
     """What is settled before the data is read, by an earlier stage or by a run that resumes."""
 
@@ -29,11 +36,17 @@ class Prior:
     classes: Sequence[str] = ()
     is_resumed: bool = False
     for_fit: ForFit | None = None
+    for_learning: ForLearning | None = None
 
 
 class Times(NamedTuple):
     values: Array
     written: Callable[[float], str]
+
+
+class Ids(NamedTuple):
+    column: str
+    values: list[str]  # "" where a row has none
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,10 @@ class Part:
     times: Times | None = None
     is_lazy: bool = False  # whether inputs are read each time that they are needed
     texts: list[str] | None = None  # if these are the inputs. The reader then gives their rows.
+    place: Callable[[int], str] = "y[{}]".format  # says where a row's label is written
+    ids: Ids | None = None
+    # Gives a table's rows as numbers that do not depend on a format.
+    contents: Callable[[], Array] | None = None
 
     @property
     def count(self) -> int:
@@ -54,6 +71,24 @@ class Part:
 
     def samples(self, inputs: InputFormat, y: Tensor) -> Samples:
         return Samples.of(self.reader(inputs), y, self.is_lazy or inputs.is_lazy)
+
+    def subset(self, rows: Tensor) -> "Part":
+        """The inputs and the labels of those rows."""
+
+        def reader(inputs: InputFormat) -> Callable[[Tensor], Tensor]:
+            read = self.reader(inputs)
+            return lambda some: read(rows[some])
+
+        numbers, y, contents = rows.tolist(), self.y, self.contents
+        return Part(
+            self.name,
+            reader,
+            replace(y, codes=y.codes[numbers]) if isinstance(y, Labels) else y[numbers],
+            is_lazy=self.is_lazy,
+            texts=self.texts and [self.texts[row] for row in numbers],
+            place=lambda row: self.place(numbers[row]),
+            contents=(lambda: contents()[numbers]) if contents else None,
+        )
 
 
 @dataclass(frozen=True)

@@ -112,14 +112,16 @@ def _part(name: str, tasks: list[_Task], is_divided: bool) -> Part:
     task_labels = labels.Labels(names, numbers, place) if is_divided else None
     held = [(task.held, f"{task.name}: x") for task in tasks if task.held is not None]
     if len(held) < len(tasks):
-        return Part(name, lambda inputs: partial(read, inputs), y, task_labels, is_lazy=True)
+        return Part(
+            name, lambda inputs: partial(read, inputs), y, task_labels, is_lazy=True, place=place
+        )
 
     def reader(inputs: InputFormat) -> Callable[[Tensor], Tensor]:
         if len(held) == 1:
             return inputs.reader(*held[0])
         return partial(rows_of, torch.cat([inputs.convert(*each) for each in held]))
 
-    return Part(name, reader, y, task_labels)
+    return Part(name, reader, y, task_labels, place=place)
 
 
 def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_model: bool) -> Source:

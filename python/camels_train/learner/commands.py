@@ -8,14 +8,13 @@ from camels_train.config import fitting
 from camels_train.config.unused import Reason, describe_unused, unread
 from camels_train.data import InMemory
 from camels_train.data.source import ForFit
-from camels_train.errors import AlreadyLearned
 from camels_train.learner import saving, summary
-from camels_train.learner.learner import Learner, StageData
+from camels_train.learner.learner import Learner
+from camels_train.learner.stage_data import StageData
 from camels_train.results import Results
 from camels_train.store.fit_folder import FitFolder
 from camels_train.store.lock import locked
 
-_MOST_BY_CHANCE = 3  # rows of a stage that may well be those of an earlier one
 OnNote = Callable[[str], None] | None
 
 
@@ -55,20 +54,11 @@ def learn(
     with locked(folder.path):
         settings, reading = fitting.resolve({**folder.read()["settings"], **flags})
         learner = saving.StoredRun(folder, settings.device, own_encoder).newest()
-        data = learner.read(given, reading)
-        _refuse_repeat(learner, data)
+        data = learner.read(given, reading, settings)
         _announce(learner, data, flags, on_note)
         record = learner.partial_fit(data, settings)
         saving.add_stage(learner, folder)
     return StageResults(record, learner, folder.path)
-
-
-def _refuse_repeat(learner: Learner, data: StageData) -> None:
-    for stage in learner.history:
-        if data.digest in stage["digests"] and len(data.samples) > _MOST_BY_CHANCE:
-            raise AlreadyLearned(
-                f"Stage {stage['stage']} has learned this data already, and it would count twice."
-            )
 
 
 def _announce(learner: Learner, data: StageData, flags: Mapping[str, Any], on_note: OnNote) -> None:
@@ -82,6 +72,8 @@ def _announce(learner: Learner, data: StageData, flags: Mapping[str, Any], on_no
         reasons.append((fitting.FOR_ADAPTING, "without --adapt"))
     if "text_column" not in read:
         reasons.append((["text_column"], "for data that is no table"))
+    if "label_column" not in read:
+        reasons.append((["id_column"], "for data that is no table"))
     if data.target.kind == "classes":
         reasons.append((["keep_outliers"], "for classes"))
     else:

@@ -24,7 +24,7 @@ from camels_train.data.inputs import Array, as_array
 from camels_train.data.labels import Labels
 from camels_train.data.source import ForFit
 from camels_train.data.table.header import key
-from camels_train.errors import UserError
+from camels_train.errors import AlreadyLearned, UserError
 from camels_train.learner import saving
 from camels_train.learner.inputs.text import HANDED_IN
 from camels_train.learner.learner import Learner
@@ -130,9 +130,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             for note in data.source.left_out:
                 warnings.warn(note, stacklevel=3)
         else:
-            learner, data = self.learner_, self.learner_.read(given, reading)
+            learner = self.learner_
             settings = changed(settings, seed=learner.settings.seed)
-        with learner.network.restored_on_failure():
+            try:
+                data = learner.read(given, reading, settings)
+            except AlreadyLearned as error:
+                self.notes_ = [str(error)]
+                return
+        with learner.restored_on_failure():
             learner.partial_fit(data, settings)
         learner.label_type = learner.label_type or values.dtype.kind
         self.learner_, self.notes_ = learner, list(data.notes())
@@ -206,6 +211,10 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         text_column: A data frame's column of text, which is then the whole input.
         category_columns: Columns to read as categories, whatever they look like.
         number_columns: Columns to read as numbers, even if they look like ids.
+        id_column: A data frame's column of ids, which tell new rows from known ones.
+        known_rows: For rows that equal learned ones: ``"skip"``, ``"learn"``, or ``"auto"``, which
+            tells an overlap from real repeats.
+        min_category_rows: The rows that must share a category for it to be stored and learned.
         device: Where the encoder runs.
         random_state: Seeds the head's random features, and the batches.
 
@@ -236,6 +245,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         text_column: str = "",
         category_columns: Sequence[str] = (),
         number_columns: Sequence[str] = (),
+        id_column: str = "",
+        known_rows: Literal["auto", "skip", "learn"] = "auto",
+        min_category_rows: int = 5,
         device: str = "cpu",
         random_state: Any = 0,
     ) -> None:
@@ -251,6 +263,9 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.text_column = text_column
         self.category_columns = category_columns
         self.number_columns = number_columns
+        self.id_column = id_column
+        self.known_rows = known_rows
+        self.min_category_rows = min_category_rows
         self.device = device
         self.random_state = random_state
 
@@ -297,7 +312,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Like `Classifier`, for one numeric target.
 
     Args:
-        keep_outliers: Fits by plain least squares, without drawing far targets toward the fit.
+        keep_outliers: Learns a target even if it is far from all others, and does not stop.
 
     The other arguments are those of `Classifier`.
     """
@@ -314,6 +329,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         text_column: str = "",
         category_columns: Sequence[str] = (),
         number_columns: Sequence[str] = (),
+        id_column: str = "",
+        known_rows: Literal["auto", "skip", "learn"] = "auto",
+        min_category_rows: int = 5,
         device: str = "cpu",
         random_state: Any = 0,
     ) -> None:
@@ -324,6 +342,9 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.text_column = text_column
         self.category_columns = category_columns
         self.number_columns = number_columns
+        self.id_column = id_column
+        self.known_rows = known_rows
+        self.min_category_rows = min_category_rows
         self.device = device
         self.random_state = random_state
 

@@ -1,11 +1,11 @@
 """The model in memory. It reads data, learns it and predicts, and knows no folder."""
 
-import hashlib
+import contextlib
+import copy
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,60 +18,18 @@ from camels_train.config.options import changed
 from camels_train.config.settings import DataSettings, shown
 from camels_train.data import InMemory, InputFormat, Prior, Query, Samples, load_source
 from camels_train.data.labels import NotAClass
-from camels_train.data.messages import counted
-from camels_train.data.source import ForFit, Part, Source
+from camels_train.data.source import ForFit, ForLearning, Source
 from camels_train.data.targets import Target, first_target
 from camels_train.devices import resolve_device
-from camels_train.distributed import current_ranks
 from camels_train.errors import UserError
+from camels_train.learner.coder import Coder
 from camels_train.learner.inputs import KINDS, Choice, Input
 from camels_train.learner.network import Network
 from camels_train.learner.stage import Stage
+from camels_train.learner.stage_data import Seen, StageData
 from camels_train.predictor import ExportEntry, Outputs, Predictor
 
 Record = dict[str, Any]  # what a stage learned, and its scores
-
-_ROWS_IN_DIGEST = 256
-
-
-@dataclass(frozen=True)
-class StageData:
-    """Data that has been read for a learner, with the format and target that learning it leaves."""
-
-    reading: DataSettings
-    source: Source
-    inputs: InputFormat
-    target: Target
-    remarks: list[str]
-    started: float
-
-    def __post_init__(self) -> None:
-        if current_ranks().size > 1:
-            raise UserError("`camels fit` learns in one process. Start it without torchrun.")
-
-    def notes(self) -> Iterator[str]:
-        """What was understood of it."""
-        part = self.source.train
-        yield f"{part.name}: {counted(part.count, 'sample')}"
-        for line in (*self.source.notes, *self.remarks, *self.target.describe(part)):
-            yield f"  {line}"
-
-    def samples_of(self, part: Part) -> Samples:
-        """A test label that the target lacks is numbered after its classes."""
-        return part.samples(self.inputs, self.target.extended(part).encode(part))
-
-    @cached_property
-    def samples(self) -> Samples:
-        return self.samples_of(self.source.train)
-
-    @cached_property
-    def digest(self) -> str:
-        """To know the same data again. Of inputs that are read on demand, it takes only some."""
-        rows = torch.arange(0, len(self.samples), len(self.samples) // _ROWS_IN_DIGEST + 1)
-        digest = hashlib.sha256(repr(self.source.train.texts).encode())
-        for values in (self.samples.y, self.samples[rows] if self.samples.read else self.samples.x):
-            digest.update(values.contiguous().numpy().data)
-        return digest.hexdigest()
 
 
 class Learner(Predictor):
@@ -80,6 +38,7 @@ class Learner(Predictor):
     Attributes:
         history: A record for each stage.
         steps: How often it has learned. A saved stage may stand for several steps.
+        seen: What it remembers of its rows, beside the sums.
         label_type: NumPy's letter for the kind of labels that an estimator was given, if any.
     """
 
@@ -97,6 +56,7 @@ class Learner(Predictor):
         self.settings = settings
         self.history: list[Record] = []
         self.steps = 0
+        self.seen = Seen()
         self.label_type: str | None = None
 
     @classmethod
@@ -120,7 +80,8 @@ class Learner(Predictor):
             encoder.place(device)
             given = given and encoder.labelled(given)
             for_fit = replace(for_fit, images=encoder.image_format())
-        reading, source = _read_first(given, reading, Prior(for_fit=for_fit))
+        prior = Prior(for_fit=for_fit, for_learning=ForLearning(settings.id_column))
+        reading, source = _read_first(given, reading, prior)
         inputs, remarks = source.fit(torch.arange(source.train.count))
         if encoder is None:
             choice = choice._replace(texts=source.train.texts or ())
@@ -130,36 +91,44 @@ class Learner(Predictor):
             inputs = encoder.image_format() or inputs
 
         empty = first_target(source)
-        remarks = [*remarks, encoder.describe()]
         data = StageData(reading, source, inputs, empty.extended(source.train), remarks, started)
-        settings = _completed(settings, encoder, data)
+        data = Seen().admit(data, [], settings)
+        coder = encoder.coder(data.inputs, reading)
+        coder.begin(data.samples)
+        data.remarks.append(coder.describe() or encoder.describe())
+        settings = _completed(settings, encoder, coder, data)
         trained = encoder.last_stage() if settings.adapt else []
-        network = Network(encoder, _width(encoder, data), empty, settings, trained)
-        return cls(network, empty, inputs, reading, settings), data
+        network = Network(encoder, coder, _width(encoder, coder, data), empty, settings, trained)
+        return cls(network, empty, data.inputs, reading, settings), data
 
     @isolation.isolated()
-    def read(self, given: InMemory | None, reading: DataSettings) -> StageData:
-        started, prior = time.perf_counter(), Prior(self.inputs, self.classes)
+    def read(
+        self, given: InMemory | None, reading: DataSettings, settings: FitSettings
+    ) -> StageData:
+        """Raises `AlreadyLearned` if it is the very data of an earlier stage."""
+        started = time.perf_counter()
+        prior = Prior(self.inputs, self.classes, for_learning=ForLearning(settings.id_column))
         source = load_source(reading, prior, given and self.readable(given))
         inputs, remarks = source.fit(torch.arange(source.train.count))
         target = self.target.extended(source.train)
-        return StageData(reading, source, inputs, target, remarks, started)
+        data = StageData(reading, source, inputs, target, remarks, started)
+        return self.seen.admit(data, self.history, settings)
 
     @isolation.isolated()
     def partial_fit(self, data: StageData, settings: FitSettings | None = None) -> Record:
-        """``settings`` hold for this stage alone. Bad data changes nothing."""
+        """``settings`` hold for this stage alone. See also `restored_on_failure`."""
         encoder, test_part = self.network.encoder, data.source.test
         encoder.check_stage(data.source)
-        samples = encoder.hold(data.samples, data.source.train.texts)
         test = encoder.hold(data.samples_of(test_part), test_part.texts) if test_part else None
         record = {
             "stage": len(self.history) + 1,
             "id": uuid.uuid4().hex,
             "data": shown(data.reading.data),
-            "rows": len(samples),
+            "rows": data.source.train.count,
+            "known_rows": data.known_rows,
             "measure": data.target.measure.name,
             "new_classes": data.target.names_after(self.target),
-            "digests": [data.digest],
+            "digests": list(data.digests),
         }
         stage = Stage(
             self.network,
@@ -168,12 +137,33 @@ class Learner(Predictor):
             settings=settings or self.settings,
             image_cache=data.reading.image_cache,
             number=self.steps + 1,
+            held_out=data.held_out(self.settings.seed),
         )
-        record |= stage.run(samples, test)
+        self.network.coder.read_as(data.inputs)
+        if data.seen is None:  # the newest stage stays the newest
+            record |= {key: self.history[-1][key] for key in ("stage", "id")} | {"rows": 0}
+            record |= stage.run(None, test)
+            self.network.coder.read_as(self.inputs)
+        else:
+            record |= stage.run(encoder.hold(data.samples, data.source.train.texts), test)
+            self.inputs, self.target, self.seen = data.inputs, data.target, data.seen
+            self.steps = stage.number
+            self.history.append(record)
         record["seconds"] = time.perf_counter() - data.started
-        self.inputs, self.target, self.steps = data.inputs, data.target, stage.number
-        self.history.append(record)
         return record
+
+    @contextlib.contextmanager
+    def restored_on_failure(self) -> Iterator[None]:
+        """Otherwise Ctrl-C could leave rows in the sums whose classes were never recorded."""
+        own = vars(self) | {"history": list(self.history)}
+        before = copy.deepcopy(self.network.stored())
+        try:
+            yield
+        except BaseException:
+            vars(self).update(own)
+            self.network.restore(*before)
+            self.network.coder.read_as(self.inputs)
+            raise
 
     def readable(self, given: InMemory) -> InMemory:
         return self.network.encoder.labelled(given)
@@ -188,11 +178,11 @@ class Learner(Predictor):
 
     def outputs(self, prepared: Samples) -> Outputs:
         z = self.network.embed(prepared)
-        return Outputs(self.network.outputs(z, step="scoring"), z.newest)
+        return Outputs(self.network.outputs(z, step="scoring"), self.network.embeddings(z))
 
     def forward(self, x: Tensor) -> Outputs:
         z = self.network.embed_batch(x)
-        return Outputs(self.network.mixed(z), z.newest)
+        return Outputs(self.network.mixed(z), self.network.coder.embedding(z.newest))
 
     def export_entry(self) -> ExportEntry | None:
         return self.network.encoder.export_entry(self.inputs)
@@ -216,7 +206,7 @@ def _read_first(
     return reading, source
 
 
-def _completed(settings: FitSettings, encoder: Input, data: StageData) -> FitSettings:
+def _completed(settings: FitSettings, encoder: Input, coder: Coder, data: StageData) -> FitSettings:
     """With what was left to the data filled in."""
     if settings.adapt and data.target.kind != "classes":
         raise UserError("--adapt learns classes, and this target is a number. Leave it out.")
@@ -227,12 +217,12 @@ def _completed(settings: FitSettings, encoder: Input, data: StageData) -> FitSet
         )
     class_weights = settings.class_weights
     if class_weights == "auto":
-        class_weights = "equal" if encoder.are_embeddings else "by-size"
+        class_weights = "equal" if coder.takes_directions else "by-size"
     return changed(settings, backbone=encoder.name, class_weights=class_weights)
 
 
 @torch.no_grad()
-def _width(encoder: Input, data: StageData) -> int:
+def _width(encoder: Input, coder: Coder, data: StageData) -> int:
     first, texts = data.samples.take(torch.arange(1)), data.source.train.texts
     held = encoder.hold(first, texts and texts[:1])
-    return int(encoder(held.x.to(encoder.device)).shape[1])
+    return int(coder.for_head(encoder(held.x.to(encoder.device)).cpu()).shape[1])

@@ -1,17 +1,30 @@
 """Converts what an earlier release, or an earlier version of a library, stored in a run."""
 
+import hashlib
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from camels_ext.head import RidgeHead
+from camels_train.data import InputFormat
+from camels_train.data.source import Part
+from camels_train.data.targets import Target
+from camels_train.learner.columns import version_1
+from camels_train.learner.fingerprints import Fingerprints
+from camels_train.learner.histogram import Histogram
 from camels_train.store.manifest import Manifest
+
+_MOST_BY_CHANCE, _ROWS_IN_DIGEST = 3, 256
 
 
 def manifest_from_version_1(manifest: Manifest) -> Manifest:
     for record in manifest["stages"]:
         record["digests"] = [record.pop("digest")]
+        record["known_rows"] = 0
     return manifest
 
 
@@ -30,7 +43,52 @@ def stage_from_version_1(
         pixels = _pixels(backbone, manifest["settings"]["image_size"])
         pixels["white"] = stage["inputs"]["scale"]
         encoder = {"is_framed": False, "pooling": "first", "pixels": pixels}
-    return stage | {"target": target, "encoder": encoder, "steps": number, "label_type": None}
+    stage = stage | {"target": target, "encoder": encoder, "steps": number, "label_type": None}
+    model = stage["model"] | {"coder": None}
+    if manifest["modality"] != "columns":
+        return stage | {"model": model}
+    model["coder"] = {"slots": version_1.slots(stage["inputs"]), "folds": False}
+    model["head"] = model["head"] | {"features.divisor": torch.tensor(1.0)}
+    return stage | {"model": model, "inputs": version_1.raw_inputs(stage["inputs"])}
+
+
+def sums_from_version_1(
+    sums: dict[str, Any], stage: dict[str, Any], manifest: Manifest
+) -> dict[str, Any]:
+    """``stage`` is of version 1 too. Its rows have no fingerprints, and their spread is a guess."""
+    inputs, rows = stage["inputs"], sum(record["rows"] for record in manifest["stages"])
+    scale = inputs["target"]
+    targets = Histogram.guessed(scale[0], scale[1], rows) if scale else Histogram.empty()
+    seen = {
+        "fingerprints": Fingerprints().stored(),
+        "targets": torch.from_numpy(targets.bins),
+        "version_1_inputs": inputs,
+    }
+    summary = None
+    if manifest["modality"] == "columns":
+        head = RidgeHead(
+            stage["model"]["width"],
+            target="numbers" if inputs["target"] else "classes",
+            random_features=manifest["settings"]["random_features"],
+            normalize=False,
+        )
+        head.load_state_dict(stage["model"]["head"] | sums["heads"]["head"])
+        summary = version_1.summary(inputs, rows, head.input_moments()).stored()
+    return sums | {"seen": seen, "coder": summary, "tallies": {}}
+
+
+def stage_of_version_1(
+    part: Part, target: Target, inputs: dict[str, Any], history: Sequence[Mapping[str, Any]]
+) -> int | None:
+    """The stage that learned just this data, by the one digest that format 1 kept of it."""
+    if part.count <= _MOST_BY_CHANCE:
+        return None
+    samples = part.samples(InputFormat(**inputs), target.encode(part))
+    rows = torch.arange(0, len(samples), len(samples) // _ROWS_IN_DIGEST + 1)
+    digest = hashlib.sha256(repr(part.texts).encode())
+    for values in (samples.y, samples[rows] if samples.read else samples.x):
+        digest.update(values.contiguous().numpy().data)
+    return next((each["stage"] for each in history if digest.hexdigest() in each["digests"]), None)
 
 
 def _pixels(backbone: Path, side: int) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """The learner's modules: an encoder, its closed-form head, and any adapted pair of both."""
 
-import contextlib
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from camels_train import progress, seeding
 from camels_train.config.fitting import FitSettings
 from camels_train.data import Samples
 from camels_train.data.targets import Target
+from camels_train.learner.coder import Coder
 from camels_train.learner.inputs import Input
 from camels_train.learner.inputs.base import ROWS_AT_ONCE
 
@@ -60,6 +61,7 @@ class Network(nn.Module):
 
     Attributes:
         encoder: The frozen encoder.
+        coder: Brings a table's raw rows to the head.
         head: The `RidgeHead` on its embeddings.
         adapter: With --adapt, a copy of the encoder's tail that learns, with its head and memory.
         checks: With --adapt, held-out samples that are only ever scored.
@@ -69,6 +71,7 @@ class Network(nn.Module):
     def __init__(
         self,
         encoder: Input,
+        coder: Coder,
         width: int,
         target: Target,
         settings: FitSettings,
@@ -77,21 +80,19 @@ class Network(nn.Module):
         """``trained`` names the encoder's weights that adapt, if any do."""
         super().__init__()
 
-        def head(seed: int) -> RidgeHead:
-            return RidgeHead(
-                width,
-                target=target.kind,
-                random_features=settings.random_features,
-                normalize=encoder.are_embeddings,
-                balance=settings.class_weights == "equal",
-                seed=seed,
-            )
-
         def memory_seed(capacity: int) -> int:
             return seeding.derive_seed(settings.seed, "memory", capacity)
 
-        self.encoder = encoder
-        self.head = head(settings.seed)
+        self._new_head = partial(
+            RidgeHead,
+            target=target.kind,
+            random_features=settings.random_features,
+            normalize=encoder.are_embeddings,
+            balance=settings.class_weights == "equal",
+            seed=settings.seed,
+        )
+        self.encoder, self.coder = encoder, coder
+        self.head = self._new_head(width)
         self.mixture = [1.0, 0.0]
         # The trunk is as much of the encoder as never changes.
         self.trunk, self.tail = encoder.split(trained) if trained else (encoder, nn.Identity())
@@ -100,7 +101,7 @@ class Network(nn.Module):
         self.checks: ReplayMemory | None = None
         if trained:
             capacity, padding = settings.buffer, encoder.padding
-            tail, own_head = self._trainable_tail(), head(settings.seed ^ 1)
+            tail, own_head = self._trainable_tail(), self._new_head(width, seed=settings.seed ^ 1)
             self.adapter = Adapter(
                 tail, own_head, capacity, padding=padding, seed=memory_seed(capacity)
             )
@@ -146,7 +147,7 @@ class Network(nn.Module):
 
     def mixed(self, z: Embedded, trial: bool = False) -> Tensor:
         """The outputs for one batch. With ``trial``, the heads have not seen held-out rows."""
-        outputs: Tensor = self.head(z.frozen, trial=trial)
+        outputs: Tensor = self.head(self.coder.for_head(z.frozen), trial=trial)
         if self.adapter is None or not self.mixture[1]:
             return outputs
         adapted: Tensor = self.mixture[1] * self.adapter.head(z.adapted, trial=trial)
@@ -157,6 +158,11 @@ class Network(nn.Module):
         rows = torch.arange(len(z.frozen))
         batches = rows.split(ROWS_AT_ONCE)
         return in_batches(lambda some: self.mixed(z.rows(some), trial), rows, batches, step)
+
+    def embeddings(self, z: Embedded) -> Tensor:
+        """What the user is given, for any number of rows."""
+        batches = torch.arange(len(z.frozen)).split(ROWS_AT_ONCE)
+        return in_batches(self.coder.embedding, z.newest, batches)
 
     def embed_batch(self, x: Tensor) -> Embedded:
         hidden = self.trunk(x.to(self.encoder.device))
@@ -184,11 +190,15 @@ class Network(nn.Module):
             sums[name] = {key: value for key, value in state.items() if key.startswith("sums.")}
             model[name] = {key: value for key, value in state.items() if key not in sums[name]}
         memories = {name: each.state_dict(copy=False) for name, each in self._memories().items()}
-        return model, {"heads": sums, "memories": memories}
+        model["coder"], summary = self.coder.stored()
+        return model, {"heads": sums, "memories": memories, "coder": summary}
 
     @torch.no_grad()
     def restore(self, model: Mapping[str, Any], sums: Mapping[str, Any] | None) -> None:
         self.mixture = list(model["mixture"])
+        self.coder.restore(model["coder"], sums and sums["coder"])
+        if self.head.in_features != model["width"]:
+            self.head = self._new_head(model["width"])
         for name, weight in self.trained.items():
             weight.copy_(model["trained"][name])
         for name, head in self._heads().items():
@@ -196,13 +206,3 @@ class Network(nn.Module):
         if sums:
             for name, memory in self._memories().items():
                 memory.load_state_dict(sums["memories"][name])
-
-    @contextlib.contextmanager
-    def restored_on_failure(self) -> Iterator[None]:
-        """Otherwise Ctrl-C could leave rows in the sums whose classes were never recorded."""
-        before = copy.deepcopy(self.stored())
-        try:
-            yield
-        except BaseException:
-            self.restore(*before)
-            raise

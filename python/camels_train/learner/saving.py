@@ -14,6 +14,7 @@ from camels_train.learner import migration
 from camels_train.learner.inputs import KINDS, Choice, Input
 from camels_train.learner.learner import Learner, Record
 from camels_train.learner.network import Network
+from camels_train.learner.stage_data import Seen
 from camels_train.store import encoder_files, files
 from camels_train.store.fit_folder import ELIDED, FitFolder
 from camels_train.store.manifest import Manifest
@@ -53,8 +54,9 @@ class StoredRun:
             raise UserError(f"{backbone} is gone, and the run needs the encoder that it held.")
         with files.loading_state(self._folder.path):
             if stored["format_version"] == 1:
+                sums = sums and migration.sums_from_version_1(sums, stored, self.manifest)
                 stored = migration.stage_from_version_1(stored, number, self.manifest, backbone)
-            inputs = InputFormat(**stored["inputs"])
+            inputs = InputFormat(**stored["inputs"], **(sums["tallies"] if sums else {}))
             if self._encoder is None:
                 self._encoder = self._open_encoder(backbone, stored["encoder"], inputs)
             if framed := self._encoder.image_format():
@@ -63,11 +65,14 @@ class StoredRun:
             model = stored["model"]
             model["trained"] = migration.with_todays_names(model["trained"], self._encoder)
             trained = list(model["trained"])
-            network = Network(self._encoder, model["width"], target, self._settings, trained)
+            coder = self._encoder.coder(inputs, self._reading)
+            network = Network(self._encoder, coder, model["width"], target, self._settings, trained)
             network.restore(model, sums)
             learner = Learner(network, target, inputs, self._reading, self._settings)
             learner.history = self.manifest["stages"][:number]
             learner.steps, learner.label_type = stored["steps"], stored["label_type"]
+            if sums:
+                learner.seen = Seen.restored(sums["seen"])
         return learner
 
     def _open_encoder(self, folder: Path, state: dict[str, Any], inputs: InputFormat) -> Input:
@@ -116,6 +121,9 @@ def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list
     inputs = {
         each.name: getattr(learner.inputs, each.name) for each in dataclasses.fields(InputFormat)
     }
+    # The hashes of rare values are not needed to predict, so earlier stages do not keep them.
+    sums["tallies"] = {name: inputs.pop(name) for name in ("tallies", "salt")}
+    sums["seen"] = learner.seen.stored()
     stage = {
         "inputs": inputs,
         "encoder": learner.network.encoder.state(),
@@ -134,7 +142,7 @@ def _joined(steps: list[Record]) -> Record:
     if len(steps) == 1:
         return steps[0]
     joined = steps[-1] | dict.fromkeys(["ahead", "held_out", "test", "earlier"])
-    for key in ("rows", "seconds"):
+    for key in ("rows", "known_rows", "seconds"):
         joined[key] = sum(step[key] for step in steps)
     for key in ("new_classes", "digests"):
         joined[key] = [each for step in steps for each in step[key]]

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from camels_ext.head import RidgeHead
 from camels_ext.memory import ReplayMemory
 from camels_train import progress, seeding
 from camels_train.config.fitting import FitSettings
@@ -15,11 +14,10 @@ from camels_train.data import Samples
 from camels_train.data.targets import Target
 from camels_train.errors import Diverged, UserError
 from camels_train.learner import mixing
+from camels_train.learner.held_out import SHARE
 from camels_train.learner.network import Embedded, Network
-from camels_train.learner.outliers import fit_without_outliers
 
 _ROWS_AT_ONCE = 4096
-_HELD_OUT_SHARE = 1 / 8
 _FEWEST_ROWS_TO_ADAPT = 64
 
 
@@ -40,12 +38,11 @@ class Stage:
     settings: FitSettings
     image_cache: int
     number: int  # from 1
+    held_out: Tensor | None = None  # if the data has settled which rows are
 
-    def run(self, samples: Samples, test: Samples | None) -> dict[str, Any]:
-        """Gives the scores for the stage's record."""
+    def run(self, samples: Samples | None, test: Samples | None) -> dict[str, Any]:
+        """Gives the scores for the stage's record. Without samples, nothing changes."""
         network = self.network
-        own = self._embedded(self._through_trunk(samples))
-        held_out = self._held_out(own.z.frozen)
         others = {"test": self._through_trunk(test) if test else None}
         others["stored"] = self._stored(network.checks)
         scored = {name: self._embedded(rows) for name, rows in others.items() if rows}
@@ -54,14 +51,20 @@ class Stage:
             # Stored rows are held-out ones, which the whole solution has learned.
             return {n: self._score(r, self._is_old(r), n == "stored") for n, r in scored.items()}
 
-        ahead, before = self._score(own, self._is_old(own)), on_old_classes()
-        if moves := self._should_move(held_out):
-            own = self._move_encoder(own, held_out)
-            scored = {name: self._embedded(rows.hidden) for name, rows in scored.items()}
-        self._teach_heads(own, held_out)
-        if network.adapter:
-            self._mix(own, held_out, scored.get("stored"), moves)
-            self._remember(samples, held_out)
+        before, ahead, on_held_out, moves = on_old_classes(), None, None, False
+        if samples is not None:
+            own = self._embedded(self._through_trunk(samples))
+            ahead = self._score(own, self._is_old(own))
+            network.coder.revise(network.head, own.z.frozen)
+            held_out = self._held_out(own.z.frozen)
+            if moves := self._should_move(held_out):
+                own = self._move_encoder(own, held_out)
+                scored = {name: self._embedded(rows.hidden) for name, rows in scored.items()}
+            self._teach_heads(own, held_out)
+            if network.adapter:
+                self._mix(own, held_out, scored.get("stored"), moves)
+                self._remember(samples, held_out)
+            on_held_out = self._score(own, held_out, trial=True)
 
         earlier = [
             {
@@ -76,7 +79,7 @@ class Stage:
         tested = scored.get("test")
         return {
             "ahead": ahead,
-            "held_out": self._score(own, held_out, trial=True),
+            "held_out": on_held_out,
             "test": tested and self._score(tested, torch.ones(len(tested.y), dtype=torch.bool)),
             "earlier": earlier[0] if earlier else None,
             "regularization": network.head.regularization,
@@ -95,7 +98,9 @@ class Stage:
 
     def _embedded(self, hidden: Samples) -> _Rows:
         z = self.network.embed(hidden)
-        is_finite = z.frozen.square().isfinite().all(dim=1) & z.newest.isfinite().all(dim=1)
+        is_finite = self.network.coder.is_in_range(z.frozen)
+        if z.adapted is not None:
+            is_finite &= z.adapted.isfinite().all(dim=1)
         if not is_finite.all():
             row = int(is_finite.int().argmin()) + 1
             raise UserError(f"Sample {row} is too far from the range that the model takes.")
@@ -105,10 +110,11 @@ class Stage:
         return self.before.covers(rows.y) & (self.number > 1)
 
     def _held_out(self, z: Tensor) -> Tensor:
+        if self.held_out is not None:
+            return self.held_out
         if self.network.encoder.are_embeddings:
             return self.network.head.is_held_out(z)
-        # A table may have few distinct rows, and all of one kind must not be held out together.
-        return torch.rand(len(z), generator=self._generator("held out")) < _HELD_OUT_SHARE
+        return torch.rand(len(z), generator=self._generator("held out")) < SHARE
 
     @torch.no_grad()
     def _score(self, rows: _Rows, mask: Tensor, trial: bool = False) -> dict[str, Any] | None:
@@ -147,19 +153,15 @@ class Stage:
         return _Rows(own.hidden, Embedded(own.z.frozen, adapted))
 
     def _teach_heads(self, own: _Rows, held_out: Tensor) -> None:
-        def teach(head: RidgeHead, z: Tensor) -> None:
+        network = self.network
+        heads = [(network.head, own.z.frozen)]
+        if network.adapter:
+            heads.append((network.adapter.head, own.z.newest))
+        for head, z in heads:
             for rows in torch.arange(len(z)).split(_ROWS_AT_ONCE):
-                head.update(z[rows], own.y[rows], held_out=held_out[rows])
+                head.update(network.coder.for_head(z[rows]), own.y[rows], held_out=held_out[rows])
                 progress.report("fitting the head", int(rows[-1]) + 1, len(z))
             head.solve()
-
-        network = self.network
-        if network.head.target == "numbers" and not self.settings.keep_outliers:
-            network.head = fit_without_outliers(network.head, own.z.frozen, own.y, held_out)
-        else:
-            teach(network.head, own.z.frozen)
-        if network.adapter:
-            teach(network.adapter.head, own.z.newest)
 
     def _mix(self, own: _Rows, held_out: Tensor, checks: _Rows | None, moved: bool) -> None:
         """The stage's own held-out rows count for no more than its share of the stages."""

@@ -14,7 +14,12 @@ CANNOT_KNOW = "To find out, give `camels evaluate` a labelled file of theirs."
 def sentences(stage: Mapping[str, Any]) -> Iterator[str]:
     measure = ERROR if stage["measure"] == ERROR.name else ACCURACY
     name, amount = _NAMES[measure], measure.amount
+    if not stage["rows"]:
+        yield f"It knew all {counted(stage['known_rows'], 'row')} already, so no stage was added."
+        return
     yield f"Stage {stage['stage']} learned {counted(stage['rows'], 'row')}."
+    if known := stage["known_rows"]:
+        yield f"It knew {counted(known, 'further row')} already, and did not count them again."
     if measure is ACCURACY:
         yield f"New classes: {listed(stage['new_classes']) or 'none'}."
     if found := stage["ahead"]:

@@ -15,6 +15,7 @@ from camels_train.errors import UserError
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.stored import from_stored
 from camels_train.learner import summary
+from camels_train.learner.saving import read_manifest
 from camels_train.metrics import shared_measure
 from camels_train.report import evaluation, figures, measures
 from camels_train.serving.evaluation import has_evaluation, kept
@@ -76,7 +77,7 @@ def _evaluation(run: OpenRun) -> dict[str, Any] | None:
 def _fit_page(paths: Sequence[Path]) -> str:
     runs = []
     for path, name in zip(paths, _names(paths), strict=True):
-        manifest = FitFolder(path).read()
+        manifest = read_manifest(FitFolder(path))
         settings = ([key, str(value)] for key, value in manifest["settings"].items())
         stages = [
             each | {"sentences": list(summary.sentences(each))} for each in manifest["stages"]

@@ -42,7 +42,8 @@ def _entry(model: Predictor) -> ExportEntry:
     if inputs.columns:
         example = torch.zeros(2, len(inputs.columns), dtype=torch.float64)
         about = {"kind": "table", "columns": describe_columns(inputs)}
-        return ExportEntry({"columns": example}, FromColumns(inputs), about)
+        convert = nn.Identity() if inputs.is_raw else FromColumns(inputs)
+        return ExportEntry({"columns": example}, convert, about)
     return _for_images(inputs) if inputs.as_bytes else _for_arrays(inputs)
 
 

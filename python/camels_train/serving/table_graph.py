@@ -1,4 +1,4 @@
-"""A table's preprocessing as a module, so that an exported model takes the columns as they are.
+"""The preprocessing of `camels train` as a module, so that an export takes a table as it is.
 
 It is the twin of `data.table.features.encode`, and a test holds the two together.
 """

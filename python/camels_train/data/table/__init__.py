@@ -17,8 +17,9 @@ from camels_train.data import labels
 from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
-from camels_train.data.source import Part, Prior, Query, Source, Times
-from camels_train.data.table import dates, features, files, frames, roles, summary
+from camels_train.data.source import Ids, Part, Prior, Query, Source, Times
+from camels_train.data.table import dates, features, files, frames, raw, roles, summary
+from camels_train.data.table.header import key
 from camels_train.data.table.layout import Expected, Layout
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
@@ -109,12 +110,26 @@ def _reader(
     if inputs.text_column:
         return torch.clone
     if inputs.columns:
-        return partial(features.encode, inputs, columns)
+        own = {name: columns[name] for name in inputs.columns}  # an earlier stage may have fewer
+        return partial(raw.encode if inputs.is_raw else features.encode, inputs, own)
     return inputs.reader(_as_array(columns), name)  # the model was taught arrays
 
 
 def _texts(columns: features.Columns) -> list[str] | None:
     return next((each.values.tolist() for each in columns.values() if each.kind == "text"), None)
+
+
+def _ids(sheet: Sheet, column: str) -> Ids:
+    """7, 7.0 and 007 are one id."""
+    sheet.restore_spelling(column)
+    cells = sheet.text(column).fillna("").str.strip()
+    return Ids(key(column), cells.str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True).tolist())
+
+
+def _contents(columns: features.Columns, inputs: InputFormat | None) -> Array:
+    """A column that was once left out as names is not in the earlier rows' fingerprints."""
+    waiting = (inputs and inputs.waiting) or {}
+    return raw.contents({n: each for n, each in columns.items() if waiting.get(n) != "names"})
 
 
 def _interpret(sheet: Sheet, expected: Expected) -> _Table:
@@ -133,16 +148,25 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
         )
     refuse(sheet.name, sheet.problems)
     assert y is not None
+    ids = _ids(sheet, found.id) if found.id else None
     sheet.as_written = lambda _: None  # which held on to the whole file
     part = Part(
-        sheet.name, partial(_reader, sheet.name, columns), y, tasks, times, texts=_texts(columns)
+        sheet.name,
+        partial(_reader, sheet.name, columns),
+        y,
+        tasks,
+        times,
+        texts=_texts(columns),
+        place=lambda row: f"{sheet.name}, {sheet.place(row, str(found.label))}",
+        ids=ids,
+        contents=partial(_contents, columns, expected.inputs),
     )
     return _Table(expected, sheet, found, columns, part)
 
 
 def _settings_read(sheet: Sheet, expected: Expected, found: roles.Roles) -> tuple[str, ...]:
     names = ["label_column", "decimal", "number_columns", *sheet.settings_read]
-    names += [] if expected.columns else ["ignore_columns", "category_columns"]
+    names += [] if expected.columns else ["ignore_columns", "category_columns", "min_category_rows"]
     names += ["dates"] if found.time or "date" in found.kinds.values() else []
     return (*names, *(["task_column"] if found.task else []))
 
@@ -156,7 +180,10 @@ def _read_like(first: _Table, test: Any) -> _Table:
     unfitted = InputFormat((), columns=list(kinds), kinds=kinds, layout=first.layout)
     settings = changed(first.expected.settings, time_column="")
     classes = labels.known_after(first.part.y, first.expected.classes)
-    expected = Expected(settings, first.expected.inputs or unfitted, is_test=True, classes=classes)
+    inputs = first.expected.inputs or unfitted
+    if inputs.kinds:  # the training file may have added columns
+        inputs = replace(inputs, columns=list(kinds), kinds=kinds | inputs.kinds)
+    expected = Expected(settings, inputs, is_test=True, classes=classes)
     table = _interpret(_open(test, "test", expected), expected)
     if table.sheet.frame.equals(first.sheet.frame):
         warnings.warn("The test data is the training data, which flatters the model.", stacklevel=1)
@@ -164,14 +191,25 @@ def _read_like(first: _Table, test: Any) -> _Table:
 
 
 def _fit(table: _Table, prior: Prior, rows: Tensor) -> tuple[InputFormat, list[str]]:
-    if prior.inputs is None:
-        fitted = features.fit(table.columns, rows.numpy(), table.roles.time, bool(prior.for_fit))
-        return replace(fitted, layout=table.layout), []
-    inputs = prior.inputs
-    if not prior.is_resumed:
-        inputs = features.with_new_categories(inputs, table.columns, rows.numpy())
-    new = summary.new_categories(prior.inputs, inputs)
-    return inputs, [*new, *summary.surprises(inputs, table.columns)]
+    before, columns, time = prior.inputs, table.columns, table.roles.time
+    is_raw = bool(before.is_raw and before.columns) if before else table.part.texts is None
+    fewest_rows = table.expected.settings.min_category_rows
+    if prior.for_learning and is_raw:
+        start = before or raw.empty_format(table.layout)
+        inputs = raw.extended(start, columns, rows.numpy(), time, fewest_rows)
+        inputs = replace(inputs, waiting=((before and before.waiting) or {}) | table.roles.waiting)
+    elif before is None:
+        inputs = replace(
+            features.fit(columns, rows.numpy(), time, fewest_rows), layout=table.layout
+        )
+    elif prior.is_resumed:
+        inputs = before
+    else:
+        inputs = features.with_new_categories(before, columns, rows.numpy(), fewest_rows)
+    notes = list(summary.unnamed_categories(inputs, columns, fewest_rows))
+    if before:
+        notes += [*summary.additions(before, inputs), *summary.unseen_gaps(inputs, columns)]
+    return inputs, notes
 
 
 def _warn_of_falling_dates(table: _Table) -> None:
@@ -188,6 +226,7 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
         settings,
         prior.inputs,
         for_fit=prior.for_fit,
+        for_learning=prior.for_learning,
         classes=prior.classes,
         are_classes=bool(prior.for_fit and not prior.for_fit.may_be_a_number),
     )

@@ -1,4 +1,4 @@
-"""A table's columns as the model's inputs. A run stores what is fitted here, as plain data.
+"""A table's columns, and the inputs that `camels train` makes of them and stores as plain data.
 
 A row is held as one number for each column, and then the extra numbers of some: whether the cell
 was empty, and a date's place in the day, the week and the year. A category is held as its number,
@@ -23,8 +23,8 @@ from camels_train.data.table.layout import Expected, names_in
 from camels_train.data.table.sheet import Sheet
 
 _DAY = 86_400.0
-_CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
-_MOST_CATEGORIES, _LEAST_SPARE, _ROOMY_SPARE = 1000, 8, 32
+CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
+_MOST_CATEGORIES, _LEAST_SPARE = 1000, 8
 _CELLS_PER_BLOCK = 2**21
 _TO_MEND = "Mend it, or empty the cell."
 _NOT_A_DATE = "Mend it, or name the column in --category-columns or --ignore-columns."
@@ -89,14 +89,21 @@ def parse(sheet: Sheet, kinds: dict[str, str], expected: Expected) -> Columns:
     return {name: column for name, (column, _) in zip(kinds, parsed, strict=True)}
 
 
-def _by_frequency(column: Column, rows: Array) -> list[str]:
+def category_counts(column: Column, rows: Array) -> dict[str, int]:
+    """The most frequent comes first."""
     counts: dict[str, int] = {}
     assert column.names is not None
     found = np.bincount(column.values[rows] + 1, minlength=len(column.names) + 1)[1:]
     for name, count in zip(column.names, found.tolist(), strict=True):
         if name and count:
             counts[name] = counts.get(name, 0) + count
-    return sorted(counts, key=lambda name: (-counts[name], name))
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _by_frequency(column: Column, rows: Array, fewest_rows: int) -> list[str]:
+    """Those in these rows, but not one that is rare in the whole table, and may be personal."""
+    in_table = category_counts(column, np.arange(len(column.values)))
+    return [name for name in category_counts(column, rows) if in_table[name] >= fewest_rows]
 
 
 def _amounts(columns: Columns, name: str, kind: Kind, rows: Array) -> Array:
@@ -111,11 +118,10 @@ def _cycles(seconds: Array) -> list[float]:
         return []
     span, is_clock = np.ptp(seconds), 0 <= seconds.min() <= seconds.max() < _DAY
     some = seconds[:: len(seconds) // 10_000 + 1]
-    return [c for c in _CYCLES if (span >= 2 * c or (is_clock and c == _DAY)) and np.ptp(some % c)]
+    return [c for c in CYCLES if (span >= 2 * c or (is_clock and c == _DAY)) and np.ptp(some % c)]
 
 
-def fit(columns: Columns, rows: Array, time: str | None, is_roomy: bool = False) -> InputFormat:
-    """``is_roomy`` leaves more inputs for the categories of later stages."""
+def fit(columns: Columns, rows: Array, time: str | None, fewest_rows: int) -> InputFormat:
     # Further dates count from the first full one, so that a start and an end give a duration.
     dated = [name for name, column in columns.items() if column.kind == "date"]
     whole = [name for name in dated if not np.isnan(columns[name].values[rows]).any()]
@@ -127,11 +133,8 @@ def fit(columns: Columns, rows: Array, time: str | None, is_roomy: bool = False)
         if column.kind == "text":
             return kind, 0.0, 1.0
         if column.kind == "category":
-            values = _by_frequency(column, rows)[:_MOST_CATEGORIES]
+            values = _by_frequency(column, rows, fewest_rows)[:_MOST_CATEGORIES]
             room = len(values) + max(len(values) // 4, _LEAST_SPARE)
-            if is_roomy:
-                room = len(values) + max(len(values), _ROOMY_SPARE)
-                kind["at_first"] = len(values)
             return kind | {"values": values, "room": room}, 0.0, 1.0
         if column.kind == "date":
             kind["since"] = None if name == first_date else first_date
@@ -156,12 +159,15 @@ def fit(columns: Columns, rows: Array, time: str | None, is_roomy: bool = False)
     )
 
 
-def with_new_categories(inputs: InputFormat, columns: Columns, rows: Array) -> InputFormat:
+def with_new_categories(
+    inputs: InputFormat, columns: Columns, rows: Array, fewest_rows: int
+) -> InputFormat:
     """Each takes one of its column's spare inputs, while any is left."""
     kinds = dict(inputs.kinds or {})
     for name, kind in kinds.items():
         if kind["kind"] == "category":
-            values = list(dict.fromkeys([*kind["values"], *_by_frequency(columns[name], rows)]))
+            found = _by_frequency(columns[name], rows, fewest_rows)
+            values = list(dict.fromkeys([*kind["values"], *found]))
             kinds[name] = kind | {"values": values[: kind["room"]]}
     return replace(inputs, kinds=kinds) if kinds else inputs
 

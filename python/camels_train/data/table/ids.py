@@ -50,6 +50,16 @@ def holds_row_numbers(name: str, cells: pd.Series) -> bool:
     return bool(is_counting or not 1 < cells.astype("str").nunique() <= len(cells) / 5)
 
 
+def is_named_as_id(name: str) -> bool:
+    return key(name) == "id" or bool(_ID.search(name) or _NUMBERED.search(name))
+
+
+def are_codes(cells: pd.Series) -> bool:
+    """Whether texts are all like T-1023 or a UUID, and unlike names and addresses."""
+    start = cells[:_SAMPLE].dropna().astype("str")
+    return bool(len(start) and start.is_unique and start.str.fullmatch(r"[\w#/-]*\d[\w/-]*").all())
+
+
 def _words(name: str) -> list[str]:
     """Of BirthYear, birth_year and "birth year (AD)" alike."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)

@@ -13,7 +13,7 @@ from camels_train.config.settings import DataSettings
 from camels_train.data import labels
 from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import listed
-from camels_train.data.source import ForFit
+from camels_train.data.source import ForFit, ForLearning
 from camels_train.data.table import totals
 from camels_train.data.table.header import (
     ROWS_SEARCHED,
@@ -52,6 +52,7 @@ class Expected:
     inputs: InputFormat | None
     is_test: bool = False
     for_fit: ForFit | None = None
+    for_learning: ForLearning | None = None
     classes: Sequence[str] = ()  # that the model has
     are_classes: bool = False  # whether the user said that the labels are
 

@@ -18,6 +18,7 @@ KINDS = ("number", "boolean", "category", "date")
 FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
 _NAMES = "names or ids; --category-columns keeps one"
 _SAMPLE, _COMMON = 1000, 5
+_WAITING = {"empty": "empty", _NAMES: "names", FREE_TEXT: "names"}
 _TEXT_NAMES = ("text", "sentence", "utterance", "review", "message", "tweet", "query")
 
 
@@ -26,8 +27,10 @@ class Roles:
     label: str | None = None
     task: str | None = None
     time: str | None = None
+    id: str | None = None
     kinds: dict[str, str] = field(default_factory=dict)  # of the features
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+    waiting: dict[str, str] = field(default_factory=dict)  # as in `InputFormat`
 
 
 def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> bool:
@@ -106,6 +109,29 @@ def feature_kind(sheet: Sheet, name: str) -> str:
     if kind == _NAMES and _are_mostly_amounts(sheet.coded(name)[1]):
         return "number"
     return kind
+
+
+def _later_kind(sheet: Sheet, name: str, was: str) -> str:
+    """Of a column that was no input so far. A few rows cannot show that names are categories."""
+    kind = feature_kind(sheet, name)
+    if was == "empty" or (kind == "category" and sheet.frame[name].count() >= ids.ROWS_TO_JUDGE):
+        return kind
+    return kind if kind in _WAITING else _NAMES
+
+
+def _likely_id(sheet: Sheet, names: list[str]) -> str | None:
+    """Among columns that are no inputs. A row's number is the last resort."""
+
+    def looks_like_ids(name: str) -> bool:
+        cells = sheet.frame[name]
+        kind = feature_kind(sheet, name)
+        return kind == _IDS or (kind == _NAMES and ids.are_codes(cells))
+
+    names = [name for name in names if sheet.frame[name].count()]
+    for is_id in (ids.is_named_as_id, lambda n: not ids.names_row_numbers(n) and looks_like_ids(n)):
+        if found := list(filter(is_id, names)):
+            return max(found, key=lambda name: sheet.frame[name].astype("str").nunique())
+    return next(filter(ids.names_row_numbers, names), None)
 
 
 def _named(sheet: Sheet, names: Sequence[str], given: str, setting: str) -> str | None:
@@ -227,6 +253,9 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         return [found for name in given if (found := _named(sheet, sheet.header, name, setting))]
 
     roles.left_out = dict.fromkeys(listed_in("ignore_columns"), "--ignore-columns")
+    given_id = expected.for_learning and expected.for_learning.id_column
+    if given_id and (found := _named(sheet, sheet.header, given_id, "id_column")):
+        roles.id, roles.left_out[found] = found, "--id-column"
     stated = dict.fromkeys(listed_in("category_columns"), "category")
     stated |= dict.fromkeys(listed_in("number_columns"), "number")
     if settings.time_column and not is_query:
@@ -249,17 +278,26 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
     roles.label = _label(sheet, eligible, expected, not is_query)
 
+    if inputs and expected.for_learning:
+        roles.waiting = {n: why for n, why in (inputs.waiting or {}).items() if n not in known}
     for name in (name for name in free if name != roles.label and name not in roles.left_out):
-        kind = "not among the model's columns" if known else stated.get(name)
-        kind = kind or ("number" if inputs else feature_kind(sheet, name))
+        if name in roles.waiting:
+            kind = stated.get(name) or _later_kind(sheet, name, roles.waiting[name])
+        elif known:
+            kind = "not among the model's columns"
+        else:
+            kind = stated.get(name) or ("number" if inputs else feature_kind(sheet, name))
         (roles.kinds if kind in KINDS else roles.left_out)[name] = kind
+        if kind in _WAITING and roles.waiting.get(name) != "names":
+            roles.waiting[name] = _WAITING[kind]
     if text:
         roles.left_out |= dict.fromkeys(roles.kinds, "the text is the whole input")
         roles.kinds = {text: "text"}
     elif inputs and known:
         kinds = inputs.kinds or {}
         present = [name for name in expected.columns if name in sheet.frame]
-        roles.kinds = {name: kinds[name]["kind"] if kinds else "number" for name in present}
+        own = {name: kinds[name]["kind"] if kinds else "number" for name in present}
+        roles.kinds = own | roles.kinds
     elif roles.time and not inputs and kind_of(sheet, roles.time) == "date":
         roles.kinds[roles.time] = "date"
     for name, kind in roles.kinds.items():
@@ -269,4 +307,6 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     roles.left_out = {
         n: roles.left_out[n] for n in sheet.header if n in roles.left_out.keys() - used
     }
+    if expected.for_learning and not given_id:
+        roles.id = _likely_id(sheet, list(roles.left_out))
     return roles

@@ -8,6 +8,7 @@ from camels_train.data import labels
 from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import counted, listed, with_counts
 from camels_train.data.table.features import Column, Columns
+from camels_train.data.table.raw import MOST_CATEGORIES
 from camels_train.data.table.roles import Roles
 
 _HEADINGS = {
@@ -42,7 +43,7 @@ def left_out(roles: Roles) -> Iterator[str]:
 
 
 def describe(roles: Roles, columns: Columns) -> Iterator[str]:
-    parts = {"Label": roles.label, "tasks": roles.task, "time": roles.time}
+    parts = {"Label": roles.label, "tasks": roles.task, "time": roles.time, "ids": roles.id}
     yield "; ".join(f"{role}: {name!r}" for role, name in parts.items() if name)
     for kind, heading in _HEADINGS.items():
         shown = [
@@ -60,19 +61,43 @@ def describe(roles: Roles, columns: Columns) -> Iterator[str]:
             yield f"{name!r} rises with every row. If it is an id, name it in --ignore-columns."
 
 
-def new_categories(before: InputFormat, after: InputFormat) -> Iterator[str]:
+def additions(before: InputFormat, after: InputFormat) -> Iterator[str]:
+    if new := (after.columns or [])[len(before.columns or ()) :]:
+        yield f"New inputs: {listed(new)}"
     for name, kind in (before.kinds or {}).items():
-        if new := (after.kinds or {})[name].get("values", [])[len(kind.get("values", ())) :]:
+        known = set(kind.get("values", ()))
+        if new := [v for v in (after.kinds or {})[name].get("values", ()) if v not in known]:
             yield f"New categories of {name!r}: {listed(new)}"
+
+
+def _unknown(inputs: InputFormat, columns: Columns) -> Iterator[tuple[str, list[str]]]:
+    for name, column in columns.items():
+        if column.names is not None:
+            known = {"", *(inputs.kinds or {})[name]["values"]}
+            if unknown := sorted(set(column.names) - known):
+                yield name, unknown
+
+
+def unnamed_categories(inputs: InputFormat, columns: Columns, fewest_rows: int) -> Iterator[str]:
+    """It names none of them, since notes may be kept."""
+    for name, unknown in _unknown(inputs, columns):
+        kind = (inputs.kinds or {})[name]
+        why = f"in fewer than {fewest_rows} rows"
+        if len(kind["values"]) >= kind.get("room", MOST_CATEGORIES):
+            why += f", or past the {len(kind['values']):,} that it has room for"
+        yield f"Not stored, and read as empty: {counted(len(unknown), 'value')} of {name!r} {why}."
+
+
+def unseen_gaps(inputs: InputFormat, columns: Columns) -> Iterator[str]:
+    for name, column in columns.items():
+        has_gaps = (inputs.kinds or {}).get(name, {}).get("gaps")
+        if column.names is None and not has_gaps and (count := _empty_cells(column)):
+            stand_in = "a text of no words" if column.kind == "text" else "the training rows' mean"
+            yield f"{name!r} has {counted(count, 'empty cell')}, read as {stand_in}."
 
 
 def surprises(inputs: InputFormat, columns: Columns) -> Iterator[str]:
     """On the cells that the model has not been taught to read."""
-    for name, column in columns.items():
-        kind = (inputs.kinds or {}).get(name, {})
-        if column.names is not None:
-            if unknown := sorted(set(column.names) - {"", *kind["values"]}):
-                yield f"Categories of {name!r} not learned, and read as empty: {listed(unknown)}."
-        elif not kind.get("gaps") and (count := _empty_cells(column)):
-            stand_in = "a text of no words" if column.kind == "text" else "the training rows' mean"
-            yield f"{name!r} has {counted(count, 'empty cell')}, read as {stand_in}."
+    for name, unknown in _unknown(inputs, columns):
+        yield f"Categories of {name!r} not learned, and read as empty: {listed(unknown)}."
+    yield from unseen_gaps(inputs, columns)

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from camels_train.config.settings import DataSettings
 from camels_train.data import InMemory, InputFormat, Samples
 from camels_train.data.source import Source
 from camels_train.errors import UserError
+from camels_train.learner.coder import Coder
 from camels_train.predictor import ExportEntry
 
 ROWS_AT_ONCE = 2048
@@ -60,6 +62,9 @@ class Input(nn.Module):
     def state(self) -> dict[str, Any]:
         """Plain values that `load` needs."""
         return {}
+
+    def coder(self, inputs: InputFormat, reading: DataSettings) -> Coder:
+        return Coder()
 
     def describe(self) -> str:
         return f"Encoder: {self.name}"

@@ -1,17 +1,14 @@
 """Inputs that need no encoder: a table's columns, and embeddings."""
 
-import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import torch
 from torch import Tensor
 
+from camels_train.config.settings import DataSettings
 from camels_train.data import InputFormat
+from camels_train.learner.coder import Coder
+from camels_train.learner.columns import ColumnCoder
 from camels_train.learner.inputs.base import Choice, Input
-
-_CATEGORIES_AT_FULL_WEIGHT = 4
 
 
 class Embeddings(Input):
@@ -19,46 +16,27 @@ class Embeddings(Input):
 
     @classmethod
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self | None:
-        return cls() if inputs.centre is None else None
+        return None if inputs.is_raw else cls()
 
     def describe(self) -> str:
-        return "No encoder: the inputs are taken as embeddings, scaled to unit length"
+        return "No encoder: the inputs are taken as embeddings of unit length"
 
     def forward(self, x: Tensor) -> Tensor:
         return x
 
 
 class Columns(Input):
-    """Standardised numbers, and each category one-hot."""
+    """Its rows stay raw until they reach the head, since each stage may revise their coding."""
 
     kind = "columns"
     are_embeddings = False
-    weights: Tensor
-
-    def __init__(self, inputs: InputFormat) -> None:
-        super().__init__()
-        self._inputs = inputs
-        counts = torch.tensor(inputs.input_counts)
-        # Otherwise a column with many categories would set each row apart from all others.
-        sizes = torch.ones(len(counts))
-        for place, kind in enumerate((inputs.kinds or {}).values()):
-            sizes[place] = kind.get("at_first", 1)
-        weights = (_CATEGORIES_AT_FULL_WEIGHT / sizes).clamp(max=1).sqrt()
-        weights = weights.repeat_interleave(counts) * math.sqrt(counts.sum() / len(counts))
-        self.register_buffer("weights", weights, persistent=False)
 
     @classmethod
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self:
-        return cls(inputs)
+        return cls()
 
-    @classmethod
-    def load(
-        cls, folder: Path, state: Mapping[str, Any], inputs: InputFormat, choice: Choice
-    ) -> Self:
-        return cls(inputs)
-
-    def describe(self) -> str:
-        return "No encoder: the inputs are taken as standardised columns"
+    def coder(self, inputs: InputFormat, reading: DataSettings) -> Coder:
+        return ColumnCoder(inputs, reading.min_category_rows)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._inputs.scaled(x) * self.weights
+        return x

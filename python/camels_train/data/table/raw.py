@@ -1,0 +1,112 @@
+"""A table as `camels fit` reads it: one raw number for each cell, and NaN for an empty one.
+
+A date is its seconds, and a category its place among the column's `values`. The learner chooses the
+scales, and may revise them.
+"""
+
+import hashlib
+import secrets
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from camels_train.data.inputs import Array, InputFormat
+from camels_train.data.table.features import CYCLES, Column, Columns, Kind, category_counts
+
+MOST_CATEGORIES = 4000  # of a column, that have an input. They are the most frequent ones.
+_MOST_COUNTED, _LARGEST_SIZE = 50_000, 1000
+
+
+def empty_format(layout: dict[str, Any]) -> InputFormat:
+    return InputFormat((0,), columns=[], kinds={}, layout=layout, is_raw=True)
+
+
+def extended(
+    inputs: InputFormat, columns: Columns, rows: Array, time: str | None, fewest_rows: int
+) -> InputFormat:
+    """With the columns and the categories that these rows bring."""
+    kinds = dict(inputs.kinds or {})
+    for name, column in columns.items():
+        if name not in kinds:
+            kinds[name] = {"kind": column.kind}
+            if column.kind == "date":
+                kinds[name] |= _new_date(name, columns, inputs, time)
+
+    salt, tallies = inputs.salt or secrets.token_hex(16), dict(inputs.tallies or {})
+    for name, column in columns.items():
+        if column.kind == "category":
+            counts = category_counts(column, rows)
+            found, tallies[name] = _categories(
+                kinds[name], tallies.get(name, {}), counts, salt, fewest_rows
+            )
+        else:
+            found = {"gaps": kinds[name].get("gaps") or bool(np.isnan(column.values[rows]).any())}
+        kinds[name] = kinds[name] | found
+    shape = (len(kinds),)
+    return replace(inputs, shape=shape, columns=[*kinds], kinds=kinds, salt=salt, tallies=tallies)
+
+
+def _new_date(name: str, columns: Columns, inputs: InputFormat, time: str | None) -> Kind:
+    # Further dates count from the fullest one, so that a start and an end give a duration.
+    dated = [each for each, column in columns.items() if column.kind == "date"]
+    known = [each for each in dated if each in (inputs.kinds or {})]
+    if known:
+        first = (inputs.kinds or {})[known[0]]["since"] or known[0]
+    elif time in dated:
+        first = time
+    else:
+        first = min(dated, key=lambda each: int(np.isnan(columns[each].values).sum()))
+    since = None if name == first else first
+    return {"since": since, "is_time": name == time, "order": columns[name].order, "cycles": CYCLES}
+
+
+def _hashed(text: str, salt: str = "") -> int:
+    """Short enough to be exact as a float."""
+    content = text.encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(content, digest_size=6, key=salt.encode()).digest())
+
+
+def _categories(
+    kind: Kind, tally: dict[int, int], counts: dict[str, int], salt: str, fewest_rows: int
+) -> tuple[Kind, dict[int, int]]:
+    """A value is counted under a salted hash, and gets its name once enough rows share it."""
+    old = kind.get("values", [])
+    hashes = {value: _hashed(value, salt) for value in (*old, *counts)}
+    total = Counter(tally)
+    for value in old:  # a run of format 1 has names and no counts
+        total.setdefault(hashes[value], fewest_rows)
+    total.update({hashes[value]: count for value, count in counts.items()})
+    named = [*old, *(value for value in counts if total[hashes[value]] >= fewest_rows)]
+    named = list(dict.fromkeys(named))
+    kept = set(sorted(named, key=lambda value: -total[hashes[value]])[:MOST_CATEGORIES])
+    found = {"values": [v for v in named if v in kept], "size": min(len(total), _LARGEST_SIZE)}
+    return found, dict(total.most_common(_MOST_COUNTED))
+
+
+def _cells(column: Column, numbers: dict[str, int]) -> Array:
+    """``numbers`` stand for the categories."""
+    if column.names is None:
+        return column.values
+    found: Array = np.array([*(numbers.get(name, np.nan) for name in column.names), np.nan])
+    return found[column.values]
+
+
+def encode(inputs: InputFormat, columns: Columns, rows: Tensor) -> Tensor:
+    x = np.empty((len(inputs.kinds or {}), len(rows)))
+    for place, (name, kind) in enumerate((inputs.kinds or {}).items()):
+        numbers = {value: number for number, value in enumerate(kind.get("values", ()))}
+        x[place] = _cells(columns[name], numbers)[rows.numpy()]
+    return torch.from_numpy(x.T)
+
+
+def contents(columns: Columns) -> Array:
+    """What tells rows apart, in numbers that are the same in every stage."""
+    parts = []
+    for column in columns.values():
+        cells = _cells(column, {name: _hashed(name) for name in column.names or () if name})
+        parts.append((1000 * cells).round() if column.kind == "date" else cells)
+    return np.stack(parts, axis=1, dtype=np.float64)

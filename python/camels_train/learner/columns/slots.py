@@ -1,0 +1,171 @@
+"""Which inputs the head gets for the rows so far.
+
+A new input costs nothing, as it was 0 in all earlier rows. A new scale costs a little, so a slot
+keeps the one that it has for as long as that is near enough.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from camels_train.data import InputFormat
+from camels_train.data.inputs import MOST_DEVIATIONS, Array
+from camels_train.learner.columns.coding import Slot, column_names
+from camels_train.learner.columns.scales import Scale, scale_of
+from camels_train.learner.columns.summary import Summary
+
+_CATEGORIES_AT_FULL_WEIGHT = 4
+_INPUTS_PER_DATE = 4  # that usually vary, beside the date itself
+_FARTHEST = 64  # deviations, to which any cell is clipped
+_WILD_AT, _WILD_FROM, _WILD_TO = 1.5, 1.1, 3  # where wild cells are put, in reaches of the others
+# How much overweight columns may add to a row's squared length of 1: if no row is in the sums yet,
+# and if all are. The more rows a change would blur, the more it must be needed.
+_LEAST_EXCESS, _MOST_EXCESS = 0.1, 0.4
+_LIGHTEST, _HEAVIEST = 0.5, 1.25  # of a column's right weight
+_OFFSET_SHARE = 0.15  # what a squared offset counts for beside a variance
+_NEAR_CENTRE, _MOST_OFF_CENTRE = 1, 4  # in deviations
+_FEW = 0.02  # earlier rows, as a share, that are not worth keeping a scale for
+_STEPS_OF_A_WINDOW = 64  # to a cycle
+_ROWS_TO_JUDGE, _SPARSE = 20, 0.75
+_LENGTH_PERIOD, _LENGTH_WEIGHT = math.pi, 0.5  # so that 1% of length counts as 1% of direction
+
+
+class Chooser:
+    def __init__(
+        self,
+        before: Sequence[Slot],
+        earlier: Summary,
+        summary: Summary,
+        inputs: InputFormat,
+        fewest_rows: int,
+    ) -> None:
+        """The ``earlier`` rows are in the sums, and ``summary`` has the new ones too."""
+        self._before = {slot.name: slot for slot in before}
+        self._summary, self._inputs, self._fewest_rows = summary, inputs, fewest_rows
+        self._earlier, self._earlier_share = earlier, earlier.rows / summary.rows
+        dates = sum(kind["kind"] == "date" for kind in (inputs.kinds or {}).values())
+        self.gain = 1 / math.sqrt(
+            inputs.shape[0] + _INPUTS_PER_DATE * dates
+        )  # for rows of length 1
+
+    @cached_property
+    def _scales(self) -> dict[str, Scale]:
+        return {name: scale_of(h, self._fewest_rows) for name, h in self._summary.numbers.items()}
+
+    @cached_property
+    def _is_distorted(self) -> bool:
+        """Whether the columns that have grown or moved weigh too much, taken together."""
+        excess = 0.0
+        for slot in self._before.values():
+            if slot.part == "number" and (scale := self._scales[slot.column]).spread:
+                offset = min(max(slot.centre, slot.low), slot.high) - scale.centre
+                square = (scale.spread**2 + _OFFSET_SHARE * offset**2) * slot.weight**2
+                excess += max(square - self.gain**2, 0)
+        return excess > _LEAST_EXCESS + (_MOST_EXCESS - _LEAST_EXCESS) * self._earlier_share
+
+    def look_like_embeddings(self) -> bool:
+        """Whether the rows are of like length, and either sparse or spread evenly about 0."""
+        if self._summary.log_lengths.rows < _ROWS_TO_JUDGE:
+            return True
+        centres, spreads = np.array([scale[:2] for scale in self._scales.values()]).T
+        length_spread = scale_of(self._summary.log_lengths, 0).spread
+        histograms = self._summary.numbers.values()
+        zeros = sum(each.counts[each.values == 0].sum() for each in histograms)
+        if zeros > _SPARSE * self._summary.rows * len(histograms):  # such as counts of words
+            sizes = centres**2 + spreads**2
+            return bool(sizes.max() < sizes.sum() / 4 and length_spread < 1)
+        is_even = np.quantile(spreads, 0.9) <= 4 * np.median(spreads)
+        is_centred = np.linalg.norm(spreads) >= 0.3 * np.linalg.norm(centres)
+        return bool(is_even and is_centred and length_spread < 0.25)
+
+    def for_directions(self) -> list[Slot]:
+        """These need no scale, so no stage changes them."""
+        names = column_names(self._inputs)
+        length = Slot("length", names[0], period=_LENGTH_PERIOD, weight=_LENGTH_WEIGHT)
+        return [*(Slot("direction", name) for name in names), length, length._replace(phase=0.25)]
+
+    def for_columns(self, x: Array) -> list[Slot]:
+        """``x`` has the new rows."""
+        slots: list[Slot] = []
+        for place, name in enumerate(column_names(self._inputs)):
+            kind = (self._inputs.kinds or {}).get(name, {"kind": "number"})
+            if kind["kind"] == "category":
+                slots += self._categories(name, kind)
+                continue
+            if not kind.get("is_time"):  # later rows all lie beyond these, so time teaches nothing
+                slots.append(self._number(name, kind["kind"] == "date"))
+            slots += self._mark(name, x[:, place])
+            slots += self._waves(name, kind.get("cycles", ()), x[:, place])
+        # The lengths' inputs stay, so that the sums can be carried from them.
+        slots += [s._replace(weight=0.0) for s in self._before.values() if s.part == "length"]
+        return slots
+
+    def _categories(self, name: str, kind: dict[str, Any]) -> Iterator[Slot]:
+        # Otherwise a column with many categories would set each row apart from all others.
+        weight = self.gain * min(_CATEGORIES_AT_FULL_WEIGHT / max(kind["size"], 1), 1) ** 0.5
+        for value in kind["values"]:
+            slot = Slot("category", name, value, weight=weight)
+            yield self._before.get(slot.name, slot)
+
+    def _number(self, name: str, is_date: bool) -> Slot:
+        scale = self._scales[name]
+        slot = Slot("number", name, centre=scale.centre, weight=0.0)
+        old = self._before.get(slot.name)
+        old = old if old and old.part == "number" else None
+        if not scale.spread:
+            return old or slot
+
+        far = max((MOST_DEVIATIONS if is_date else _FARTHEST) * scale.spread, scale.reach)
+        below = above = far
+        if scale.is_wild_below:
+            below = _wild_bound(scale, scale.centre - old.low if old else math.inf)
+        if scale.is_wild_above:
+            above = _wild_bound(scale, old.high - scale.centre if old else math.inf)
+        low, high = scale.centre - below, scale.centre + above
+        slot = slot._replace(weight=self.gain / scale.spread, low=low, high=high)
+        if old is None or self._earlier_share < _FEW:
+            return slot
+        weight, centre = slot.weight, min(max(old.centre, low), high)
+        ratio = old.weight / weight
+        if ratio >= _LIGHTEST and not (ratio > _HEAVIEST and self._is_distorted):
+            weight = old.weight
+        elif old.weight:  # the earlier rows move least if their middle stays where it is
+            middle = scale_of(self._earlier.numbers[name], 0).centre
+            centre = middle - (middle - old.centre) * ratio
+        most = _NEAR_CENTRE if self._is_distorted and old.weight else _MOST_OFF_CENTRE
+        if abs(centre - scale.centre) * weight > most * self.gain:
+            return slot
+        return slot._replace(centre=centre, weight=weight)
+
+    def _mark(self, name: str, cells: Array) -> Iterator[Slot]:
+        """Of empty cells. It is centred on what the earlier rows were, so that it is 0 in them."""
+        filled = self._summary.numbers[name].rows
+        filled_earlier = filled - int((~np.isnan(cells)).sum())
+        slot = Slot("empty", name, weight=self.gain)
+        if slot.name in self._before:
+            yield self._before[slot.name]
+        elif min(filled, self._summary.rows - filled) >= self._fewest_rows:
+            yield slot._replace(centre=float(2 * filled_earlier < self._earlier.rows))
+
+    def _waves(self, name: str, cycles: Sequence[float], seconds: Array) -> Iterator[Slot]:
+        """Until a cycle has been seen twice, a date beyond those seen counts as the nearest."""
+        seconds = seconds[~np.isnan(seconds)]
+        for cycle in cycles:
+            for phase in (0.25, 0.0):
+                slot = Slot("wave", name, period=cycle, phase=phase, weight=self.gain)
+                old, step = self._before.get(slot.name), cycle / _STEPS_OF_A_WINDOW
+                ends = [old.low, old.high] if old else []
+                if len(seconds):
+                    ends += [seconds.min() // step * step, -(-seconds.max() // step) * step]
+                low, high = float(min(ends, default=0)), float(max(ends, default=0))
+                if high - low >= 2 * cycle:
+                    low, high = -math.inf, math.inf
+                yield (old or slot)._replace(low=low, high=high)
+
+
+def _wild_bound(scale: Scale, old: float) -> float:
+    """How far from the centre wild cells are put."""
+    return old if _WILD_FROM <= old / scale.reach <= _WILD_TO else _WILD_AT * scale.reach

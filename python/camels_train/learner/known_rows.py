@@ -1,0 +1,212 @@
+"""Which rows of a stage have been learned before, and which only equal such rows by nature."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from camels_train.data.inputs import Array
+from camels_train.data.messages import counted
+from camels_train.errors import UserError
+from camels_train.learner.fingerprints import Fingerprints
+
+_SIGNIFICANT, _CERTAIN = math.log(1e3), math.log(1e6)  # as minus the logarithm of a chance
+_MOST_BY_CHANCE, _ROWS_TO_JUDGE = 3, 100
+_FEWEST_STOCK = 4  # times that a row has come, to count as one that repeats by nature
+_MOST_DOUBT = 0.05  # the share of a stage's rows that may be skipped wrongly
+_WINDOW, _FEWEST_CHANGES = 64, 8
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Known(NamedTuple):
+    mask: Array
+    notes: list[str]
+    stage: int | None = None  # if one learned just this data
+
+
+class _Counts(NamedTuple):
+    """For each distinct content, its rows among the old and the new; and each new row's content."""
+
+    old: Array
+    new: Array
+    places: Array
+
+    @classmethod
+    def of(cls, old: Array, new: Array) -> "_Counts":
+        distinct, places = np.unique(np.append(old, new), return_inverse=True)
+        theirs, own = np.split(places, [len(old)])
+        size = len(distinct)
+        return cls(np.bincount(theirs, minlength=size), np.bincount(own, minlength=size), own)
+
+    def first(self, numbers: Array) -> Array:
+        """Marks that many new rows of each content."""
+        order = self.places.argsort(kind="stable")
+        ranks = np.empty(len(order), int)
+        ranks[order] = np.arange(len(order)) - (self.new.cumsum() - self.new)[self.places[order]]
+        found: Array = ranks < numbers[self.places]
+        return found
+
+
+def find(
+    old: Fingerprints,
+    new: Fingerprints,
+    history: Sequence[Mapping[str, Any]],
+    policy: str,
+    are_ids_stated: bool,
+) -> Known:
+    """``policy`` is --known-rows."""
+    if policy == "learn":
+        return Known(np.zeros(len(new), bool), [])
+    if stage := _stage_of_just_these(new, history):
+        return Known(np.ones(len(new), bool), [], stage)
+
+    old, notes = old.beside(new), []
+    mask, changed = _by_ids(old, new, are_ids_stated)
+    if mask is None:
+        mask = _by_contents(old.contents, new.contents, new.are_detailed, policy)
+    else:
+        # Where one side has no id, the contents must tell.
+        for theirs, own in [(old.ids == 0, new.ids != 0), (slice(None), new.ids == 0)]:
+            rest = own & ~mask
+            mask[rest] = _by_contents(
+                old.contents[theirs], new.contents[rest], new.are_detailed, policy
+            )
+        if not are_ids_stated:
+            mask |= _under_new_ids(old, new, mask, policy)
+        if changed:
+            rows = counted(changed, "row")
+            notes.append(f"Learned as new: {rows} with a known {new.id_column!r} and other values.")
+    if mask.any():
+        notes.insert(0, f"Known already, and not learned again: {counted(mask.sum(), 'row')}.")
+    if repeats := int(np.isin(new.contents[~mask], old.contents).sum()):
+        advice = "" if new.ids.any() else " If they are not, give --id-column or --known-rows skip."
+        notes.append(
+            f"{counted(repeats, 'row')} with the values of an earlier one: taken for real repeats, "
+            f"and learned.{advice}"
+        )
+    return Known(mask, notes)
+
+
+def _stage_of_just_these(new: Fingerprints, history: Sequence[Mapping[str, Any]]) -> int | None:
+    """Unless the rows are so few and alike that two stages may be equal by chance."""
+    counts = np.unique(new.contents ^ new.ids, return_counts=True)[1]
+    in_order = -(counts * np.log(counts / len(new))).sum()
+    in_any_order = (np.log(2 * np.pi * counts).sum() - np.log(2 * np.pi * len(new))) / 2
+    for digest, surprise in zip(new.digests(), (in_order, in_any_order), strict=True):
+        for stage in history:
+            if digest in stage["digests"] and surprise > _CERTAIN:
+                return int(stage["stage"])
+    return None
+
+
+def _came_before(old: Array, new: Array) -> Array:
+    """Among the old, or earlier among the new."""
+    counts = _Counts.of(old, new)
+    return ~counts.first((counts.old == 0).astype(int))
+
+
+def _by_ids(old: Fingerprints, new: Fingerprints, are_stated: bool) -> tuple[Array | None, int]:
+    """The rows that are known by id and content, and how many others have a known id.
+
+    None if there are no ids, or if they start anew in each file as row numbers do.
+    """
+    has_id = new.ids != 0
+    if not has_id.any():
+        return None, 0
+    is_again = has_id & _came_before(old.ids, new.ids)
+    is_same = has_id & _came_before(old.ids ^ old.contents, new.ids ^ new.contents)
+    changed = int((is_again & ~is_same).sum())
+    counts = np.unique(np.append(old.contents, new.contents), return_counts=True)[1]
+    unlike = 1 - (counts * (counts - 1.0)).sum() / max(counts.sum() * (counts.sum() - 1.0), 1)
+    if not are_stated and is_again.any() and changed >= unlike * is_again.sum() / 2:
+        return None, 0
+    return is_same, changed
+
+
+def _under_new_ids(old: Fingerprints, new: Fingerprints, mask: Array, policy: str) -> Array:
+    """Detailed rows that come again under other ids were probably numbered anew."""
+    found = np.zeros(len(new), bool)
+    if new.are_detailed:
+        found[~mask] = _by_contents(old.contents, new.contents[~mask], False, "auto")
+    if found.any() and policy == "auto":
+        raise UserError(
+            f"{counted(found.sum(), 'row')} of {len(new):,} have been learned already, but under "
+            f"another {new.id_column!r}. Give --known-rows skip if they were numbered anew, or "
+            "--id-column with that column if they are further rows."
+        )
+    return found
+
+
+def _by_contents(old: Array, new: Array, are_detailed: bool, policy: str) -> Array:
+    if not np.isin(new, old).any():
+        return np.zeros(len(new), bool)
+    if policy == "skip":
+        counts = _Counts.of(old, new)
+        return counts.first(counts.old)
+    mask = _in_known_order(old, new)
+    if not mask.all():
+        mask[~mask] = _beyond_chance(_Counts.of(old, new[~mask]), are_detailed, len(new))
+    return mask
+
+
+def _in_known_order(old: Array, new: Array) -> Array:
+    """Rows within a long, irregular sequence that has come before, as in exports by date."""
+    if min(len(old), len(new)) < _WINDOW:
+        return np.zeros(len(new), bool)
+
+    def windows(contents: Array) -> Array:
+        hashes = np.zeros(len(contents) - _WINDOW + 1, np.uint64)
+        for start in range(_WINDOW):
+            hashes = (hashes ^ hashes >> np.uint64(29)) * _ODD + contents[start:][: len(hashes)]
+        return hashes
+
+    def in_windows(values: Array) -> Array:
+        return np.convolve(values, np.ones(_WINDOW), "valid")
+
+    rows, runs = _Counts.of(old, new), _Counts.of(windows(old), windows(new))
+    surprises = -np.log((rows.old + rows.new)[rows.places] / (len(old) + len(new)))
+    is_known = (runs.old[runs.places] > 0) & (runs.new[runs.places] == 1)
+    is_known &= in_windows(surprises) > math.log(len(old) * len(new)) + _CERTAIN
+    is_known &= in_windows(np.r_[False, new[1:] != new[:-1]]) >= _FEWEST_CHANGES
+    return np.convolve(is_known, np.ones(_WINDOW)) > 0
+
+
+def _beyond_chance(counts: _Counts, are_detailed: bool, stage_rows: int) -> Array:
+    """Judges by the contents that have come just twice.
+
+    If rows repeat by nature, such a pair falls within the old or the new rows as often as chance
+    has it. An overlap adds only pairs with a row on each side.
+    """
+    old, new = counts.old, counts.new
+    pairs, across = int((old + new == 2).sum()), int(((old == 1) & (new == 1)).sum())
+    share = new.sum() / (old.sum() + new.sum())
+    chance = 2 * share * (1 - share)
+    never_repeat = old.max() == 1 and (new <= 1).all()
+    matches = int(np.minimum(old, new).sum())
+    is_evident = are_detailed or (old.sum() >= _ROWS_TO_JUDGE and matches > _MOST_BY_CHANCE)
+    if not (never_repeat and is_evident) and _surprise(across, pairs, chance) < _SIGNIFICANT:
+        return np.zeros(new.sum(), bool)
+
+    # The rows that came once show what share of the old rows has come again.
+    natural, singles = (pairs - across) * chance / (1 - chance), int((old == 1).sum())
+    overlap = max((((old == 1) & (new > 0)).sum() - natural) / singles, 0)
+    is_stock = old >= _FEWEST_STOCK
+    known = np.minimum(np.where(is_stock, (overlap * old).round(), old), new)
+    doubt = (natural + known[(old > 1) & ~is_stock].sum()) * (1 - overlap)
+    doubt += old[is_stock & (new > 0)].sum() * math.sqrt(overlap * (1 - overlap) / singles)
+    if doubt > _MOST_DOUBT * stage_rows:
+        raise UserError(
+            f"{counted(matches, 'row')} of {stage_rows:,} have the values of rows that were "
+            "learned. Some are an overlap, but rows also repeat by nature here, so it is unclear "
+            "which. Give --id-column, or --known-rows skip or --known-rows learn."
+        )
+    return counts.first(known)
+
+
+def _surprise(hits: int, trials: int, chance: float) -> float:
+    """Minus the logarithm of Chernoff's bound on the chance of so many hits."""
+    if hits <= trials * chance:
+        return 0.0
+    sides = (hits, chance), (trials - hits, 1 - chance)
+    return sum(count * math.log(count / (trials * p)) for count, p in sides if count)
