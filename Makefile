@@ -28,7 +28,7 @@ LOWEST_TESTS ?= $(QUICK) \
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
 	test-integrations test-lowest host-runner cuda-cost lint format bench bench-sweep \
 	bench-end-to-end bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit \
-	bench-fit-cost bench-fit-encoders bench-orthogonality doc-tables clean
+	bench-fit-cost bench-fit-encoders bench-stages bench-orthogonality doc-tables clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -121,6 +121,10 @@ doc-tables: $(VENV)/.dev
 
 bench-fit: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work --data-dir "$(DATA_DIR)"
+
+bench-stages: $(VENV)/.dev
+	PYTHONPATH=tests "$(BIN)/python" benchmarks/staged_tables.py random
+	PYTHONPATH=tests "$(BIN)/python" benchmarks/staged_tables.py letter --data-dir "$(DATA_DIR)"
 
 bench-fit-cost: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.cost --data-dir "$(DATA_DIR)"

@@ -22,7 +22,7 @@ def _mixed(numbers: Array) -> Array:
 
 
 def by_contents(part: Part, samples: Samples, repeats: Array, seed: int) -> Tensor:
-    """``repeats`` counts each row's equals before it, so that they are not all held out together."""
+    """``repeats`` counts each row's equals before it, so that not all are held out together."""
     cells = (_mixed(canonical(block).view(np.uint64)) for block in blocks_of(part, samples))
     tickets = np.concatenate([each.sum(axis=1) for each in cells])
     if isinstance(part.y, labels.Labels):
