@@ -17,7 +17,7 @@ def fit(run: Path, **flags: Any) -> None:
     """Start a model in the folder RUN, from images, text, a table or embeddings.
 
     It is a closed-form head, on a pretrained encoder for images and text. `camels learn` adds
-    further data, and the head then is what it would be had it seen all data at once. Without
+    further data, and the head then is about what it would be had it seen all data at once. Without
     --adapt, the encoder is frozen and no sample is stored.
     """
     with _running.showing_progress(True, None) as callbacks:

@@ -192,7 +192,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """A classifier that keeps learning: a closed-form head, on an encoder for images and text.
 
-    After any calls of `partial_fit`, it answers as if it had been fitted on all rows at once. New
+    After any calls of `partial_fit`, it answers about as if fitted on all rows at once. New
     classes may come at any time. ``X`` is an array, a data frame, or a list of texts, image paths
     or PIL images. Unless it adapts, it stores no sample.
 
