@@ -123,8 +123,8 @@ bench-fit: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work --data-dir "$(DATA_DIR)"
 
 bench-stages: $(VENV)/.dev
-	PYTHONPATH=tests "$(BIN)/python" benchmarks/staged_tables.py random
-	PYTHONPATH=tests "$(BIN)/python" benchmarks/staged_tables.py letter --data-dir "$(DATA_DIR)"
+	"$(BIN)/python" benchmarks/staged_tables.py random
+	"$(BIN)/python" benchmarks/staged_tables.py letter --data-dir "$(DATA_DIR)"
 
 bench-fit-cost: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.cost --data-dir "$(DATA_DIR)"

@@ -1,7 +1,7 @@
 """What a table loses by being learned in stages that are unlike each other.
 
-PYTHONPATH=tests python benchmarks/staged_tables.py random
-PYTHONPATH=tests python benchmarks/staged_tables.py letter --data-dir data
+python benchmarks/staged_tables.py random
+python benchmarks/staged_tables.py letter --data-dir data
 """
 
 import argparse
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from camels_train import Classifier
-from support.random_tables import TWISTS, Table, random_table
+from random_tables import TWISTS, Table, random_table
 
 _SEEDS, _LETTER_ROWS = 5, 16_000
 

@@ -149,5 +149,6 @@ def serve(model: str, inputs: Sequence[str]) -> tuple[list[str], Any]:
 
 if __name__ == "__main__":
     classes, answers = serve(sys.argv[1], sys.argv[2:])
+    classes = [name if name.isprintable() else repr(name) for name in classes]
     for answer in answers:
         print(f"{classes[answer.argmax()]} ({answer.max():.1%})" if answer.ndim else answer)

@@ -18,6 +18,9 @@ _FEWEST_HELD_OUT = 20
 _MOST_WEIGHT = 10  # of a row. With more, a class of a few rows would take many from the others.
 # Accuracy peaks below the penalty with the least squared error, and absolute error above it.
 _FOR_CLASSES, _FOR_NUMBERS = 1 / 4, 3
+# Noisy held-out rows must not flatten a weak trend, such as that of rare claims. So the linear
+# features are presumed to explain this share of a target's variance.
+_LEAST_EXPLAINED = 0.005
 
 
 @dataclass
@@ -139,6 +142,8 @@ def solve(sums: Sums, constant: float, is_numeric: bool, balance: bool) -> Solut
     if min(rows) >= _FEWEST_HELD_OUT:
         penalty = unit * 10 ** _best_power(grams, cross, unit)
         penalty *= _FOR_NUMBERS if is_numeric else _FOR_CLASSES
+        if is_numeric:
+            penalty = min(penalty, constant**2 / _LEAST_EXPLAINED)
     else:
         penalty = unit * 10.0**_FIRST_POWER
     fit = partial(_solve_balanced, constant=constant) if balance and not is_numeric else _solve

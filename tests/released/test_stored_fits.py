@@ -1,6 +1,7 @@
 """The runs of `camels fit` that 6cff754 stored give the same answers, and learn on."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -60,18 +61,19 @@ def test_a_table_learns_on_as_well_and_keeps_its_earlier_stages(expected, name):
     assert_matches([fits.answers(name, stage) for stage in (1, 2)], expected[name]["stages"])
 
 
-def test_a_stored_table_follows_a_column_that_grows_and_knows_its_later_rows(release):
-    def part(name, factor=1):
+@pytest.mark.parametrize(("rows", "factor"), [(slice(1), 1e9), (slice(None), 1e6)])
+def test_stored_columns_stand_a_wild_cell_and_a_scale_that_grows(release, rows, factor):
+    def part(name):
         with np.load(f"columns-{name}.npz") as arrays:
-            return arrays["x"] * [1, factor, 1, 1], arrays["y"]
+            return arrays["x"], arrays["y"]
 
-    later = part("large", 1000)
-    stages = [part("first"), part("second"), later]
-    whole = tuple(map(np.concatenate, zip(*stages, strict=True)))
-    flags = {"random_features": 16, "class_weights": "equal", "seed": 3}
-    at_once = camels_train.fit("whole", whole, test=whole, **flags)["test"]["score"]
-    assert camels_train.learn("runs/columns", later, test=whole)["test"]["score"] > at_once - 0.01
-    assert camels_train.learn("runs/columns", (later[0][:50], later[1][:50]))["known_rows"] == 50
+    shutil.copytree("runs/columns", "clean")
+    (x, y), earlier = part("large"), part("first")
+    clean = camels_train.learn("clean", (x, y), test=earlier)["test"]["score"]
+    x[rows, 1] = factor * (x[rows, 1] + 0.5)
+    score = camels_train.learn("runs/columns", (x, y), test=earlier)["test"]["score"]
+    assert score > clean - (0.01 if rows.stop else 0.1)  # the grown column is lost on these rows
+    assert camels_train.learn("runs/columns", (x[:50], y[:50]))["known_rows"] == 50
 
 
 @pytest.mark.integrations

@@ -209,3 +209,23 @@ def test_codes_through_the_commands(command):
 )
 def test_categories_are_spelt_as_classes_are(known, cells, expected):
     assert labels.category_names(cells.split(), known.split()) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (["1000", "2500"], ["1,000", "2,500"]),
+        (["False", "True"], ["0", "1"]),
+        (["0", "1"], ["FALSE", "TRUE"]),
+    ],
+)
+def test_separators_and_truth_values_join_the_models_classes(tmp_path, first, later):
+    def table(names, start):
+        path = tmp_path / f"{start}.csv"
+        rows = {"size": [start + n / 99 + 5 * (n % 2) for n in range(40)], "label": names * 20}
+        pd.DataFrame(rows).to_csv(path, index=False)
+        return path
+
+    camels_train.fit(tmp_path / "run", table(first, 0), random_features=16)
+    results = camels_train.learn(tmp_path / "run", table(later, 1))
+    assert (results["new_classes"], results["ahead"]["score"]) == ([], 1)

@@ -132,15 +132,48 @@ def test_row_numbers_that_start_anew_do_not_hide_an_overlap(tmp_path):
 def test_detailed_rows_under_new_ids_stop_the_stage(tmp_path):
     frame = measured(500)
     first, later = frame[:300].assign(id=range(300)), frame[200:].assign(id=range(300, 600))
-    with pytest.raises(ValueError, match=r"100 rows of 300 .* --known-rows skip"):
+    with pytest.raises(ValueError, match=r"100 rows differ .* only in 'id'.* --known-rows skip"):
         counts(tmp_path, first, later)
     assert camels_train.learn(tmp_path, later, known_rows="skip")["known_rows"] == 100
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+@pytest.mark.parametrize(("before", "after"), [("2024-01-31", "2024-02-29"), (None, 1.5)])
+def test_an_export_date_or_a_filled_column_does_not_hide_an_overlap(
+    tmp_path, before, after, has_ids
+):
+    frame = measured(500).assign(**{"id": range(500)} if has_ids else {})
+    first, later = frame[:300].assign(extra=before), shuffled(frame[200:]).assign(extra=after)
+    with pytest.raises(
+        ValueError, match=r"100 rows differ .* constant, empty .* --known-rows skip"
+    ):
+        counts(tmp_path, first, later)
+    assert camels_train.learn(tmp_path, later, known_rows="skip")["rows"] == 200
+
+
+def test_a_month_column_does_not_make_repeats_an_overlap(tmp_path):
+    first, later = survey(500).assign(month=1), survey(400, 1).assign(month=2)
+    assert counts(tmp_path, first, later) == (400, 0)
+
+
+def test_snapshots_of_the_same_customers_stop_the_stage_and_a_few_corrections_do_not(tmp_path):
+    frame = survey(900).assign(customer_id=range(900))
+    flipped = frame.assign(label=frame["label"] ^ (frame.index % 10 == 0))
+    with pytest.raises(ValueError, match=r"50 of those have other values.* --known-rows learn"):
+        counts(tmp_path, frame[:500], flipped[:500])
+    assert camels_train.learn(tmp_path, flipped[400:])["known_rows"] == 90
+
+
+def test_an_id_that_many_rows_share_is_not_taken_for_the_rows(tmp_path):
+    first, later = (survey(400, seed).assign(store_id=np.arange(400) % 5) for seed in (0, 1))
+    assert camels_train.fit(tmp_path, first, ignore_columns="store_id", **TINY)["rows"] == 400
+    assert camels_train.learn(tmp_path, later)["rows"] == 400
 
 
 def find(old, new, policy="auto"):
     def fingerprints(numbers):
         contents = np.asarray(numbers).astype(np.uint64) * np.uint64(0x2545F4914F6CDD1D) + 1
-        return Fingerprints("", contents, np.zeros_like(contents))
+        return Fingerprints("", contents, np.zeros_like(contents), contents)
 
     return known_rows.find(fingerprints(old), fingerprints(new), [], policy, False).mask
 
@@ -187,5 +220,5 @@ def test_a_fingerprint_has_the_stated_bytes_and_the_runs_own_salt(tmp_path, has_
     for run in (tmp_path / "a", tmp_path / "b"):
         camels_train.fit(run, frame, **TINY)
         found.append(torch.load(run / "model-1" / "sums-1.pt")["seen"]["fingerprints"])
-    assert found[0]["contents"].nbytes + found[0]["ids"].nbytes == 100 * size
+    assert sum(each.nbytes for each in found[0].values() if torch.is_tensor(each)) == 100 * size
     assert not torch.isin(found[0]["contents"], found[1]["contents"]).any()

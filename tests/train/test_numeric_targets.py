@@ -53,6 +53,21 @@ def test_a_wild_target_stops_a_first_stage_and_an_estimator(tmp_path):
         Regressor(**SMALL).fit(frame[["km"]].fillna(0).to_numpy(), frame["fare"])
 
 
+@pytest.mark.parametrize(
+    ("others", "wild"),
+    [
+        ([0] * 60, [999999999]),
+        ([50], [999999]),
+        ([48, 50, 53, 51], [123456]),
+        ([0] * 990 + [200, 900, 7000, 40, 3000, 650], [31234567]),
+        (range(1000), [1e8, 2e8, 3e8, 4e8]),
+    ],
+)
+def test_a_wild_target_is_found_among_few_or_zeros(others, wild):
+    with pytest.raises(ValueError, match=rf"y\[{len(others)}\]"):
+        wild_targets.check(Histogram.empty(), Part("data", None, np.r_[others, wild].astype(float)))
+
+
 def test_a_known_row_does_not_shift_the_row_that_is_named(tmp_path):
     frame = trips(300)
     camels_train.fit(tmp_path, frame[:200], label_column="fare", **SMALL)

@@ -10,7 +10,7 @@ import pytest
 import camels_train
 from camels_train import Classifier
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*read as")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|Left out)")
 TINY = {"random_features": 16}
 SALARY = 987654.25
 
@@ -68,6 +68,12 @@ def test_a_column_that_marks_one_row_gives_it_no_input(usual, rare):
     model = Classifier(**TINY).fit(frame.drop(columns="label"), frame["label"])
     row = frame[:1]
     np.testing.assert_array_equal(*(model.embed(row.assign(marked=v)) for v in (usual, rare)))
+
+
+def test_the_only_cell_of_a_column_is_not_stored_as_its_scale(tmp_path):
+    frame = people().assign(salary=lambda f: f["salary"].where(f["salary"] == SALARY))
+    camels_train.fit(tmp_path, frame, **TINY)
+    assert_holds_no_rare_value(everything_in(tmp_path))
 
 
 def test_a_table_of_rare_values_alone_answers_by_the_classes_sizes():

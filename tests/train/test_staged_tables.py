@@ -9,8 +9,8 @@ from camels_train import Classifier, Regressor
 from camels_train.data.table import raw
 from camels_train.learner.columns.scales import scale_of
 from camels_train.learner.histogram import Histogram
+from random_tables import TWISTS, random_table
 from support.fitted_runs import SMALL
-from support.random_tables import TWISTS, random_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|Left out)")
 
@@ -71,6 +71,49 @@ def test_a_column_that_looked_like_names_is_learned_once_it_repeats():
     assert score(learned([first, later], known_rows="learn"), later) == 1
 
 
+def scored(count, seed):
+    x = np.random.default_rng(seed).normal(size=(count, 2))
+    return pd.DataFrame({"noise": x[:, 0], "score": 50 + 9 * x[:, 1], "label": x[:, 1] > 0})
+
+
+@pytest.mark.parametrize(
+    "at_first",
+    [
+        lambda frame: frame.drop(columns="score"),
+        lambda frame: frame.assign(score="unknown"),
+        lambda frame: frame.assign(score=[51.25] + [None] * 199),
+    ],
+    ids=["absent", "a placeholder", "one cell"],
+)
+def test_numbers_that_come_only_later_are_learned(tmp_path, at_first):
+    first, later, test = at_first(scored(200, 0)), scored(600, 1), scored(500, 2)
+    camels_train.fit(tmp_path, first, **SMALL)
+    first.to_csv(tmp_path / "old.csv", index=False)
+    assert camels_train.learn(tmp_path, later, test=test)["test"]["score"] > 0.97
+    assert camels_train.learn(tmp_path, first[10:60])["known_rows"] == 50
+    assert len(camels_train.load(tmp_path).predict(tmp_path / "old.csv").labels) == 200
+    assert camels_train.evaluate(tmp_path, test)["scores"][0] < 0.6
+
+
+def test_codes_that_were_distinct_at_first_are_learned_once_they_repeat():
+    first = scored(30, 0).assign(store_id=range(30), score=0.0)
+    later = scored(600, 1).assign(store_id=np.arange(600) % 30, score=0.0)
+    later["label"] = later["store_id"] > 14
+    assert score(learned([first, later]), later) > 0.95
+
+
+@pytest.mark.parametrize("size", [1, 8])
+@pytest.mark.parametrize("seed", range(10))
+def test_small_batches_keep_the_levels_of_a_column_apart(seed, size):
+    random, histogram = np.random.default_rng(seed), Histogram.empty()
+    values = random.choice(random.normal([0, 3, 6], 0.3), 240, p=[0.6, 0.3, 0.1])
+    for batch in values.reshape(-1, size):
+        histogram = histogram.plus(batch)
+        if histogram.rows > 40:
+            spread = values[: histogram.rows].std()
+            assert scale_of(histogram, 5).spread == pytest.approx(spread, rel=0.25)
+
+
 def test_the_most_frequent_categories_keep_the_room(monkeypatch):
     monkeypatch.setattr(raw, "MOST_CATEGORIES", 10)
     later = shops([*range(10, 20)] * 40)
@@ -93,11 +136,12 @@ def readings(width, rows, seed):
         "level": ((1 + y[:, None]) * (1 + 0.2 * noise), y),
         "loudness": (1.4 ** y[:, None] * noise, y // 2),
         "length": (1.15 ** y[:, None] * noise, y // 2),
+        "units": ((noise + 4 * np.eye(width)[y]) * np.where(np.arange(width) > 117, 1e3, 1), y),
         "offset": (1000 + noise + 4 * np.eye(width)[y], y),
     }
 
 
-@pytest.mark.parametrize("kind", ["level", "loudness", "length", "offset"])
+@pytest.mark.parametrize("kind", ["level", "loudness", "length", "offset", "units"])
 def test_a_wide_array_of_readings_is_learned_as_a_narrower_one_is(kind):
     scores = [
         Classifier(random_features=256).fit(*readings(width, 1000, 0)[kind]).score(*test[kind])

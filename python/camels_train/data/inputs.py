@@ -47,7 +47,7 @@ class InputFormat:
     is_black_to_white: bool = False  # whether pixels must run from 0 to `scale`
     # Whether numbers are held unscaled, as for `camels fit`. See `table.raw`.
     is_raw: bool = False
-    # Columns that were left out as "empty" or as "names". A later stage may make them inputs.
+    # Columns that were left out as "empty" or like "names". A later stage may make them inputs.
     waiting: dict[str, str] | None = None
     # For each column of categories, the rows of each value under its hash with that salt.
     tallies: dict[str, dict[int, int]] | None = None

@@ -9,6 +9,7 @@ _NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,2})?", re
 _DECIMAL = re.compile(r"(\d+)[.,](\d+)", re.ASCII)
 _AS_FLOAT = re.compile(r"[.,]|[eE][+-]")  # 7.0 and 1e+05, but not the code 12E3
 _THOUSANDS = re.compile(r"([1-9]\d{0,2})[.,]000")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([., ]\d{3})+", re.ASCII)
 _LONG = 10**11  # from here on, a spreadsheet saves a whole number as 1.23457E+11
 TRUTH = ("true", "false")
 
@@ -54,6 +55,7 @@ def whole(name: str) -> str:
 
 def within_a_column(names: Sequence[str], known: Collection[str]) -> list[str]:
     """3.0 is 3, unless the column has codes such as 3.1, or the model has a 3.0."""
+    names = _without_grouping(names, known)
     if any(map(has_fraction, names)):
         return list(names)
     kept, present = set(known), set(names)
@@ -61,6 +63,16 @@ def within_a_column(names: Sequence[str], known: Collection[str]) -> list[str]:
         if (grouped := _THOUSANDS.fullmatch(name)) and grouped[1] in present:
             kept.add(name)
     return [name if name in kept else whole(name) for name in names]
+
+
+def _without_grouping(names: Sequence[str], known: Collection[str]) -> list[str]:
+    """1,000 is the model's 1000, unless it also has what that is as a fraction."""
+    found = {}
+    for name in filter(_GROUPED.fullmatch, set(names) - set(known)):
+        digits = re.sub(r"\D", "", name)
+        if digits in known and not any(value(name) == (value(k) or "") for k in known):
+            found[name] = digits
+    return [found.get(name, name) for name in names]
 
 
 def _meaning(name: str) -> Decimal | str:
@@ -118,11 +130,16 @@ def as_known(names: Sequence[str], known: Collection[str]) -> list[str]:
     """Each of a file's names, or the model's own spelling of it.
 
     7, 7.0 and 007 are one if the file has just one of them and so has the model. Names that either
-    holds apart stay apart. TRUE is True.
+    holds apart stay apart. TRUE is True, and so is 1 if there are just the two.
     """
     known, present = set(known), set(names)
     if not known or present <= known:
         return list(names)
+    truths = {name.lower(): name for name in known}
+    if truths.keys() == set(TRUTH) and present <= {"0", "1", ""}:
+        return [name and truths["true" if name == "1" else "false"] for name in names]
+    if known == {"0", "1"} and {name.lower() for name in present} <= {*TRUTH, ""}:
+        return [name and str(int(name.lower() == "true")) for name in names]
     in_file, in_model = _by_meaning(present), _by_meaning(sorted(known))
     shortened = {other: rounding_to(other, present) for other in known if _last_place(other)}
     claims = defaultdict(list)

@@ -1,6 +1,7 @@
 """A short salted hash of each row that has been learned, by which it is known again."""
 
 import hashlib
+import itertools
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,9 @@ from camels_train.data.inputs import Array
 from camels_train.data.source import Part
 
 _VALUES_AT_ONCE = 2**22
-_FRACTIONS_OF_A_DETAILED_ROW = 3
+_FEWEST_FRACTIONS = 3  # in a detailed row
+_ROWS_TO_JUDGE = 20
+_HASHES, _SETTINGS = ("contents", "ids", "cores"), ("salt", "core_columns", "id_column")
 
 
 def _none() -> Array:
@@ -28,6 +31,10 @@ class Fingerprints:
     salt: str = field(default_factory=lambda: secrets.token_hex(16))
     contents: Array = field(default_factory=_none)  # of the inputs and the label
     ids: Array = field(default_factory=_none)  # 0 for a row that has none
+    # As `contents`, but only of the columns that varied in the first stage. The others may hold the
+    # date of the export, or may have been filled in since.
+    cores: Array = field(default_factory=_none)
+    core_columns: list[int] | None = None
     id_column: str = ""
     are_detailed: bool = False  # whether rows hold so much that two are not equal by chance
 
@@ -36,27 +43,34 @@ class Fingerprints:
 
     def of(self, part: Part, samples: Samples | None, classes: list[str]) -> "Fingerprints":
         """Those of further rows. ``samples`` is needed unless the part has contents or texts."""
-        are_detailed = False
-        rows: Iterable[bytes]
-        if part.texts is not None:
-            rows = map(_encoded, part.texts)
-        else:
-            first = next(blocks := blocks_of(part, samples))
-            fractions = np.median((first % 1 > 0).reshape(len(first), -1).sum(axis=1))
-            are_detailed = bool(first.ndim > 2 or fractions >= _FRACTIONS_OF_A_DETAILED_ROW)
-            rows = (row for block in ([first], blocks) for each in block for row in _rows(each))
         if isinstance(part.y, labels.Labels):
             names = [_encoded(name) + b"\xff" for name in labels.as_known(part.y.names, classes)]
             answers = [names[code] for code in part.y.codes.tolist()]
         else:
             answers = [bits.tobytes() for bits in canonical(part.y)]
-        contents = self._hashes(answer + row for answer, row in zip(answers, rows, strict=True))
+
+        def hashes(rows: Iterable[bytes]) -> Array:
+            return self._hashes(answer + row for answer, row in zip(answers, rows, strict=True))
+
+        core, are_detailed = self.core_columns, False
+        if part.texts is not None:
+            contents = cores = hashes(map(_encoded, part.texts))
+        elif part.contents is None:
+            first = next(blocks := blocks_of(part, samples))
+            are_detailed = _are_detailed(first)
+            contents = cores = hashes(_rows(itertools.chain([first], blocks)))
+        else:
+            x = part.contents()
+            core, are_detailed = core or _varying(x), _are_detailed(x[:1000])
+            contents = cores = hashes(_rows(_split(x[:, core])))
+            if rest := sorted(set(range(x.shape[1])) - set(core)):
+                contents = hashes(_rows(_split(x[:, core + rest])))
         ids = np.zeros_like(contents)
         if part.ids:
             is_given = np.array(list(map(bool, part.ids.values)))
             ids[is_given] = self._hashes(map(_encoded, filter(None, part.ids.values)))
         column = part.ids.column if part.ids else ""
-        return Fingerprints(self.salt, contents, ids, column, are_detailed)
+        return Fingerprints(self.salt, contents, ids, cores, core, column, are_detailed)
 
     def _hashes(self, rows: Iterable[bytes]) -> Array:
         key = self.salt.encode()
@@ -78,7 +92,8 @@ class Fingerprints:
         return [hashlib.sha256(each.astype("<u8").tobytes()).hexdigest()[:32] for each in orders]
 
     def subset(self, rows: Array) -> "Fingerprints":
-        return replace(self, contents=self.contents[rows], ids=self.ids[rows])
+        contents, ids, cores = self.contents[rows], self.ids[rows], self.cores[rows]
+        return replace(self, contents=contents, ids=ids, cores=cores)
 
     def beside(self, new: "Fingerprints") -> "Fingerprints":
         """Ids of another column say nothing about the new ones."""
@@ -88,35 +103,54 @@ class Fingerprints:
 
     def plus(self, new: "Fingerprints") -> "Fingerprints":
         old = self.beside(new)
-        contents, ids = np.append(old.contents, new.contents), np.append(old.ids, new.ids)
-        return replace(old, contents=contents, ids=ids)
+        contents, ids, cores = (np.append(getattr(old, n), getattr(new, n)) for n in _HASHES)
+        columns = old.core_columns or new.core_columns
+        return replace(old, contents=contents, ids=ids, cores=cores, core_columns=columns)
 
     def stored(self) -> dict[str, Any]:
-        kept = self.contents, self.ids if self.ids.any() else _none()
-        contents, ids = (torch.tensor(each.view(np.int64)) for each in kept)
-        return {"salt": self.salt, "contents": contents, "ids": ids, "id_column": self.id_column}
+        """Without hashes that say nothing more."""
+        hashes = {"contents": self.contents}
+        if self.ids.any():
+            hashes["ids"] = self.ids
+        if (self.cores != self.contents).any():
+            hashes["cores"] = self.cores
+        stored = {name: torch.tensor(each.view(np.int64)) for name, each in hashes.items()}
+        return stored | {name: getattr(self, name) for name in _SETTINGS}
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> Self:
-        contents, ids = (stored[key].numpy().view(np.uint64) for key in ("contents", "ids"))
-        ids = ids if len(ids) else np.zeros_like(contents)
-        return cls(stored["salt"], contents, ids, stored["id_column"])
+        hashes = {name: stored[name].numpy().view(np.uint64) for name in _HASHES if name in stored}
+        usual = {"ids": np.zeros_like(hashes["contents"]), "cores": hashes["contents"]}
+        return cls(**usual | hashes, **{name: stored[name] for name in _SETTINGS})
+
+
+def _are_detailed(block: Array) -> bool:
+    return bool(block.ndim > 2 or np.median((block % 1 > 0).sum(axis=1)) >= _FEWEST_FRACTIONS)
+
+
+def _varying(x: Array) -> list[int]:
+    """All columns, if the rows are too few to tell."""
+    varies = [bool((column != column[0]).any()) for column in x.view(np.uint64).T]
+    if len(x) < _ROWS_TO_JUDGE or not any(varies):
+        return list(range(x.shape[1]))
+    return np.flatnonzero(varies).tolist()
 
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def _split(x: Array) -> Iterator[Array]:
+    size = max(_VALUES_AT_ONCE // x[0].size, 1)
+    return (x[start : start + size] for start in range(0, len(x), size))
+
+
 def blocks_of(part: Part, samples: Samples | None) -> Iterator[Array]:
     """The rows' inputs, some at a time."""
     if part.contents is not None:
-        chunks: Iterable[Array] = [part.contents()]
-    else:
-        assert samples is not None
-        chunks = (chunk.x.numpy() for chunk in samples.chunks())
-    for chunk in chunks:
-        size = max(_VALUES_AT_ONCE // chunk[0].size, 1)
-        yield from (chunk[start : start + size] for start in range(0, len(chunk), size))
+        return _split(part.contents())
+    assert samples is not None
+    return (block for chunk in samples.chunks() for block in _split(chunk.x.numpy()))
 
 
 def canonical(values: Array) -> Array:
@@ -127,8 +161,9 @@ def canonical(values: Array) -> Array:
     return np.where(np.isnan(rounded), 0.0, rounded).astype("<f8", order="C")
 
 
-def _rows(block: Array) -> Iterator[bytes]:
-    if block.ndim > 2:
-        return (row.tobytes() for row in block)
-    # A column that was empty at first comes last, so rows that are empty there keep their hash.
-    return (row.tobytes().rstrip(b"\0") for row in canonical(block))
+def _rows(blocks: Iterable[Array]) -> Iterator[bytes]:
+    for block in blocks:
+        if block.ndim > 2:
+            yield from (row.tobytes() for row in block)
+        else:  # later columns come last, so a row that is empty there keeps its hash
+            yield from (row.tobytes().rstrip(b"\0") for row in canonical(block))

@@ -8,7 +8,7 @@ import numpy as np
 
 from camels_train.data.inputs import Array
 
-_BINS_PER_DOUBLING = 4
+_BINS_PER_DOUBLING, _BLUR = 4, 0.1  # half a bin's width is under that share of its distance
 _FEWEST_EXACT = 5  # rows, for a bin to hold their mean and not its own middle
 
 
@@ -16,11 +16,13 @@ _FEWEST_EXACT = 5  # rows, for a bin to hold their mean and not its own middle
 class Histogram:
     """Its bins widen with their distance from the median, so one wild value blurs no others."""
 
-    bins: Array  # (bins, 4), in rising order: the mean, the variance, the rows and the votes
+    # (bins, 5), in rising order: the mean, the variance, the rows, the votes, and the blur, which is
+    # how far off the mean may be.
+    bins: Array
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(np.zeros((0, 4)))
+        return cls(np.zeros((0, 5)))
 
     @classmethod
     def guessed(cls, mean: float, deviation: float, rows: int) -> "Histogram":
@@ -54,30 +56,39 @@ class Histogram:
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         if len(distinct) == 0:
             return self
-        new = np.column_stack([distinct, np.zeros(len(counts)), counts, np.sqrt(counts)])
+        zeros = np.zeros(len(counts))
+        new = np.column_stack([distinct, zeros, counts, np.sqrt(counts), zeros])
         points = np.concatenate([self.bins, new])
         order = points[:, 0].argsort(kind="stable")
-        means, variances, counts, votes = points[order].T
+        means, variances, counts, votes, blurs = points[order].T
 
         middle = _middle(votes)
         centre = means[middle]
         if counts[means == centre].sum() < _FEWEST_EXACT:
             centre = means[max(middle - 1, 0) : middle + 2].mean()
-        sides = np.sign(means - centre)
-        distances = np.abs(means - centre).clip(min=np.finfo(float).tiny)
-        steps = np.floor(_BINS_PER_DOUBLING * np.log2(distances))
+        # What may be the middle value but for the blur joins that, so that a level stays one bin.
+        distances = np.abs(means - centre)
+        radius = distances[distances <= blurs + blurs[middle]].max(initial=0)
+        sides = np.sign(means - centre) * (distances > radius * (1 + 1e-9))
+        steps = np.floor(_BINS_PER_DOUBLING * np.log2(np.where(sides, distances, 1)))
         is_first = np.r_[True, (np.diff(steps) != 0) | (np.diff(sides) != 0)]
         starts, places = np.flatnonzero(is_first), is_first.cumsum() - 1
-
         sizes = np.add.reduceat(counts, starts)
-        is_blurred = (order >= len(self.bins)) & (sizes[places] < _FEWEST_EXACT)
+
+        def average(values: Array) -> Array:
+            found: Array = np.add.reduceat(counts * values, starts) / sizes
+            return found
+
+        is_rare = (order >= len(self.bins)) & (sizes[places] < _FEWEST_EXACT)
         middles = centre + sides * 2 ** ((steps + 0.5) / _BINS_PER_DOUBLING)
-        means = np.where(is_blurred, middles, means)
+        means = np.where(is_rare, middles, means)
+        blurs = np.where(is_rare, _BLUR * np.abs(middles - centre) + radius * (sides == 0), blurs)
         # Counted from each bin's first value, so that a bin of equal values keeps that exactly.
         offsets = means - means[starts][places]
-        shifts = np.add.reduceat(counts * offsets, starts) / sizes
-        squares = np.add.reduceat(counts * (variances + (offsets - shifts[places]) ** 2), starts)
-        columns = means[starts] + shifts, squares / sizes, sizes, np.add.reduceat(votes, starts)
+        shifts = average(offsets)
+        variances = average(variances + (offsets - shifts[places]) ** 2)
+        votes = np.add.reduceat(votes, starts)
+        columns = means[starts] + shifts, variances, sizes, votes, average(blurs)
         return Histogram(np.column_stack(columns))
 
     def quantiles(self, shares: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,23 +63,14 @@ def find(
         return Known(np.ones(len(new), bool), [], stage)
 
     old, notes = old.beside(new), []
-    mask, changed = _by_ids(old, new, are_ids_stated)
-    if mask is None:
-        mask = _by_contents(old.contents, new.contents, new.are_detailed, policy)
-    else:
-        # Where one side has no id, the contents must tell.
-        for theirs, own in [(old.ids == 0, new.ids != 0), (slice(None), new.ids == 0)]:
-            rest = own & ~mask
-            mask[rest] = _by_contents(
-                old.contents[theirs], new.contents[rest], new.are_detailed, policy
-            )
-        if not are_ids_stated:
-            mask |= _under_new_ids(old, new, mask, policy)
-        if changed:
-            rows = counted(changed, "row")
-            notes.append(f"Learned as new: {rows} with a known {new.id_column!r} and other values.")
+    mask, is_changed = _matches(old, new, policy, are_ids_stated)
+    if not mask.all():
+        mask[~mask] = _near_matches(old, new.subset(~mask), policy, are_ids_stated)
     if mask.any():
-        notes.insert(0, f"Known already, and not learned again: {counted(mask.sum(), 'row')}.")
+        notes.append(f"Known already, and not learned again: {counted(mask.sum(), 'row')}.")
+    if changed := int((is_changed & ~mask).sum()):
+        rows = counted(changed, "row")
+        notes.append(f"Learned as new: {rows} with a known {new.id_column!r} and other values.")
     if repeats := int(np.isin(new.contents[~mask], old.contents).sum()):
         advice = "" if new.ids.any() else " If they are not, give --id-column or --known-rows skip."
         notes.append(
@@ -100,45 +92,68 @@ def _stage_of_just_these(new: Fingerprints, history: Sequence[Mapping[str, Any]]
     return None
 
 
-def _came_before(old: Array, new: Array) -> Array:
-    """Among the old, or earlier among the new."""
-    counts = _Counts.of(old, new)
-    return ~counts.first((counts.old == 0).astype(int))
-
-
-def _by_ids(old: Fingerprints, new: Fingerprints, are_stated: bool) -> tuple[Array | None, int]:
-    """The rows that are known by id and content, and how many others have a known id.
-
-    None if there are no ids, or if they start anew in each file as row numbers do.
-    """
+def _matches(
+    old: Fingerprints, new: Fingerprints, policy: str, are_ids_stated: bool
+) -> tuple[Array, Array]:
+    """The known rows, and those that have a known id but other values."""
     has_id = new.ids != 0
-    if not has_id.any():
-        return None, 0
-    is_again = has_id & _came_before(old.ids, new.ids)
-    is_same = has_id & _came_before(old.ids ^ old.contents, new.ids ^ new.contents)
-    changed = int((is_again & ~is_same).sum())
+    is_again = has_id & np.isin(new.ids, old.ids)
+    pairs = _Counts.of(old.ids ^ old.contents, new.ids ^ new.contents)
+    is_same = has_id & (pairs.old[pairs.places] > 0)
+    is_changed = is_again & ~is_same
+    if are_ids_stated:  # a row may also stand twice in the file
+        is_same |= has_id & ~pairs.first(np.ones_like(pairs.new))
+    elif not has_id.any() or _start_anew(old, new, is_again, is_changed):
+        mask = _by_contents(old.contents, new.contents, new.are_detailed, policy)
+        return mask, np.zeros_like(mask)
+    elif policy == "auto" and is_changed.sum() > max(
+        _MOST_BY_CHANCE, _MOST_DOUBT * (~is_same).sum()
+    ):
+        raise UserError(
+            f"{counted(is_again.sum(), 'row')} of {len(new):,} have a known {new.id_column!r}, and "
+            f"{is_changed.sum():,} of those have other values than before. Give --known-rows learn "
+            "if all are further observations, or --known-rows skip to leave out the unchanged ones."
+        )
+
+    # Where one side has no id, the contents must tell.
+    for theirs, own in [(old.ids == 0, has_id), (slice(None), ~has_id)]:
+        rest = own & ~is_same
+        is_same[rest] = _by_contents(
+            old.contents[theirs], new.contents[rest], new.are_detailed, policy
+        )
+    return is_same, is_changed
+
+
+def _start_anew(old: Fingerprints, new: Fingerprints, is_again: Array, is_changed: Array) -> bool:
+    """Whether rows with the same id differ half as often as any two do, as under row numbers."""
     counts = np.unique(np.append(old.contents, new.contents), return_counts=True)[1]
     unlike = 1 - (counts * (counts - 1.0)).sum() / max(counts.sum() * (counts.sum() - 1.0), 1)
-    if not are_stated and is_again.any() and changed >= unlike * is_again.sum() / 2:
-        return None, 0
-    return is_same, changed
+    return bool(is_again.any() and is_changed.sum() >= unlike * is_again.sum() / 2)
 
 
-def _under_new_ids(old: Fingerprints, new: Fingerprints, mask: Array, policy: str) -> Array:
-    """Detailed rows that come again under other ids were probably numbered anew."""
+def _near_matches(old: Fingerprints, new: Fingerprints, policy: str, are_ids_stated: bool) -> Array:
+    """Rows that would be known but for their id, or for the columns outside their core."""
     found = np.zeros(len(new), bool)
-    if new.are_detailed:
-        found[~mask] = _by_contents(old.contents, new.contents[~mask], False, "auto")
+    if (old.cores != old.contents).any() or (new.cores != new.contents).any():
+        theirs, own = (replace(each, contents=each.cores) for each in (old, new))
+        is_again = (new.ids != 0) & np.isin(new.ids, old.ids)
+        found = is_again & np.isin(new.ids ^ new.cores, old.ids ^ old.cores)
+        if not new.ids.any() or _start_anew(theirs, own, is_again, is_again & ~found):
+            found = _by_contents(old.cores, new.cores, False, "guess")
+        found &= ~np.isin(new.contents, old.contents)
+        what = "columns that were constant, empty or absent at first, such as an export's date"
+    if not found.any() and new.are_detailed and new.ids.any() and not are_ids_stated:
+        found, what = _by_contents(old.contents, new.contents, False, "guess"), repr(new.id_column)
     if found.any() and policy == "auto":
         raise UserError(
-            f"{counted(found.sum(), 'row')} of {len(new):,} have been learned already, but under "
-            f"another {new.id_column!r}. Give --known-rows skip if they were numbered anew, or "
-            "--id-column with that column if they are further rows."
+            f"{counted(found.sum(), 'row')} differ from learned ones only in {what}. Give "
+            "--known-rows skip if they are the same rows, or --known-rows learn if not."
         )
     return found
 
 
 def _by_contents(old: Array, new: Array, are_detailed: bool, policy: str) -> Array:
+    """The policy "guess" is "auto" without the stop."""
     if not np.isin(new, old).any():
         return np.zeros(len(new), bool)
     if policy == "skip":
@@ -146,7 +161,15 @@ def _by_contents(old: Array, new: Array, are_detailed: bool, policy: str) -> Arr
         return counts.first(counts.old)
     mask = _in_known_order(old, new)
     if not mask.all():
-        mask[~mask] = _beyond_chance(_Counts.of(old, new[~mask]), are_detailed, len(new))
+        counts = _Counts.of(old, new[~mask])
+        mask[~mask], doubt = _beyond_chance(counts, are_detailed)
+        if policy == "auto" and doubt > _MOST_DOUBT * len(new):
+            raise UserError(
+                f"{counted(np.isin(new, old).sum(), 'row')} of {len(new):,} have the values of "
+                "rows that were learned. Some are an overlap, but rows also repeat by nature here, "
+                "so it is unclear which. Give --id-column, or --known-rows skip or --known-rows "
+                "learn."
+            )
     return mask
 
 
@@ -172,11 +195,13 @@ def _in_known_order(old: Array, new: Array) -> Array:
     return np.convolve(is_known, np.ones(_WINDOW)) > 0
 
 
-def _beyond_chance(counts: _Counts, are_detailed: bool, stage_rows: int) -> Array:
-    """Judges by the contents that have come just twice.
+def _beyond_chance(counts: _Counts, are_detailed: bool) -> tuple[Array, float]:
+    """The known rows, and how many of them may be wrong. It judges by contents that came twice.
 
     If rows repeat by nature, such a pair falls within the old or the new rows as often as chance
-    has it. An overlap adds only pairs with a row on each side.
+    has it. With a share s of new rows, 2s(1 - s) of the pairs then have a row on each side. An
+    overlap adds only such pairs. So for files of one size, 20 pairs within them explain 20 across
+    them, and not 200.
     """
     old, new = counts.old, counts.new
     pairs, across = int((old + new == 2).sum()), int(((old == 1) & (new == 1)).sum())
@@ -186,7 +211,7 @@ def _beyond_chance(counts: _Counts, are_detailed: bool, stage_rows: int) -> Arra
     matches = int(np.minimum(old, new).sum())
     is_evident = are_detailed or (old.sum() >= _ROWS_TO_JUDGE and matches > _MOST_BY_CHANCE)
     if not (never_repeat and is_evident) and _surprise(across, pairs, chance) < _SIGNIFICANT:
-        return np.zeros(new.sum(), bool)
+        return np.zeros(new.sum(), bool), 0.0
 
     # The rows that came once show what share of the old rows has come again.
     natural, singles = (pairs - across) * chance / (1 - chance), int((old == 1).sum())
@@ -195,13 +220,7 @@ def _beyond_chance(counts: _Counts, are_detailed: bool, stage_rows: int) -> Arra
     known = np.minimum(np.where(is_stock, (overlap * old).round(), old), new)
     doubt = (natural + known[(old > 1) & ~is_stock].sum()) * (1 - overlap)
     doubt += old[is_stock & (new > 0)].sum() * math.sqrt(overlap * (1 - overlap) / singles)
-    if doubt > _MOST_DOUBT * stage_rows:
-        raise UserError(
-            f"{counted(matches, 'row')} of {stage_rows:,} have the values of rows that were "
-            "learned. Some are an overlap, but rows also repeat by nature here, so it is unclear "
-            "which. Give --id-column, or --known-rows skip or --known-rows learn."
-        )
-    return counts.first(known)
+    return counts.first(known), float(doubt)
 
 
 def _surprise(hits: int, trials: int, chance: float) -> float:

@@ -140,7 +140,7 @@ class Learner(Predictor):
             held_out=data.held_out(self.settings.seed),
         )
         self.network.coder.read_as(data.inputs)
-        if data.seen is None:  # the newest stage stays the newest
+        if data.seen is None:  # no row is new, so the newest stage stays the newest
             record |= {key: self.history[-1][key] for key in ("stage", "id")} | {"rows": 0}
             record |= stage.run(None, test)
             self.network.coder.read_as(self.inputs)
@@ -216,8 +216,9 @@ def _completed(settings: FitSettings, encoder: Input, coder: Coder, data: StageD
             f"{encoder.kind}. If one of its columns is the text, name that in --text-column."
         )
     class_weights = settings.class_weights
-    if class_weights == "auto":
-        class_weights = "equal" if coder.takes_directions else "by-size"
+    # Rows that only look like embeddings may yet become columns, so theirs stays open.
+    if class_weights == "auto" and coder.takes_directions == encoder.are_embeddings:
+        class_weights = "equal" if encoder.are_embeddings else "by-size"
     return changed(settings, backbone=encoder.name, class_weights=class_weights)
 
 

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from camels_ext.head import RidgeHead
 from camels_train.data import InputFormat
+from camels_train.data.inputs import MOST_DEVIATIONS
 from camels_train.data.source import Part
 from camels_train.data.targets import Target
 from camels_train.learner.columns import version_1
@@ -57,8 +59,9 @@ def sums_from_version_1(
 ) -> dict[str, Any]:
     """``stage`` is of version 1 too. Its rows have no fingerprints, and their spread is a guess."""
     inputs, rows = stage["inputs"], sum(record["rows"] for record in manifest["stages"])
-    scale = inputs["target"]
-    targets = Histogram.guessed(scale[0], scale[1], rows) if scale else Histogram.empty()
+    targets = Histogram.empty()
+    if scale := inputs["target"]:  # a long tail, as far out as the first stage's can have gone
+        targets = targets.plus(scale[0] + scale[1] * np.geomspace(0.01, MOST_DEVIATIONS, 40))
     seen = {
         "fingerprints": Fingerprints().stored(),
         "targets": torch.from_numpy(targets.bins),

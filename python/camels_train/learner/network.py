@@ -88,9 +88,10 @@ class Network(nn.Module):
             target=target.kind,
             random_features=settings.random_features,
             normalize=encoder.are_embeddings,
-            balance=settings.class_weights == "equal",
+            balance=settings.class_weights != "by-size",
             seed=settings.seed,
         )
+        self._class_weights = settings.class_weights
         self.encoder, self.coder = encoder, coder
         self.head = self._new_head(width)
         self.mixture = [1.0, 0.0]
@@ -144,6 +145,12 @@ class Network(nn.Module):
             "embedding",
         )
         return Embedded(both[:, 0], both[:, 1])
+
+    def prepare_for(self, z: Embedded) -> None:
+        """Before these rows are learned."""
+        self.coder.revise(self.head, z.frozen)
+        if self._class_weights == "auto":
+            self.head.balance = self.coder.takes_directions
 
     def mixed(self, z: Embedded, trial: bool = False) -> Tensor:
         """The outputs for one batch. With ``trial``, the heads have not seen held-out rows."""

@@ -55,7 +55,7 @@ class Stage:
         if samples is not None:
             own = self._embedded(self._through_trunk(samples))
             ahead = self._score(own, self._is_old(own))
-            network.coder.revise(network.head, own.z.frozen)
+            network.prepare_for(own.z)
             held_out = self._held_out(own.z.frozen)
             if moves := self._should_move(held_out):
                 own = self._move_encoder(own, held_out)

@@ -20,6 +20,7 @@ from camels_train.data.samples import Samples
 from camels_train.data.source import Ids, Part, Prior, Query, Source, Times
 from camels_train.data.table import dates, features, files, frames, raw, roles, summary
 from camels_train.data.table.header import key
+from camels_train.data.table.kinds import FREE_TEXT, kind_of
 from camels_train.data.table.layout import Expected, Layout
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
@@ -89,7 +90,7 @@ def _tasks(sheet: Sheet, column: str) -> labels.Labels | None:
 
 
 def _times(sheet: Sheet, column: str, parsed: features.Columns, expected: Expected) -> Times | None:
-    kind = roles.kind_of(sheet, column)
+    kind = kind_of(sheet, column)
     if kind not in ("date", "number"):
         advice = "If the rows are in order already, give --time-order instead."
         sheet.fault(np.ones(1, bool), column, "is no date or number, as times must be", advice)
@@ -126,12 +127,6 @@ def _ids(sheet: Sheet, column: str) -> Ids:
     return Ids(key(column), cells.str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True).tolist())
 
 
-def _contents(columns: features.Columns, inputs: InputFormat | None) -> Array:
-    """A column that was once left out as names is not in the earlier rows' fingerprints."""
-    waiting = (inputs and inputs.waiting) or {}
-    return raw.contents({n: each for n, each in columns.items() if waiting.get(n) != "names"})
-
-
 def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     found = roles.assign(sheet, expected)
     y = _labels(sheet, found.label, expected) if found.label else None
@@ -139,9 +134,7 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     columns = features.parse(sheet, found.kinds, expected)
     times = _times(sheet, found.time, columns, expected) if found.time else None
     if not found.kinds and not expected.columns:
-        advice = (
-            ["`camels fit` learns from text"] if roles.FREE_TEXT in found.left_out.values() else []
-        )
+        advice = ["`camels fit` learns from text"] if FREE_TEXT in found.left_out.values() else []
         advice = ["--text-column learns from a column of text"] if expected.for_fit else advice
         sheet.problems.append(
             ". ".join(["it has no feature columns", *summary.left_out(found), *advice]) + "."
@@ -159,7 +152,7 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
         texts=_texts(columns),
         place=lambda row: f"{sheet.name}, {sheet.place(row, str(found.label))}",
         ids=ids,
-        contents=partial(_contents, columns, expected.inputs),
+        contents=partial(raw.contents, columns, expected.inputs),
     )
     return _Table(expected, sheet, found, columns, part)
 
@@ -181,8 +174,11 @@ def _read_like(first: _Table, test: Any) -> _Table:
     settings = changed(first.expected.settings, time_column="")
     classes = labels.known_after(first.part.y, first.expected.classes)
     inputs = first.expected.inputs or unfitted
-    if inputs.kinds:  # the training file may have added columns
-        inputs = replace(inputs, columns=list(kinds), kinds=kinds | inputs.kinds)
+    if inputs.kinds:  # the training file may have added columns, or turned one to numbers
+        for name, kind in inputs.kinds.items():
+            is_same = kind["kind"] == kinds[name]["kind"]
+            kinds[name] = kind if is_same else kinds[name] | {"words": kind["values"]}
+        inputs = replace(inputs, columns=list(kinds), kinds=kinds)
     expected = Expected(settings, inputs, is_test=True, classes=classes)
     table = _interpret(_open(test, "test", expected), expected)
     if table.sheet.frame.equals(first.sheet.frame):
@@ -234,7 +230,7 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
     if settings.time_order and not settings.time_column:
         _warn_of_falling_dates(table)
     notes = [*summary.describe(table.roles, table.columns), *table.sheet.notes]
-    if prior.for_fit and not table.part.texts and roles.FREE_TEXT in table.roles.left_out.values():
+    if prior.for_fit and not table.part.texts and FREE_TEXT in table.roles.left_out.values():
         notes.append("To learn from the text instead of the other columns, give --text-column.")
     tested = None if test is None else _read_like(table, test)
     notes += [f"{tested.sheet.name}: {note}" for note in tested.sheet.notes] if tested else []

@@ -28,6 +28,8 @@ _MOST_CATEGORIES, _LEAST_SPARE = 1000, 8
 _CELLS_PER_BLOCK = 2**21
 _TO_MEND = "Mend it, or empty the cell."
 _NOT_A_DATE = "Mend it, or name the column in --category-columns or --ignore-columns."
+_AS_EMPTY = "name the column in --number-columns to read such cells as empty."
+_NO_LONGER_A_NUMBER = f"Mend it, or {_AS_EMPTY}"
 _NOT_A_NUMBER = (
     "Mend it, or name the column in --number-columns (such cells then count as empty), "
     "--category-columns or --ignore-columns."
@@ -57,24 +59,27 @@ Columns = dict[str, Column]
 
 def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Column:
     settings, inputs = expected.settings, expected.inputs
+    known = ((inputs and inputs.kinds) or {}).get(name, {})
     if kind == "category":
         codes, distinct = sheet.coded(name)
-        values = ((inputs and inputs.kinds) or {}).get(name, {}).get("values", ())
-        return Column(kind, codes, labels.category_names(distinct.tolist(), values))
+        return Column(
+            kind, codes, labels.category_names(distinct.tolist(), known.get("values", ()))
+        )
     if kind == "text":
         return Column(
             kind, sheet.text(name).fillna("").str.strip().str.normalize("NFC").to_numpy(object)
         )
     if kind == "date":
-        known = ((inputs and inputs.kinds) or {}).get(name, {}).get("order")
         advice = _TO_MEND if inputs else _NOT_A_DATE
         values, order = sheet.dates(
-            name, None if settings.dates == "auto" else settings.dates, known, advice
+            name, None if settings.dates == "auto" else settings.dates, known.get("order"), advice
         )
         return Column(kind, values, order=order)
+    if words := known.get("words") or known.get("values"):  # that it held before it held numbers
+        sheet = sheet.without(name, words)
     is_lenient = any(find([name], given) for given in names_in(settings.number_columns))
-    advice = _TO_MEND if inputs else _NOT_A_NUMBER
-    advice = "Write true or false." if kind == "boolean" else advice
+    advice = _NO_LONGER_A_NUMBER if inputs else _NOT_A_NUMBER
+    advice = f"Write true or false, or {_AS_EMPTY}" if kind == "boolean" else advice
     return Column(kind, sheet.numbers(name, None if is_lenient else advice))
 
 

@@ -32,9 +32,11 @@ def extended(
     kinds = dict(inputs.kinds or {})
     for name, column in columns.items():
         if name not in kinds:
-            kinds[name] = {"kind": column.kind}
+            kinds[name] = {"kind": column.kind, "is_late": bool(inputs.kinds)}
             if column.kind == "date":
                 kinds[name] |= _new_date(name, columns, inputs, time)
+        elif kinds[name]["kind"] != column.kind:  # its earlier words now count as empty cells
+            kinds[name] = {"kind": column.kind, "words": kinds[name]["values"], "gaps": True}
 
     salt, tallies = inputs.salt or secrets.token_hex(16), dict(inputs.tallies or {})
     for name, column in columns.items():
@@ -89,6 +91,8 @@ def _categories(
 
 def _cells(column: Column, numbers: dict[str, int]) -> Array:
     """``numbers`` stand for the categories."""
+    if column.names is None and numbers:  # a column of words, as it was before it held numbers
+        return np.where(np.isnan(column.values), next(iter(numbers.values())), np.nan)
     if column.names is None:
         return column.values
     found: Array = np.array([*(numbers.get(name, np.nan) for name in column.names), np.nan])
@@ -103,10 +107,13 @@ def encode(inputs: InputFormat, columns: Columns, rows: Tensor) -> Tensor:
     return torch.from_numpy(x.T)
 
 
-def contents(columns: Columns) -> Array:
+def contents(columns: Columns, inputs: InputFormat | None) -> Array:
     """What tells rows apart, in numbers that are the same in every stage."""
     parts = []
-    for column in columns.values():
-        cells = _cells(column, {name: _hashed(name) for name in column.names or () if name})
+    for name, column in columns.items():
+        cells = _cells(column, {value: _hashed(value) for value in column.names or () if value})
+        known = ((inputs and inputs.kinds) or {}).get(name, {})
+        if column.names is None and (words := known.get("words") or known.get("values")):
+            cells = np.where(np.isnan(cells), _hashed(words[0]), cells)
         parts.append((1000 * cells).round() if column.kind == "date" else cells)
     return np.stack(parts, axis=1, dtype=np.float64)

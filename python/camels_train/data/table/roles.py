@@ -1,24 +1,26 @@
 """What each column of a table is: the label, the task, the time, a kind of feature, or none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
-import pandas as pd
-from pandas.api import types
 
 from camels_train.config.settings import flag
 from camels_train.data.messages import listed
-from camels_train.data.table import dates, ids, numbers
+from camels_train.data.table import ids, later
 from camels_train.data.table.header import find, key
+from camels_train.data.table.kinds import (
+    FREE_TEXT,
+    IDS,
+    KINDS,
+    NAMES,
+    WAITING,
+    feature_kind,
+    fit_kind,
+    kind_of,
+)
 from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, names_in
 from camels_train.data.table.sheet import Sheet, is_text
 
-KINDS = ("number", "boolean", "category", "date")
-FREE_TEXT, _IDS = "free text", "row numbers or ids; --number-columns keeps one"
-_NAMES = "names or ids; --category-columns keeps one"
-_SAMPLE, _COMMON = 1000, 5
-_WAITING = {"empty": "empty", _NAMES: "names", FREE_TEXT: "names"}
+_SAMPLE = 1000
 _TEXT_NAMES = ("text", "sentence", "utterance", "review", "message", "tweet", "query")
 
 
@@ -33,105 +35,30 @@ class Roles:
     waiting: dict[str, str] = field(default_factory=dict)  # as in `InputFormat`
 
 
-def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> bool:
-    """A few odd cells are faults to report, while a 3+ beside 1 and 2 is a category."""
-    codes, distinct = pd.factorize(sample)
-    is_odd = ~is_of_kind(pd.Series(distinct)).to_numpy()
-    odd = is_odd[codes]
-    is_rare = odd.sum() <= max(len(sample) // 100, 1) and 2 * odd.sum() < len(sample)
-    return bool(is_rare or is_odd.mean() < 0.1)
-
-
-def _kind_of_text(sheet: Sheet, name: str) -> str:
-    filled = np.flatnonzero(sheet.frame[name].notna())
-    cells = sheet.frame[name].iloc[filled[:: len(filled) // _SAMPLE + 1]]
-    if cells.dtype == object and cells.map(types.is_list_like).any():
-        return "lists or objects"
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        return "category"
-    sample = cells.astype(object).astype("str").reset_index(drop=True)
-    if numbers.is_missing(sample).all():  # the sample may have passed over a few values
-        sample = sheet.coded(name)[1]
-    if (sample := sample[~numbers.is_missing(sample)]).empty:
-        return "empty"
-    if sample.str.strip().str.lower().isin(numbers.TRUTH).all():
-        return "boolean"
-    for kind, is_of_kind in [("date", dates.is_date), ("number", numbers.is_number)]:
-        if _mostly(is_of_kind, sample):
-            return kind
-    words = sample.str.count(r"\S+").mean()
-    if words >= 5 and sample.nunique() > 100:
-        return FREE_TEXT
-    rows, distinct = len(filled), len(sheet.coded(name)[1])
-    if distinct == rows > 2 or distinct > max(rows / 2, ids.ROWS_TO_JUDGE):
-        is_prose = words >= 3 or not sample.str.isascii().any()  # some scripts have no spaces
-        return FREE_TEXT if is_prose else _NAMES
-    return "category"
-
-
-def kind_of(sheet: Sheet, name: str) -> str:
-    """One of `KINDS`, or else why the column is no feature."""
-    cells = sheet.frame[name]
-    if pd.isna(cells.array[:1]).all() and cells.isna().all():
-        return "empty"
-    if types.is_bool_dtype(cells):
-        return "boolean"
-    if types.is_datetime64_any_dtype(cells):
-        return "date"
-    if is_text(cells):
-        return _kind_of_text(sheet, name)
-    return "number"
-
-
-def _has_common_values(sheet: Sheet, name: str) -> bool:
-    """Whether a fifth of the cells hold values that many rows share, whatever the rest hold."""
-    codes = sheet.coded(name)[0]
-    counts = np.bincount(codes[codes >= 0])
-    common = counts[counts >= _COMMON]
-    return bool(len(common) > 1 and 5 * common.sum() >= counts.sum())
-
-
-def _are_mostly_amounts(cells: pd.Series) -> bool:
-    """As readings are, with some <0.1 among them. Ids have no fractions."""
-    return bool(cells.str.fullmatch(r"\s*-?\d*[.,]\d+\s*").mean() > 0.5)
-
-
-def feature_kind(sheet: Sheet, name: str) -> str:
-    """As `kind_of`, for a column that has no other role and that no flag names."""
-    kind, cells = kind_of(sheet, name), sheet.frame[name]
-    if kind == "number" and ids.are_ids(name, cells):
-        return _IDS
-    if kind in (FREE_TEXT, _NAMES) and _has_common_values(sheet, name):
-        return "category"
-    # In few rows, most values of a wide category occur once. Unlike names, some occur again.
-    if kind == _NAMES and cells.count() < _SAMPLE and cells.nunique() <= 0.9 * cells.count():
-        return "category"
-    if kind == _NAMES and _are_mostly_amounts(sheet.coded(name)[1]):
-        return "number"
-    return kind
-
-
-def _later_kind(sheet: Sheet, name: str, was: str) -> str:
-    """Of a column that was no input so far. A few rows cannot show that names are categories."""
-    kind = feature_kind(sheet, name)
-    if was == "empty" or (kind == "category" and sheet.frame[name].count() >= ids.ROWS_TO_JUDGE):
-        return kind
-    return kind if kind in _WAITING else _NAMES
-
-
 def _likely_id(sheet: Sheet, names: list[str]) -> str | None:
-    """Among columns that are no inputs. A row's number is the last resort."""
+    """Among columns that are no inputs, one whose cells nearly all differ, but no row number."""
 
-    def looks_like_ids(name: str) -> bool:
+    def is_id(name: str) -> bool:
         cells = sheet.frame[name]
-        kind = feature_kind(sheet, name)
-        return kind == _IDS or (kind == _NAMES and ids.are_codes(cells))
+        if not ids.is_named_as_id(name):
+            kind = "" if ids.names_row_numbers(name) else feature_kind(sheet, name)
+            if kind != IDS and not (kind == NAMES and ids.are_codes(cells)):
+                return False
+        return bool(0 < 0.9 * cells.count() <= cells.astype("str").nunique())
 
-    names = [name for name in names if sheet.frame[name].count()]
-    for is_id in (ids.is_named_as_id, lambda n: not ids.names_row_numbers(n) and looks_like_ids(n)):
-        if found := list(filter(is_id, names)):
-            return max(found, key=lambda name: sheet.frame[name].astype("str").nunique())
-    return next(filter(ids.names_row_numbers, names), None)
+    return max(filter(is_id, names), key=ids.is_named_as_id, default=None)
+
+
+def _feature_kind(sheet: Sheet, name: str, expected: Expected, stated: str | None) -> str:
+    """Of a column that the model does not have."""
+    fewest_rows = expected.settings.min_category_rows
+    if was := later.why_it_waits(name, expected):
+        return stated or later.kind_now(sheet, name, was, fewest_rows)
+    if expected.columns:
+        return "not among the model's columns"
+    if stated or expected.inputs:
+        return stated or "number"
+    return fit_kind(sheet, name, fewest_rows) if expected.for_fit else feature_kind(sheet, name)
 
 
 def _named(sheet: Sheet, names: Sequence[str], given: str, setting: str) -> str | None:
@@ -239,6 +166,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     settings, inputs, roles = expected.settings, expected.inputs, Roles()
     if inputs and inputs.text_column:
         _match_the_models_text(sheet, inputs.text_column, expected)
+    later.add_lacking(sheet, inputs)
     _match_the_models_columns(sheet, expected.columns)
     known = set(expected.columns)
     free = [name for name in sheet.header if name not in known]
@@ -268,7 +196,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         roles.task = tasks[0] if tasks else None
     for name in free:
         if name not in stated and ids.holds_row_numbers(name, sheet.frame[name]):
-            roles.left_out.setdefault(name, _IDS if sheet.frame[name].count() else "empty")
+            roles.left_out.setdefault(name, IDS if sheet.frame[name].count() else "empty")
     free = [name for name in free if name not in (roles.task, roles.time)]
     text = None
     if wishes := expected.for_fit:
@@ -278,18 +206,11 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
     roles.label = _label(sheet, eligible, expected, not is_query)
 
-    if inputs and expected.for_learning:
-        roles.waiting = {n: why for n, why in (inputs.waiting or {}).items() if n not in known}
     for name in (name for name in free if name != roles.label and name not in roles.left_out):
-        if name in roles.waiting:
-            kind = stated.get(name) or _later_kind(sheet, name, roles.waiting[name])
-        elif known:
-            kind = "not among the model's columns"
-        else:
-            kind = stated.get(name) or ("number" if inputs else feature_kind(sheet, name))
+        kind = _feature_kind(sheet, name, expected, stated.get(name))
         (roles.kinds if kind in KINDS else roles.left_out)[name] = kind
-        if kind in _WAITING and roles.waiting.get(name) != "names":
-            roles.waiting[name] = _WAITING[kind]
+        if kind in WAITING and later.why_it_waits(name, expected) in (None, "empty"):
+            roles.waiting[name] = WAITING[kind]
     if text:
         roles.left_out |= dict.fromkeys(roles.kinds, "the text is the whole input")
         roles.kinds = {text: "text"}
@@ -297,6 +218,11 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         kinds = inputs.kinds or {}
         present = [name for name in expected.columns if name in sheet.frame]
         own = {name: kinds[name]["kind"] if kinds else "number" for name in present}
+        if expected.for_learning:
+            for name in own:
+                is_stated = stated.get(name) == "number"
+                if later.has_turned_to_numbers(sheet, name, kinds[name], is_stated):
+                    own[name] = "number"
         roles.kinds = own | roles.kinds
     elif roles.time and not inputs and kind_of(sheet, roles.time) == "date":
         roles.kinds[roles.time] = "date"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -67,6 +67,16 @@ class Sheet:
     def keep(self, rows: Array) -> None:
         self.frame = self.frame[rows]
         self._coded.clear()
+
+    def add_empty(self, column: str) -> None:
+        self.frame = self.frame.assign(**{column: pd.Series(index=self.frame.index, dtype="str")})
+
+    def without(self, column: str, words: Sequence[str]) -> "Sheet":
+        """That column alone, in which those words are empty cells. It shares the problems."""
+        cells = self.frame[column]
+        if is_text(cells):
+            cells = cells.mask(self.text(column).str.strip().isin(words))
+        return replace(self, frame=cells.to_frame(), _coded={})
 
     def rename(self, column: str, name: str) -> None:
         self.frame = self.frame.rename(columns={column: name})

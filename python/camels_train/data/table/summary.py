@@ -65,6 +65,8 @@ def additions(before: InputFormat, after: InputFormat) -> Iterator[str]:
     if new := (after.columns or [])[len(before.columns or ()) :]:
         yield f"New inputs: {listed(new)}"
     for name, kind in (before.kinds or {}).items():
+        if (after.kinds or {})[name]["kind"] != kind["kind"]:
+            yield f"{name!r} now holds numbers. Read as empty: {listed(kind['values'])}"
         known = set(kind.get("values", ()))
         if new := [v for v in (after.kinds or {})[name].get("values", ()) if v not in known]:
             yield f"New categories of {name!r}: {listed(new)}"

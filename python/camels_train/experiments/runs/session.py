@@ -48,7 +48,8 @@ def _next_stage(
     run.refuse_seeds()
     if not stages.read_chain(run).finished:
         raise UserError(
-            f"{run.path} holds no finished run. Finish it with `camels train --resume`."
+            f"{run.path} holds no finished run. Start one with `camels fit`, or finish one of "
+            "`camels train` with --resume."
         )
     if run.current().read_results()["earlier_tasks"]:
         raise UserError(f"{run.path} is a stage of a run. Give the run's own folder.")

@@ -51,7 +51,7 @@ class ColumnCoder(Coder):
         self._use(self._coding.slots)
 
     def revise(self, head: RidgeHead, z: Tensor) -> None:
-        before, earlier = self._coding.slots, self._summary
+        before, earlier = _with_words_as_empty(self._coding.slots, self._inputs), self._summary
         summary = earlier.plus(z.numpy(), self._inputs)
         share = earlier.rows / summary.rows
         chooser = Chooser(before, earlier, summary, self._inputs, self._fewest_rows)
@@ -107,6 +107,17 @@ class ColumnCoder(Coder):
         self._folds = model["folds"]
         self._use([Slot(*slot) for slot in model["slots"]])
         self._summary = Summary.restored(sums) if sums else Summary()
+
+
+def _with_words_as_empty(slots: list[Slot], inputs: InputFormat) -> list[Slot]:
+    """In a column that has turned to numbers, its first word's input now marks empty cells."""
+    firsts = {name: kind.get("words", [])[:1] for name, kind in (inputs.kinds or {}).items()}
+    return [
+        Slot("empty", slot.column, weight=slot.weight)
+        if slot.category in firsts.get(slot.column, ())
+        else slot
+        for slot in slots
+    ]
 
 
 def _coded(coding: Coding, rows: Tensor) -> Tensor:

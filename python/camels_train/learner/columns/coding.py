@@ -94,9 +94,10 @@ class _Group:
     ) -> None:
         self.part = part
         self.columns = torch.tensor([places[slot.column] for slot in slots])
-        numbers = torch.tensor([slot[3:] for slot in slots], dtype=torch.float64)
-        fields = [field.clone() for field in numbers.unbind(dim=1)]
-        self.period, self.phase, self.centre, self.weight, self.low, self.high = fields
+        self.period, self.phase, self.centre, self.weight, self.low, self.high = (
+            torch.tensor([getattr(slot, name) for slot in slots], dtype=torch.float64)
+            for name in ("period", "phase", "centre", "weight", "low", "high")
+        )
         starts = [kinds.get(slot.column, {}).get("since") for slot in slots]
         self.is_relative = torch.tensor([bool(start) for start in starts])
         self.starts = None
@@ -108,7 +109,8 @@ class _Group:
                 for name, kind in kinds.items()
                 for number, value in enumerate(kind.get("values", ()))
             }
-            self.numbers = torch.tensor([known.get(slot[1:3], -1.0) for slot in slots]).float()
+            numbers = [known.get((slot.column, slot.category), math.nan) for slot in slots]
+            self.numbers = torch.tensor(numbers, dtype=torch.float32)
 
     def code(self, rows: Tensor) -> Tensor:
         if self.part == "category":

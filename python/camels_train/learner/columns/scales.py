@@ -10,6 +10,7 @@ from camels_train.learner.histogram import Histogram
 _GAP = 8  # values that lie this many times as far out as all the others are set apart
 _RARE, _LEAST_INNER = 0.01, 0.2  # shares of the rows
 _TIGHT = 1.25  # the ratio of distances within which far values count as one code, such as -999
+_FEWEST_VARIED = 10  # rows off the commonest value
 _MOST_IGNORED, _ROWS_PER_IGNORED = 4, 50
 
 
@@ -33,11 +34,14 @@ def _wild(histogram: Histogram) -> Array:
         is_beyond = distances > edge
         if counts[~is_beyond].sum() < _LEAST_INNER * counts.sum():
             break
+        # Beside one level and a few blurred rows, a column's other levels would only seem far.
+        is_varied = np.sort(counts[~is_beyond])[:-1].sum() >= _FEWEST_VARIED
         for side in (-1.0, 1.0):
             group = is_beyond & ~is_wild & (np.sign(offsets) == side)
-            if counts[group].sum() > _RARE * counts.sum():
+            if counts[group].sum() > max(_RARE * counts.sum(), 2):
+                is_tight = distances[group].max() <= _TIGHT * distances[group].min()
                 # Two codes on one side would be clipped to the same value.
-                if side in coded_sides or distances[group].max() > _TIGHT * distances[group].min():
+                if side in coded_sides or not (is_varied and is_tight):
                     return is_wild
                 coded_sides.add(side)
         is_wild = is_beyond

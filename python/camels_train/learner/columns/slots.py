@@ -23,7 +23,7 @@ _FARTHEST = 64  # deviations, to which any cell is clipped
 _WILD_AT, _WILD_FROM, _WILD_TO = 1.5, 1.1, 3  # where wild cells are put, in reaches of the others
 # How much overweight columns may add to a row's squared length of 1: if no row is in the sums yet,
 # and if all are. The more rows a change would blur, the more it must be needed.
-_LEAST_EXCESS, _MOST_EXCESS = 0.1, 0.4
+_LEAST_EXCESS, _MOST_EXCESS = 0.1, 0.55
 _LIGHTEST, _HEAVIEST = 0.5, 1.25  # of a column's right weight
 _OFFSET_SHARE = 0.15  # what a squared offset counts for beside a variance
 _NEAR_CENTRE, _MOST_OFF_CENTRE = 1, 4  # in deviations
@@ -78,6 +78,8 @@ class Chooser:
             sizes = centres**2 + spreads**2
             return bool(sizes.max() < sizes.sum() / 4 and length_spread < 1)
         is_even = np.quantile(spreads, 0.9) <= 4 * np.median(spreads)
+        largest = np.sort(spreads)[-len(spreads) // 10 :]
+        is_even &= (largest**2).sum() <= 0.6 * (spreads**2).sum()
         is_centred = np.linalg.norm(spreads) >= 0.3 * np.linalg.norm(centres)
         return bool(is_even and is_centred and length_spread < 0.25)
 
@@ -118,27 +120,23 @@ class Chooser:
         if not scale.spread:
             return old or slot
 
-        far = max((MOST_DEVIATIONS if is_date else _FARTHEST) * scale.spread, scale.reach)
-        below = above = far
-        if scale.is_wild_below:
-            below = _wild_bound(scale, scale.centre - old.low if old else math.inf)
-        if scale.is_wild_above:
-            above = _wild_bound(scale, old.high - scale.centre if old else math.inf)
-        low, high = scale.centre - below, scale.centre + above
+        low, high = _bounds(scale, old, MOST_DEVIATIONS if is_date else _FARTHEST)
         slot = slot._replace(weight=self.gain / scale.spread, low=low, high=high)
-        if old is None or self._earlier_share < _FEW:
-            return slot
-        weight, centre = slot.weight, min(max(old.centre, low), high)
+        return slot if old is None or self._earlier_share < _FEW else self._near(slot, old)
+
+    def _near(self, wanted: Slot, old: Slot) -> Slot:
+        """With as much of the old scale as will do."""
+        weight, centre = wanted.weight, min(max(old.centre, wanted.low), wanted.high)
         ratio = old.weight / weight
         if ratio >= _LIGHTEST and not (ratio > _HEAVIEST and self._is_distorted):
             weight = old.weight
         elif old.weight:  # the earlier rows move least if their middle stays where it is
-            middle = scale_of(self._earlier.numbers[name], 0).centre
+            middle = scale_of(self._earlier.numbers[old.column], 0).centre
             centre = middle - (middle - old.centre) * ratio
         most = _NEAR_CENTRE if self._is_distorted and old.weight else _MOST_OFF_CENTRE
-        if abs(centre - scale.centre) * weight > most * self.gain:
-            return slot
-        return slot._replace(centre=centre, weight=weight)
+        if abs(centre - wanted.centre) * weight > most * self.gain:
+            return wanted
+        return wanted._replace(centre=centre, weight=weight)
 
     def _mark(self, name: str, cells: Array) -> Iterator[Slot]:
         """Of empty cells. It is centred on what the earlier rows were, so that it is 0 in them."""
@@ -166,6 +164,14 @@ class Chooser:
                 yield (old or slot)._replace(low=low, high=high)
 
 
-def _wild_bound(scale: Scale, old: float) -> float:
-    """How far from the centre wild cells are put."""
-    return old if _WILD_FROM <= old / scale.reach <= _WILD_TO else _WILD_AT * scale.reach
+def _bounds(scale: Scale, old: Slot | None, deviations: float) -> tuple[float, float]:
+    """Wild cells are put just beyond the others, or stay where they were if that will do."""
+
+    def distance(is_wild: bool, before: float) -> float:
+        if not is_wild:
+            return deviations * scale.spread
+        return before if _WILD_FROM <= before / scale.reach <= _WILD_TO else _WILD_AT * scale.reach
+
+    below = distance(scale.is_wild_below, scale.centre - old.low if old else math.inf)
+    above = distance(scale.is_wild_above, old.high - scale.centre if old else math.inf)
+    return scale.centre - below, scale.centre + above

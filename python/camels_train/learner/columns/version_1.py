@@ -42,11 +42,13 @@ def slots(inputs: dict[str, Any]) -> list[Slot]:
             continue
         weight = 0.0 if kind.get("is_time") else gain / spread
         far = MOST_DEVIATIONS * spread if kind["kind"] == "date" else math.inf
-        own.append(Slot("number", name, "", 1.0, 0.0, centre, weight, centre - far, centre + far))
+        slot = Slot("number", name, centre=centre, weight=weight)
+        own.append(slot._replace(low=centre - far, high=centre + far))
         if kind.get("gaps"):
             extra.append(Slot("empty", name, weight=gain))
         for cycle in kind.get("cycles", ()):
-            extra += [Slot("wave", name, "", cycle, phase, weight=gain) for phase in (0.25, 0.0)]
+            cosine = Slot("wave", name, period=cycle, weight=gain)
+            extra += [cosine._replace(phase=0.25), cosine]
     return own + extra
 
 
@@ -56,7 +58,8 @@ def summary(inputs: dict[str, Any], rows: int, moments: tuple[Tensor, Tensor] | 
     if moments is not None:
         found = zip(slots(inputs), moments[0].tolist(), moments[1].diagonal().tolist(), strict=True)
         for slot, mean, variance in (each for each in found if each[0].weight):
-            means[slot[:3]], variances[slot[:3]] = mean / slot.weight, variance / slot.weight**2
+            key = slot.part, slot.column, slot.category
+            means[key], variances[key] = mean / slot.weight, variance / slot.weight**2
 
     numbers, categories = {}, {}
     for name, kind, centre, spread in _columns(inputs):

@@ -28,11 +28,11 @@ class Table(NamedTuple):
     test: pd.DataFrame  # drawn like all stages together
 
     @property
-    def whole(self):
+    def whole(self) -> pd.DataFrame:
         return pd.concat(self.stages, ignore_index=True)
 
 
-def random_table(twist, seed, rows=3000, test_rows=3000):
+def random_table(twist: str, seed: int, rows: int = 3000, test_rows: int = 3000) -> Table:
     random = np.random.default_rng([seed, TWISTS.index(twist)])
     count, width, classes = rows + test_rows, int(random.integers(4, 9)), int(random.integers(2, 6))
     shares = random.dirichlet(np.full(int(random.integers(2, 5)), 3.0))
