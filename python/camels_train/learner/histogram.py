@@ -16,8 +16,8 @@ _FEWEST_EXACT = 5  # rows, for a bin to hold their mean and not its own middle
 class Histogram:
     """Its bins widen with their distance from the median, so one wild value blurs no others."""
 
-    # (bins, 5), in rising order: the mean, the variance, the rows, the votes, and the blur, which is
-    # how far off the mean may be.
+    # (bins, 5), in rising order: the mean, the variance, the rows, the votes, and the blur. That
+    # is how far off the mean may be.
     bins: Array
 
     @classmethod
