@@ -95,6 +95,13 @@ def test_numbers_that_come_only_later_are_learned(tmp_path, at_first):
     assert camels_train.evaluate(tmp_path, test)["scores"][0] < 0.6
 
 
+def test_codes_that_were_named_as_categories_stay_those():
+    first = scored(40, 0).assign(zip=range(1000, 1040))
+    later = scored(400, 1).assign(zip=1000 + np.arange(400) % 40)
+    model = learned([first, later], category_columns=["zip"])
+    assert len(model.learner_.inputs.kinds["zip"]["values"]) == 40
+
+
 def test_codes_that_were_distinct_at_first_are_learned_once_they_repeat():
     first = scored(30, 0).assign(store_id=range(30), score=0.0)
     later = scored(600, 1).assign(store_id=np.arange(600) % 30, score=0.0)

@@ -33,16 +33,18 @@ def kind_now(sheet: Sheet, name: str, was: str, fewest_rows: int) -> str:
     return kind if is_enough and cells.nunique() <= 0.9 * cells.count() else kinds.NAMES
 
 
-def has_turned_to_numbers(sheet: Sheet, name: str, known: dict[str, Any], is_stated: bool) -> bool:
+def has_turned_to_numbers(sheet: Sheet, name: str, known: dict[str, Any], stated: str) -> bool:
     """Whether a column that held only a word such as "unknown" now holds measurements."""
     if known["kind"] != "category":
         return False
+    if stated:
+        return stated == "number"
     words = known["values"]
-    if len(words) > _MOST_PLACEHOLDERS or not all(map(kinds.is_word, words)):
-        return is_stated
+    if not 0 < len(words) <= _MOST_PLACEHOLDERS or not all(map(kinds.is_word, words)):
+        return False
     cells = sheet.coded(name)[1]
     numbers = cells[~cells.isin(words)].tolist()
-    return is_stated or (len(numbers) >= _FEWEST_NUMBERS and not any(map(kinds.is_word, numbers)))
+    return len(numbers) >= _FEWEST_NUMBERS and not any(map(kinds.is_word, numbers))
 
 
 def add_lacking(sheet: Sheet, inputs: InputFormat | None) -> None:

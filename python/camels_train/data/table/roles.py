@@ -220,8 +220,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         own = {name: kinds[name]["kind"] if kinds else "number" for name in present}
         if expected.for_learning:
             for name in own:
-                is_stated = stated.get(name) == "number"
-                if later.has_turned_to_numbers(sheet, name, kinds[name], is_stated):
+                if later.has_turned_to_numbers(sheet, name, kinds[name], stated.get(name, "")):
                     own[name] = "number"
         roles.kinds = own | roles.kinds
     elif roles.time and not inputs and kind_of(sheet, roles.time) == "date":
