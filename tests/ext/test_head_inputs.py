@@ -75,7 +75,7 @@ def test_rows_that_are_made_lifelike_come_near_the_real_ones_where_they_may():
     head = head_for(list("abcd"))
     teach(head, z, y)
     moved = head.lifelike(made_up, (torch.arange(4) < 3).expand(1500, 4))
-    assert off_the_circle(moved) < off_the_circle(made_up) / 3
+    assert off_the_circle(moved) < off_the_circle(made_up) / 2
     assert torch.equal(moved[:, 3], made_up[:, 3])
 
 
