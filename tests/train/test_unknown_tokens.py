@@ -1,6 +1,8 @@
 """Text that an encoder reads as unknown tokens is never fitted or answered in silence."""
 
+import json
 import warnings
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -42,7 +44,10 @@ def test_the_default_gives_way_to_an_encoder_that_reads_the_texts(tmp_path, enco
     camels_train.fit(tmp_path, data, on_note=said.append, **TINY)
     assert f"Encoder: {encoders[1]}, since {encoders[0]} reads" in "".join(said)
     reopened = Classifier.load(tmp_path)
-    assert reopened.encoder == encoders[1]
+    assert reopened.get_params()["encoder"] == str(tmp_path / "model-1" / "backbone")
+    assert json.loads((tmp_path / "fit.json").read_text())["settings"]["backbone"].endswith(
+        Path(encoders[1]).name
+    )
     assert reopened.predict(THAI[0]).tolist() == THAI[1]
 
 
