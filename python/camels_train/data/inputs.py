@@ -18,6 +18,8 @@ Array = NDArray[Any]
 
 # A feature that is nearly always the same would otherwise give its rare values a huge size.
 MOST_DEVIATIONS = 8
+DAY = 86_400.0  # in seconds, as dates are held
+CYCLES = DAY, 7 * DAY, 365.2425 * DAY
 _MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
 _OVERSHOOT, _UNDERSHOOT = 1.25, 0.25  # that resizing may leave beyond black and white
 LEAST_EMBEDDING = 128  # columns of an array, for it to be taken for embeddings

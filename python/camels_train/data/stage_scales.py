@@ -13,12 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from camels_train.data.inputs import MOST_DEVIATIONS, InputFormat, centre_and_spread
+from camels_train.data.inputs import CYCLES, MOST_DEVIATIONS, InputFormat, centre_and_spread
 from camels_train.data.samples import Samples
 from camels_train.data.source import Source
 
-_DAY = 86_400.0
-_CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
 _LEAST_SPARE, _MOST_SPARE = 64, 500  # inputs for the categories that later stages add to a column
 _WILD_SHARE = 0.01  # of a stage's rows
 _ROUNDING = 1e-12  # the most that a mean is off by, as a share of it
@@ -155,7 +153,7 @@ def _with_room(inputs: InputFormat, first: InputFormat) -> InputFormat:
         # A full table of numbers keeps its width, so that arrays can stand for it.
         kinds[name] = kind | {"gaps": first.needs_a_table}
         if kind["kind"] == "date":
-            kinds[name]["cycles"] = list(_CYCLES)
+            kinds[name]["cycles"] = list(CYCLES)
     extra = sum(kind.get("gaps", 0) + 2 * len(kind.get("cycles", ())) for kind in kinds.values())
     return replace(inputs, shape=(len(kinds) + extra,), kinds=kinds)
 

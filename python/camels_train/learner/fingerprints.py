@@ -77,14 +77,6 @@ class Fingerprints:
         digests = (hashlib.blake2b(row, digest_size=8, key=key).digest() for row in rows)
         return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
 
-    def repeats(self) -> Array:
-        """For each row, how many earlier ones have its content."""
-        order = self.contents.argsort(kind="stable")
-        found = np.empty(len(order), int)
-        in_order = self.contents[order]
-        found[order] = np.arange(len(order)) - np.searchsorted(in_order, in_order)
-        return found
-
     def digests(self) -> list[str]:
         """Of all the rows together: in their order, and in any."""
         both = np.stack([self.contents, self.ids], axis=1)
@@ -122,6 +114,14 @@ class Fingerprints:
         hashes = {name: stored[name].numpy().view(np.uint64) for name in _HASHES if name in stored}
         usual = {"ids": np.zeros_like(hashes["contents"]), "cores": hashes["contents"]}
         return cls(**usual | hashes, **{name: stored[name] for name in _SETTINGS})
+
+
+def earlier_equals(values: Array) -> Array:
+    """For each value, how many equal ones stand before it."""
+    order = values.argsort(kind="stable")
+    in_order, found = values[order], np.empty(len(order), int)
+    found[order] = np.arange(len(order)) - np.searchsorted(in_order, in_order)
+    return found
 
 
 def _are_detailed(block: Array) -> bool:

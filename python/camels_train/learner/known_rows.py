@@ -10,7 +10,7 @@ import numpy as np
 from camels_train.data.inputs import Array
 from camels_train.data.messages import counted
 from camels_train.errors import UserError
-from camels_train.learner.fingerprints import Fingerprints
+from camels_train.learner.fingerprints import Fingerprints, earlier_equals
 
 _SIGNIFICANT, _CERTAIN = math.log(1e3), math.log(1e6)  # as minus the logarithm of a chance
 _MOST_BY_CHANCE, _ROWS_TO_JUDGE = 3, 100
@@ -42,10 +42,7 @@ class _Counts(NamedTuple):
 
     def first(self, numbers: Array) -> Array:
         """Marks that many new rows of each content."""
-        order = self.places.argsort(kind="stable")
-        ranks = np.empty(len(order), int)
-        ranks[order] = np.arange(len(order)) - (self.new.cumsum() - self.new)[self.places[order]]
-        found: Array = ranks < numbers[self.places]
+        found: Array = earlier_equals(self.places) < numbers[self.places]
         return found
 
 

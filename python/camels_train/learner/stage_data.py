@@ -18,7 +18,7 @@ from camels_train.data.targets import Target
 from camels_train.distributed import current_ranks
 from camels_train.errors import AlreadyLearned, UserError
 from camels_train.learner import held_out, known_rows, migration, wild_targets
-from camels_train.learner.fingerprints import Fingerprints
+from camels_train.learner.fingerprints import Fingerprints, earlier_equals
 from camels_train.learner.histogram import Histogram
 
 
@@ -61,7 +61,7 @@ class StageData:
         """For columns, unless the run has stages of format 1, which chose theirs at random."""
         if not self.inputs.is_raw or self.seen is None or self.seen.version_1_inputs:
             return None
-        repeats = self.seen.fingerprints.repeats()[-len(self.samples) :]
+        repeats = earlier_equals(self.seen.fingerprints.contents)[-len(self.samples) :]
         return held_out.by_contents(self.source.train, self.samples, repeats, seed)
 
 

@@ -17,13 +17,18 @@ import torch
 from torch import Tensor
 
 from camels_train.data import labels, limits
-from camels_train.data.inputs import MOST_DEVIATIONS, Array, InputFormat, centre_and_spread
+from camels_train.data.inputs import (
+    CYCLES,
+    DAY,
+    MOST_DEVIATIONS,
+    Array,
+    InputFormat,
+    centre_and_spread,
+)
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected, names_in
 from camels_train.data.table.sheet import Sheet
 
-_DAY = 86_400.0
-CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
 _MOST_CATEGORIES, _LEAST_SPARE = 1000, 8
 _CELLS_PER_BLOCK = 2**21
 _TO_MEND = "Mend it, or empty the cell."
@@ -121,9 +126,9 @@ def _cycles(seconds: Array) -> list[float]:
     seconds = seconds[~np.isnan(seconds)]
     if len(seconds) == 0:
         return []
-    span, is_clock = np.ptp(seconds), 0 <= seconds.min() <= seconds.max() < _DAY
+    span, is_clock = np.ptp(seconds), 0 <= seconds.min() <= seconds.max() < DAY
     some = seconds[:: len(seconds) // 10_000 + 1]
-    return [c for c in CYCLES if (span >= 2 * c or (is_clock and c == _DAY)) and np.ptp(some % c)]
+    return [c for c in CYCLES if (span >= 2 * c or (is_clock and c == DAY)) and np.ptp(some % c)]
 
 
 def fit(columns: Columns, rows: Array, time: str | None, fewest_rows: int) -> InputFormat:

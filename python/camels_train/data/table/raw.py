@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from camels_train.data.inputs import Array, InputFormat
-from camels_train.data.table.features import CYCLES, Column, Columns, Kind, category_counts
+from camels_train.data.inputs import CYCLES, Array, InputFormat
+from camels_train.data.table.features import Column, Columns, Kind, category_counts
 
 MOST_CATEGORIES = 4000  # of a column, that have an input. They are the most frequent ones.
 _MOST_COUNTED, _LARGEST_SIZE = 50_000, 1000

@@ -36,7 +36,7 @@ class ColumnCoder(Coder):
         self.takes_directions = self._coding.slots[0].part == "direction"
 
     def begin(self, samples: Samples) -> None:
-        """It leaves one slot, since a head that starts with one input does not divide them."""
+        """Keeps one slot for now, as a head divides its inputs by the root of its first width."""
         # A number to predict is often a plain sum of readings, which their directions would hide.
         is_wide = not self._inputs.columns and self._inputs.shape[0] >= LEAST_EMBEDDING
         if is_wide and not samples.y.is_floating_point():

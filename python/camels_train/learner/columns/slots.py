@@ -47,9 +47,8 @@ class Chooser:
         self._summary, self._inputs, self._fewest_rows = summary, inputs, fewest_rows
         self._earlier, self._earlier_share = earlier, earlier.rows / summary.rows
         dates = sum(kind["kind"] == "date" for kind in (inputs.kinds or {}).values())
-        self.gain = 1 / math.sqrt(
-            inputs.shape[0] + _INPUTS_PER_DATE * dates
-        )  # for rows of length 1
+        # The weight of a standardised column, for rows of about unit length.
+        self.gain = 1 / math.sqrt(inputs.shape[0] + _INPUTS_PER_DATE * dates)
 
     @cached_property
     def _scales(self) -> dict[str, Scale]:
