@@ -48,9 +48,17 @@ class Features:
         )
 
     @property
+    def linear(self) -> int:
+        return self.narrowing.shape[1] or len(self.projection)
+
+    @property
     def width(self) -> int:
-        linear = self.narrowing.shape[1] or len(self.projection)
-        return len(self.offsets) + linear + 1
+        return len(self.offsets) + self.linear + 1
+
+    def matches(self, other: "Features") -> bool:
+        """Up to the last digits, in which two processors may draw differently."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(a.shape == b.shape and a.allclose(b.to(a), atol=1e-5) for a, b in pairs)
 
     def scaled(self, z: Tensor, normalize: bool) -> Tensor:
         """Rows of about unit length."""
@@ -62,10 +70,10 @@ class Features:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Half are ramps, which extrapolate, and half are waves, which resolve fine detail."""
-        angles = torch.addmm(self.offsets, rows, self.projection)
+        angles = torch.addmm(self.offsets.to(rows.dtype), rows, self.projection.to(rows.dtype))
         half = len(self.offsets) // 2
         ramps, waves = angles[:, :half].relu(), (_WAVE_FREQUENCY * angles[:, half:]).cos()
-        linear = rows @ self.narrowing if self.narrowing.numel() else rows
+        linear = rows @ self.narrowing.to(rows.dtype) if self.narrowing.numel() else rows
         constant = torch.full_like(rows[:, :1], CONSTANT)
         return torch.cat([ramps, _WAVE_HEIGHT * waves, CONSTANT * linear, constant], dim=1)
 

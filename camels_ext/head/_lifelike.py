@@ -21,7 +21,7 @@ def moved(
     """
     gram = sums.gram(0).add_(sums.gram(1))
     totals = gram[:, -1:] / CONSTANT if classes is None else sums.cross.sum(dim=0)
-    wanted = (CONSTANT * totals / totals[-1].clamp(min=1)).float()
+    wanted = (CONSTANT * totals / totals[-1].clamp(min=1e-100)).float()
     groups = rows.new_zeros(len(rows), dtype=torch.int64) if classes is None else classes
     gram.diagonal().add_(_DAMPING * gram.diagonal()[: len(features.offsets)].mean())
     whitening = torch.cholesky_inverse(torch.linalg.cholesky(gram / gram[-1, -1] * CONSTANT**2))

@@ -40,6 +40,22 @@ def recoded(
     grams = []
     for part in (0, 1):
         old = sums.gram(part)
-        rows = float(old[-1, -1]) / CONSTANT**2
-        grams.append(torch.addmm(unexplained, mapping.T, old @ mapping, beta=rows))
-    return Sums.of(grams, mapping.T @ sums.cross)
+        weight = float(old[-1, -1]) / CONSTANT**2
+        grams.append(torch.addmm(unexplained, mapping.T, old @ mapping, beta=weight))
+    return sums.replaced(grams, mapping.T @ sums.cross)
+
+
+def repaired(sums: Sums) -> Sums:
+    """Rows that leave recoded sums take too much along some axes, and too little along others.
+
+    An axis that has turned negative is mirrored. At 0 it would be free to take any weight.
+    """
+    grams = []
+    for part in (0, 1):
+        gram = sums.gram(part)
+        spreads, axes = torch.linalg.eigh(gram)
+        negative = axes[:, spreads < 0]
+        mended = torch.addmm(gram, negative * spreads[spreads < 0], negative.T, alpha=-2)
+        mended[-1], mended[:, -1] = gram[-1], gram[:, -1]  # the constant's sums are exact
+        grams.append(mended)
+    return sums.replaced(grams, sums.cross)

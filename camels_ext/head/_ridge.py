@@ -1,24 +1,25 @@
 """The head as a module."""
 
-import dataclasses
+import copy
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, ParamSpec
+from dataclasses import replace
+from typing import Any, Literal, ParamSpec, Self
 
 import torch
 from torch import Tensor, nn
 
 from camels_ext import _checks, _ranks
-from camels_ext.head import _calibration, _lifelike, _recoding, _sums
-from camels_ext.head._features import CONSTANT, Features, take
-from camels_ext.head._sums import Sums
+from camels_ext.head import _arguments, _lifelike, _recoding, _solution, _state
+from camels_ext.head._calibration import Calibration
+from camels_ext.head._features import Features
+from camels_ext.head._fitting import Fit, Options
+from camels_ext.head._sums import FIELDS, NO_CLASS, Rows, Sums
 
-_FORMAT_VERSION = 2
 _HELD_OUT_SHARE = 1 / 8
-_MOST_WAITING, _ROWS_AT_ONCE = 2048, 2048
-_MOST_CLASSES = 2**20
+_ROWS_AT_ONCE = 2048
+_MOST_PACKING = 1e-4  # that may move an eigenvalue, in penalties
 _P = ParamSpec("_P")
 
 
@@ -27,32 +28,14 @@ def _on_lasting_tensors(method: Callable[_P, None]) -> Callable[_P, None]:
     return torch.inference_mode(False)(torch.no_grad()(method))
 
 
-@dataclass
-class _Solved:
-    """Index 0 is the solution without the held-out rows, and index 1 that of all rows."""
-
-    weights: Tensor  # (2, D, outputs)
-    offsets: Tensor  # (2, outputs): -inf for a class that has no rows
-    sharpness: Tensor
-    penalty: Tensor
-    losses: Tensor  # of the held-out rows so far, at each candidate sharpness
-
-
-@dataclass
-class _Waiting:
-    """Held-out rows, kept until `solve` has calibrated on them."""
-
-    rows: Tensor
-    y: Tensor
-
-
 class RidgeHead(nn.Module):
     """Ridge regression on random features of embeddings, for classes or for numbers.
 
     Give it rows with `update`, in any order and any batches, and then call `solve`. The result is
     that of a fit on all rows at once. It keeps sums and no rows, so its size does not grow with the
     data. It has no parameters, computes in float32 whatever it is cast to, and passes gradients on
-    to its input.
+    to its input. Sums also subtract, add and scale: see `remove`, `relabel`, `merge` and `fade`.
+    ``copy.copy`` gives an independent head at little cost, to go back to.
 
     Args:
         in_features: The embeddings' width.
@@ -99,8 +82,7 @@ class RidgeHead(nn.Module):
         self._features = Features.draw(in_features, random_features, self._seed)
         self._sums: Sums | None = None
         self._unshared: Sums | None = None  # of this rank's rows since the last `solve`
-        self._waiting: _Waiting | None = None
-        self._solved: _Solved | None = None
+        self._fit = Fit()
 
     def extra_repr(self) -> str:
         names = "in_features", "target", "random_features", "normalize", "balance"
@@ -109,7 +91,13 @@ class RidgeHead(nn.Module):
     @property
     def regularization(self) -> float:
         """The penalty on the squared weights that `solve` chose."""
-        return float(self._solution().penalty)
+        self._solved()
+        return self._fit.tuning.penalty
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether the penalty and the trial solution are of today's rows, as after a full solve."""
+        return not self._fit.tuning.untuned
 
     @property
     def device(self) -> torch.device:
@@ -118,21 +106,43 @@ class RidgeHead(nn.Module):
     @property
     def is_empty(self) -> bool:
         """Whether it has yet to be given a row."""
-        return self._sums is None and self._unshared is None and self._solved is None
+        return self._sums is None and self._unshared is None and self._fit.solved is None
 
     @property
     def nbytes(self) -> int:
         """The size of all that it holds."""
-        return sum(t.nbytes for part in self._parts().values() for t in vars(part).values())
+        parts = filter(
+            None, [self._features, self._sums, self._unshared, *vars(self._fit).values()]
+        )
+        return sum(t.nbytes for part in parts for t in vars(part).values() if torch.is_tensor(t))
 
     def _parts(self) -> dict[str, Any]:
-        names = "features", "sums", "unshared", "waiting", "solved"
-        return {name: part for name in names if (part := getattr(self, f"_{name}")) is not None}
+        parts = {"features": self._features, "sums": self._sums and self._sums.settled()}
+        parts |= {name: getattr(self._fit, name) for name in _state.OF_A_FIT}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def _take_parts(self, state: _state.State) -> None:
+        parts = _state.parts(state, self.device)
+        self._features, self._sums = parts.pop("features"), parts.pop("sums", None)
+        self._fit = Fit(**parts)
 
     def _follow_device(self) -> None:
-        if self._features.projection.device != self._place.device:
-            for part in self._parts().values():
-                vars(part).update({k: t.to(self._place.device) for k, t in vars(part).items()})
+        if self._features.projection.device != self.device:
+            self._take_parts(_state.flat(self._parts()))
+            if (own := self._unshared) is not None:
+                self._unshared = Sums(*(getattr(own.settled(), n).to(self.device) for n in FIELDS))
+
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        for name, value in vars(self).items():
+            vars(twin)[name] = value.copy() if isinstance(value, dict | Sums) else value
+        twin._features, twin._fit = copy.copy(self._features), copy.copy(self._fit)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what a quick solve keeps of its rows."""
+        self._parts()
+        return vars(self) | {"_fit": replace(self._fit, inverse=None)}
 
     def _check(self, name: str, z: Tensor) -> None:
         _checks.check_floats(name, z, "(rows, in_features)")
@@ -144,7 +154,7 @@ class RidgeHead(nn.Module):
     def _check_pair(self, before: Tensor, after: Tensor) -> None:
         for name, z in [("before", before), ("after", after)]:
             self._check(name, z)
-            _check_finite(name, z)
+            _arguments.check_finite(name, z)
         if len(before) != len(after):
             raise ValueError(f"before has {len(before)} rows, and after {len(after)}")
 
@@ -155,25 +165,18 @@ class RidgeHead(nn.Module):
     def _in_float32(self) -> torch.autocast:
         return torch.autocast(self._place.device.type, enabled=False)
 
-    def _targets(self, y: Tensor, z: Tensor) -> Tensor:
-        if not isinstance(y, Tensor):
-            raise TypeError(f"y must be a torch.Tensor, got {type(y).__name__}")
-        found = f"got {y.dtype} of shape {tuple(y.shape)} for {len(z)} rows"
+    def _targets(self, name: str, y: Tensor, z: Tensor, lowest: int = 0) -> Tensor:
         if self.target == "classes":
-            if y.shape != z.shape[:1] or y.is_floating_point():
-                raise ValueError(
-                    f'y must hold an integer for each row, or target be "numbers": {found}'
-                )
-            if len(y) and not 0 <= int(y.min()) <= int(y.max()) < _MOST_CLASSES:
-                raise ValueError(f"y must number the classes from 0 to at most {_MOST_CLASSES - 1}")
-            return y.to(z.device, torch.int64)
-        if y.ndim not in (1, 2) or len(y) != len(z):
-            raise ValueError(f"y must have the shape (rows,) or (rows, outputs): {found}")
-        y = (y[:, None] if y.ndim == 1 else y).to(z.device, torch.float64)
-        if (known := self._sums or self._unshared) and known.cross.shape[2] != y.shape[1]:
-            raise ValueError(f"y must have {known.cross.shape[2]} outputs, as before: {found}")
-        _check_finite("y", y)
-        return y
+            return _arguments.classes(name, y, z, lowest)
+        known = self._sums or self._unshared
+        return _arguments.numbers(name, y, z, known.cross.shape[2] if known else None)
+
+    def _all_sums(self) -> list[Sums]:
+        """For a change of them."""
+        if self._fit.solved is not None and self._sums is None:
+            raise RuntimeError("this head was loaded without its sums, so it can only predict")
+        self._follow_device()
+        return [sums for sums in (self._sums, self._unshared) if sums is not None]
 
     @torch.no_grad()
     def is_held_out(self, z: Tensor) -> Tensor:
@@ -182,106 +185,210 @@ class RidgeHead(nn.Module):
             return self._features.tickets(self._rows(z)) < _HELD_OUT_SHARE
 
     @_on_lasting_tensors
-    def update(self, z: Tensor, y: Tensor, *, held_out: Tensor | None = None) -> None:
+    def update(
+        self, z: Tensor, y: Tensor, *, weights: Tensor | None = None, held_out: Tensor | None = None
+    ) -> None:
         """Adds rows to the sums. They count from the next `solve`. Bad input changes nothing.
 
         Args:
             z: Embeddings, of shape (n, in_features).
             y: Classes, numbered from 0, of shape (n,). New ones may come at any time. Or numbers,
                 of shape (n,) or (n, outputs).
+            weights: What each row counts for, by default 1. Only their ratios matter.
             held_out: Replaces `is_held_out`. These rows choose the regularisation and calibrate
                 the logits, and are then learned like the rest.
         """
-        if self._solved is not None and self._sums is None:
-            raise RuntimeError("this head was loaded without its sums, so it can only predict")
+        self._change(z, None, self._targets("y", y, z), weights, held_out)
+
+    @_on_lasting_tensors
+    def remove(
+        self, z: Tensor, y: Tensor, *, weights: Tensor | None = None, held_out: Tensor | None = None
+    ) -> None:
+        """Takes rows out of the sums. After the next `solve`, it is as if they had never come.
+
+        Give each as `update` got it, but with its label and its weight as they are now. A class
+        that `map_classes` dropped is -1. The head keeps no rows, so it cannot tell whether it has
+        these. Any others would spoil it.
+        """
+        self._change(z, self._targets("y", y, z, NO_CLASS), None, weights, held_out)
+
+    @_on_lasting_tensors
+    def relabel(
+        self,
+        z: Tensor,
+        old: Tensor,
+        new: Tensor,
+        *,
+        weights: Tensor | None = None,
+        held_out: Tensor | None = None,
+    ) -> None:
+        """Replaces the targets of rows that it has. The arguments are as for `remove`."""
+        labels = self._targets("old", old, z, NO_CLASS), self._targets("new", new, z)
+        self._change(z, *labels, weights, held_out)
+
+    def _change(
+        self, z: Tensor, old: Tensor | None, new: Tensor | None, weights: Any, held_out: Any
+    ) -> None:
+        """Takes the rows out under their ``old`` targets, and puts them in under the ``new``."""
+        self._all_sums()
         with self._in_float32():
-            rows, y = self._rows(z), self._targets(y, z)
-            _check_finite("z", rows.square())
-            held_out = self.is_held_out(z) if held_out is None else torch.as_tensor(held_out)
-            if held_out.dtype != torch.bool or held_out.shape != z.shape[:1]:
-                raise ValueError(f"held_out must hold a boolean for each of the {len(z)} rows")
+            rows, weights = self._rows(z), _arguments.weights(weights, z)
+            _arguments.check_finite("z", rows.square())
+            held_out = _arguments.mask(self.is_held_out(z) if held_out is None else held_out, z)
             if len(z) == 0:
                 return
-            held_out, is_shared = held_out.to(z.device), _ranks.position()[1] == 1
+            is_shared = _ranks.position()[1] == 1
+            if old is not None and is_shared:
+                self._check_has(old, held_out)
             sums = (self._sums if is_shared else self._unshared) or self._no_sums()
-            sums.widen(y.shape[1] if y.is_floating_point() else int(y.max()) + 1)
+            sides = [(sign, y) for sign, y in [(-1, old), (1, new)] if y is not None]
+            self._fit.note_change(len(z) if new is not None and is_shared else math.inf)
+            for sign, y in sides:
+                sums.widen(y.shape[1] if y.is_floating_point() else int(y.max()) + 1)
+                sums.count(y, held_out, sign)
             for part, mask in enumerate([~held_out, held_out]):
                 for some in filter(len, mask.nonzero()[:, 0].split(_ROWS_AT_ONCE)):
-                    sums.add_rows(part, self._features(rows[some]).double(), y[some])
+                    # In float64, so that a row's features are the same in any batch.
+                    features = self._features(rows[some].double())
+                    each = [Rows.of(features, y[some], sign * weights[some]) for sign, y in sides]
+                    change = each[0].plus(each[1]) if each[1:] else each[0]
+                    sums.add(part, change, defer=self._fit.inverse is not None)
+                    if self._fit.inverse is not None:
+                        self._fit.inverse = self._fit.inverse.plus(change, sums.cross.sum(dim=0))
             setattr(self, "_sums" if is_shared else "_unshared", sums)
-            if self.target == "classes":
-                self._keep_waiting(rows[held_out], y[held_out])
+            if new is None:
+                self._fit.note_change(has_lost_rows=True)
+            if old is not None:
+                self._fit.uncalibrate(self._features, rows[held_out], old[held_out])
+            if new is not None:
+                self._fit.keep_waiting(self._features, rows[held_out], new[held_out])
+
+    def _check_has(self, y: Tensor, held_out: Tensor) -> None:
+        left = self._no_sums() if self._sums is None else self._sums.copy()
+        left.widen(0 if y.is_floating_point() else int(y.max()) + 1)
+        left.count(y, held_out, -1)
+        if (left.rows < 0).any() or (self.target == "classes" and (left.sizes < 0).any()):
+            raise ValueError(
+                "the head has fewer such rows: they were not learned, or not like this"
+            )
 
     def _no_sums(self) -> Sums:
-        return Sums.zeros(self._features.width, self._place.device)
+        return Sums.zeros(self._features.width, self.device)
 
-    def _keep_waiting(self, rows: Tensor, y: Tensor) -> None:
-        if self._waiting is not None:
-            rows, y = torch.cat([self._waiting.rows, rows]), torch.cat([self._waiting.y, y])
-        kept = self._features.tickets(rows).argsort()[:_MOST_WAITING]
-        self._waiting = _Waiting(rows[kept], y[kept])
+    @_on_lasting_tensors
+    def map_classes(self, places: Sequence[int]) -> None:
+        """Reorders, joins or drops classes. Call `solve` before you predict again.
+
+        Args:
+            places: Each class's new number. Those with the same are joined. -1 drops a class. Its
+                rows then stay in the sums as rows of no class, and their mean goes.
+        """
+        all_sums, mapping = self._all_sums(), torch.tensor(places, device=self.device)
+        if self.target != "classes":
+            raise RuntimeError("this head has no classes")
+        if any(len(mapping) < sums.cross.shape[2] for sums in all_sums) or min(places) < NO_CLASS:
+            raise ValueError("places must have a number from -1 on for each class")
+        self._fit.note_change()
+        for sums in all_sums:
+            sums.map_classes(mapping)
+        if (waiting := self._fit.waiting) is not None:
+            self._fit.waiting = replace(waiting, y=mapping[waiting.y])
+        self._fit.trial = None
+
+    @_on_lasting_tensors
+    def map_numbers(self, scale: float, shift: float) -> None:
+        """Makes each target so far ``scale * y + shift``. Call `solve` before you predict again."""
+        if self.target != "numbers":
+            raise RuntimeError("this head has classes, and not numbers")
+        for sums in self._all_sums():
+            sums.cross = scale * sums.cross + shift * sums.totals()[:, :, None]
+        self._fit.note_change()
+
+    @_on_lasting_tensors
+    def fade(self, factor: float) -> None:
+        """Multiplies the weight of each row so far, so that later ones count for more."""
+        if not 0 < factor <= 1:
+            raise ValueError(f"factor must be above 0 and at most 1, got {factor}")
+        for sums in self._all_sums():
+            sums.fade(factor)
+        self._fit.fade(factor)
+
+    def has_features_of(self, other: "RidgeHead") -> bool:
+        """Whether the two make the same features of a row, as `merge` needs."""
+        return self._settings() == other._settings() and self._features.matches(other._features)
+
+    @_on_lasting_tensors
+    def merge(self, other: "RidgeHead") -> None:
+        """Adds the rows of another head, which stays as it is. They count from the next `solve`.
+
+        Both must have the same arguments, and number their classes alike: see `map_classes`.
+        """
+        self._all_sums()
+        if other._sums is None or other._unshared is not None:
+            raise ValueError("the other head has no sums, or has yet to share them in a solve")
+        if other.device != self.device or not self.has_features_of(other):
+            raise ValueError(
+                "the heads differ in their arguments or their device, or one has been carried or "
+                "recoded"
+            )
+        theirs = other._all_sums()[0]
+        own = self._sums or self._no_sums()
+        if self.target == "numbers" and own.cross.shape[2] not in (0, theirs.cross.shape[2]):
+            raise ValueError("the heads have different numbers of outputs")
+        self._sums = own.plus(theirs)
+        self._fit.merge(other._fit, self._features)
 
     def _share(self) -> None:
-        new = self._unshared or self._no_sums()
+        new = (self._unshared or self._no_sums()).settled()
         own = new.cross.shape[2], float(self._features.offsets.double().sum())
         outputs, checksums = zip(*_ranks.gather(lambda: own), strict=True)
         if max(checksums) - min(checksums) > 1e-3:
             raise ValueError("the ranks' heads have different random features: give each one seed")
         if max(outputs):
             new.widen(max(outputs))
-            new = Sums(_ranks.summed(new.grams), _ranks.summed(new.cross))
+            new = Sums(*(_ranks.summed(getattr(new, name)) for name in FIELDS))
             self._sums, self._unshared = self._sums.plus(new) if self._sums else new, None
+        has_lost_rows = _ranks.gather(lambda: self._fit.tuning.has_lost_rows)
+        self._fit.note_change(has_lost_rows=any(has_lost_rows))
 
     @_on_lasting_tensors
-    def solve(self) -> None:
+    def solve(self, *, quick: bool = False) -> None:
         """Chooses the regularisation on the held-out rows, fits all rows, and calibrates.
 
         With several processes, call it on every rank: they all end with the head of all rows.
+
+        Args:
+            quick: Keeps a factor as large as the sums. With it, up to 64 rows that were added or
+                relabelled take milliseconds each. The penalty and the trial solution then stay,
+                until a tenth of the rows has changed.
         """
         self._follow_device()
         if self._unshared or _ranks.position()[1] > 1:
             self._share()
-        if self._sums is None:
+        if self._sums is None or self._sums.totals()[:, -1].sum() <= 0 or not self._sums.rows.any():
             raise ValueError("the head has no rows to solve for: call update first")
-        weights, offsets, penalty = _sums.solve(
-            self._sums, CONSTANT, self.target == "numbers", self.balance
-        )
-        offsets = offsets.repeat(2, 1)
-        if self.target == "classes":
-            offsets.masked_fill_(self._sums.cross[:, -1].cumsum(dim=0) == 0, -math.inf)
-        solved = _Solved(
-            weights.float(),
-            offsets.float(),
-            sharpness=torch.ones_like(offsets[0, 0], dtype=torch.float32),
-            penalty=offsets.new_tensor(penalty),
-            losses=offsets.new_zeros(_calibration.CANDIDATES),
-        )
-        if self.target == "classes":
-            with self._in_float32():
-                self._calibrate(solved)
-        self._solved, self._waiting = solved, None
+        options = Options(self.target == "numbers", self.balance, self.normalize)
+        with self._in_float32():
+            self._sums = self._fit.cleaned(self._sums, options)
+            self._fit = self._fit.anew(self._sums, self._features, options, quick)
 
-    def _calibrate(self, solved: _Solved) -> None:
-        if (waiting := self._waiting) is not None:
-            is_learned = solved.offsets[0, waiting.y].isfinite()
-            logits = self._outputs(waiting.rows[is_learned], solved, 0)
-            solved.losses += _calibration.losses(logits, waiting.y[is_learned])
-        solved.losses = _ranks.summed(solved.losses)
-        if self._solved is not None:  # rows that met fewer classes say less about today's
-            before, now = (each.offsets[1].isfinite().sum() for each in (self._solved, solved))
-            solved.losses += self._solved.losses * (before / now) ** 2
-        solved.sharpness.fill_(_calibration.best_sharpness(solved.losses))
-
-    def _solution(self) -> _Solved:
-        if self._solved is None:
+    def _solved(self, trial: bool = False) -> tuple[_solution.Solution, Calibration]:
+        solution = self._fit.trial if trial else self._fit.solved
+        if solution is None or self._fit.calibration is None:
             raise RuntimeError("the head has not been solved yet: call update, and then solve")
-        return self._solved
+        return solution, self._fit.calibration
 
-    def _outputs(self, rows: Tensor, solved: _Solved, part: int) -> Tensor:
-        scores = self._features(rows) @ solved.weights[part]
-        if self.target == "classes":
-            scores = solved.sharpness * _calibration.squash(scores)
-        return scores + solved.offsets[part]
+    def _answer(self, z: Tensor, trial: bool, with_known: bool) -> tuple[Tensor, Tensor | None]:
+        with self._in_float32():
+            features = self._features(self._rows(z))
+            solution, calibration = self._solved(trial)
+            scores = features @ solution.weights
+            has_classes, known = self.target == "classes", None
+            if with_known and len(solution.means):
+                known = solution.known(features, scores if has_classes else None)
+            if has_classes:
+                return solution.logits(scores, calibration.sharpness), known
+            return scores + solution.offsets, known
 
     def forward(self, z: Tensor, *, trial: bool = False) -> Tensor:
         """Logits of shape (n, classes), or values of shape (n, outputs), as of the last `solve`.
@@ -290,8 +397,24 @@ class RidgeHead(nn.Module):
             z: Embeddings, of shape (n, in_features).
             trial: Use the solution that has not seen the held-out rows, to score it on them.
         """
-        with self._in_float32():
-            return self._outputs(self._rows(z), self._solution(), 0 if trial else 1)
+        return self._answer(z, trial, with_known=False)[0]
+
+    def answer(self, z: Tensor) -> tuple[Tensor, Tensor | None]:
+        """What `forward` gives, and for each row a number that is higher the better it is known.
+
+        That is the nearness of the nearest class's mean row, plus half of the best class's score.
+        It is None for a state of version 1 without its sums.
+        """
+        return self._answer(z, False, with_known=True)
+
+    def known_threshold(self, rate: float) -> float | None:
+        """About this share of rows like those learned are known less than this.
+
+        None until 20 held-out rows have shown it.
+        """
+        if not 0 < rate < 1:
+            raise ValueError(f"rate must be between 0 and 1, got {rate}")
+        return self._solved()[1].threshold(rate)
 
     @_on_lasting_tensors
     def carry(self, before: Tensor, after: Tensor) -> None:
@@ -316,7 +439,7 @@ class RidgeHead(nn.Module):
         self._follow_device()
         if self._features.coordinates.numel():
             raise RuntimeError("a head that has been carried cannot change its inputs")
-        if self._waiting or self._unshared:
+        if self._fit.waiting or self._unshared:
             raise RuntimeError("the head has rows that wait for solve: call that first")
 
     @_on_lasting_tensors
@@ -336,16 +459,19 @@ class RidgeHead(nn.Module):
             raise ValueError(f"before must have {self.in_features} distinct names")
         if not 0 < len(after) == len(set(after)):
             raise ValueError("after must have distinct names, and at least one")
+        if list(before) == list(after):
+            return
         places = torch.tensor([known.get(name, -1) for name in after], device=self.device)
         features = self._features.change_inputs(places, after, self._seed)
         self.in_features = len(after)
         if self._sums is not None:
             self._sums = self._sums.taken(features)
-        if self._solved is not None:
-            self._solved.weights = take(self._solved.weights, features, 1)
+        self._fit.solved = self._fit.solved and self._fit.solved.taken(features)
+        self._fit.trial = self._fit.trial and self._fit.trial.taken(features)
+        self._fit.note_change()
 
     @_on_lasting_tensors
-    def recode(self, before: Tensor, after: Tensor) -> None:
+    def recode(self, before: Tensor, after: Tensor, like: "RidgeHead | None" = None) -> None:
         """Changes the sums to about what they would be had all rows been coded in another way.
 
         Use it when a table's scales change. It needs none of the earlier rows, only rows that are
@@ -354,6 +480,7 @@ class RidgeHead(nn.Module):
         Args:
             before: Such rows in the old coding. Take six times `random_features` of them.
             after: The same rows in the new coding.
+            like: A head with the same inputs whose features it is to take, for a `merge`.
         """
         self._check_settled()
         self._check_pair(before, after)
@@ -362,8 +489,15 @@ class RidgeHead(nn.Module):
         with self._in_float32():
             old, new = (self._features.scaled(z, self.normalize) for z in (before, after))
             features = self._features.shifted((new - old).mean(dim=0))
+            if like is not None:
+                if like._settings() != self._settings() or like._features.width != features.width:
+                    raise ValueError("like must be a head with the same arguments")
+                features = like._features
+                new = features.scaled(after, self.normalize)
             self._sums = _recoding.recoded(self._sums, self._features, features, old, new)
             self._features = features
+        self._fit.trial = None
+        self._fit.note_change(is_recoded=True)
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -391,8 +525,7 @@ class RidgeHead(nn.Module):
         """
         if self._sums is None or self._features.narrowing.numel():
             return None
-        linear = slice(self.random_features, None)
-        gram = self._sums.gram(0)[linear, linear] + self._sums.gram(1)[linear, linear]
+        gram = self._sums.corner(self.in_features + 1).sum(dim=0)
         moments = gram / gram[-1, -1]
         mean = moments[:-1, -1]
         return mean, moments[:-1, :-1] - mean.outer(mean)
@@ -400,19 +533,26 @@ class RidgeHead(nn.Module):
     def _settings(self) -> list[int]:
         return [self.in_features, self.random_features, self.target == "numbers", self.normalize]
 
+    def compact_state_dict(self) -> dict[str, Tensor]:
+        """`state_dict`, with the sums at half their size if the penalty dwarfs that rounding."""
+        state = dict(self.state_dict())
+        sums, most = self._sums, _MOST_PACKING * self._fit.tuning.penalty
+        if sums is not None and self._unshared is None and sums.packing_error() <= most:
+            state["sums.grams"], state["sums.units"] = sums.packed()
+        return state
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         self._follow_device()
         parts = self._parts()
-        if unshared := parts.pop("unshared", None):
+        if self._unshared is not None:
             warnings.warn(
                 "The head's state lacks the other ranks' latest rows. Call solve before saving.",
                 stacklevel=1,
             )
-            parts["sums"] = self._sums.plus(unshared) if self._sums else unshared
-        destination[f"{prefix}format_version"] = torch.tensor(_FORMAT_VERSION)
+            parts["sums"] = (self._sums or self._no_sums()).plus(self._unshared)
+        destination[f"{prefix}format_version"] = torch.tensor(_state.VERSION)
         destination[f"{prefix}settings"] = torch.tensor(self._settings())
-        for name, part in parts.items():
-            destination.update({f"{prefix}{name}.{key}": t for key, t in vars(part).items()})
+        destination.update({prefix + key: tensor for key, tensor in _state.flat(parts).items()})
 
     def _load_from_state_dict(
         self,
@@ -425,15 +565,11 @@ class RidgeHead(nn.Module):
         error_msgs: list[str],
     ) -> None:
         own = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        if (version := int(own.get("format_version", 1))) > _FORMAT_VERSION:
+        if (version := int(own.get("format_version", 1))) > _state.VERSION:
             error_msgs.append(f"the head's state has version {version}: upgrade camels-ext")
             return
-        if version == 1:  # its inputs could not change
-            own.setdefault("features.divisor", torch.tensor(math.sqrt(self.in_features)).float())
-        kinds = {"features": Features, "sums": Sums, "waiting": _Waiting, "solved": _Solved}
-        present = {"features", *(key.partition(".")[0] for key in own)}
-        fields = {n: [f.name for f in dataclasses.fields(kinds[n])] for n in present & set(kinds)}
-        keys = {"format_version", "settings", *(f"{n}.{f}" for n in fields for f in fields[n])}
+        own = _state.current(own, self.in_features)
+        keys = _state.expected_keys(own)
         unexpected_keys += [prefix + key for key in own if key not in keys]
         if missing := sorted(keys - set(own)):
             missing_keys += [prefix + key for key in missing]
@@ -443,14 +579,10 @@ class RidgeHead(nn.Module):
                 f"normalize: {own['settings'].tolist()}, against {list(map(int, self._settings()))}"
             )
         else:
-            self._sums = self._unshared = self._waiting = self._solved = None
-            for name in fields:
-                tensors = (
-                    own[f"{name}.{f}"].to(self._place.device, copy=True) for f in fields[name]
+            self._unshared = None
+            self._take_parts(own)
+            if version == 1 and self._sums is not None and (solved := self._fit.solved) is not None:
+                settings = self._features.linear, self.target == "numbers", self.normalize
+                solved.means, solved.metric = _solution.centres(
+                    self._sums, _solution.ALL, *settings
                 )
-                setattr(self, f"_{name}", kinds[name](*tensors))
-
-
-def _check_finite(name: str, values: Tensor) -> None:
-    if not (is_finite := values.isfinite().all(dim=1)).all():
-        raise ValueError(f"row {int(is_finite.int().argmin())} of {name} is not finite")

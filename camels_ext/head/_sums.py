@@ -1,152 +1,227 @@
-"""All that ridge regression needs to know of its rows, and the solution from that."""
+"""All that ridge regression needs to know of its rows. Sums add, subtract and scale."""
 
+import copy
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext.head._features import take
+from camels_ext.head._features import CONSTANT, take
 
+NO_CLASS = -1  # the label of a row whose class has been dropped
 _BLOCK = 512
-# Powers of ten, in units of a feature's mean square.
-_FIRST_POWER, _POWERS = 2, range(-3, 7)
-_FEWEST_HELD_OUT = 20
-_MOST_WEIGHT = 10  # of a row. With more, a class of a few rows would take many from the others.
-# Accuracy peaks below the penalty with the least squared error, and absolute error above it.
-_FOR_CLASSES, _FOR_NUMBERS = 1 / 4, 3
-# Noisy held-out rows must not flatten a weak trend, such as that of rare claims. So the linear
-# features are presumed to explain this share of a target's variance.
-_LEAST_EXPLAINED = 0.005
+_LARGEST_PACKED = 2**31 - 2**10
+
+
+class Rows(NamedTuple):
+    """What some rows add to the sums. A row that is taken out has a negative weight."""
+
+    features: Tensor  # (n, D)
+    weights: Tensor  # (n,): in the Gram matrix
+    outputs: Tensor  # the columns of `cross` that change
+    targets: Tensor  # (n, len(outputs)), times the weights
+
+    @classmethod
+    def of(cls, features: Tensor, y: Tensor, weights: Tensor) -> Self:
+        if y.is_floating_point():
+            outputs = torch.arange(y.shape[1], device=y.device)
+            return cls(features, weights, outputs, y * weights[:, None])
+        outputs = y[y != NO_CLASS].unique()
+        return cls(features, weights, outputs, (y[:, None] == outputs) * weights[:, None])
+
+    def plus(self, other: "Rows") -> "Rows":
+        """Of the same features."""
+        outputs, places = torch.cat([self.outputs, other.outputs]).unique(return_inverse=True)
+        targets = self.targets.new_zeros(len(self.targets), len(outputs))
+        targets.index_add_(1, places, torch.cat([self.targets, other.targets], dim=1))
+        return Rows(self.features, self.weights + other.weights, outputs, targets)
 
 
 @dataclass
 class Sums:
-    """Over the rows that are trained on (index 0) and those held out (index 1), in float64.
+    """Over the rows that are trained on (part 0) and those held out (part 1), in float64.
 
-    The last feature must be a constant.
+    The last feature is a constant. Read the Gram matrices through `gram` or `settled`.
     """
 
     grams: Tensor  # (D + 1, D): the two symmetric matrices share it, with a triangle each
     cross: Tensor  # (2, D, outputs): features times targets, which for classes are one-hot
+    rows: Tensor  # (2,): how many there are, whatever their weights
+    sizes: Tensor  # (2, outputs): the same for each class
+    squares: Tensor  # of the weights
+
+    def __post_init__(self) -> None:
+        # A pass over `grams` costs more than a few rows do. So it may lag behind: it is yet to be
+        # multiplied by `_fading`, and to get the rows in `_deferred`.
+        self._fading = 1.0
+        self._deferred: list[tuple[int, Tensor, Tensor]] = []  # the part, features and weights
+        self._shares_grams = False
 
     @classmethod
     def zeros(cls, width: int, device: torch.device) -> Self:
-        shapes = (width + 1, width), (2, width, 0)
+        shapes = (width + 1, width), (2, width, 0), (2,), (2, 0), ()
         return cls(*(torch.zeros(shape, dtype=torch.float64, device=device) for shape in shapes))
 
-    @classmethod
-    def of(cls, grams: list[Tensor], cross: Tensor) -> Self:
-        sums = cls(cross.new_zeros(cross.shape[1] + 1, cross.shape[1]), cross)
+    def replaced(self, grams: list[Tensor], cross: Tensor) -> "Sums":
+        """Of the same rows, under other features."""
+        both = cross.new_zeros(cross.shape[1] + 1, cross.shape[1])
         for part, gram in enumerate(grams):
-            sums._upper_triangle(part).add_(gram.triu())
-        return sums
+            _upper_triangle(both, part).add_(gram.triu())
+        return Sums(both, cross, self.rows.clone(), self.sizes.clone(), self.squares.clone())
 
     def taken(self, places: Tensor) -> "Sums":
         """Of the features at those places. At -1 is one that was 0 in all rows."""
         grams = [take(take(self.gram(part), places, 0), places, 1) for part in (0, 1)]
-        return self.of(grams, take(self.cross, places, 1))
+        return self.replaced(grams, take(self.cross, places, 1))
 
-    def _upper_triangle(self, part: int) -> Tensor:
-        return self.grams[1:].T if part else self.grams[:-1]
+    def copy(self) -> "Sums":
+        """Shares the Gram matrices until either changes them."""
+        self._shares_grams = True
+        twin = copy.copy(self)
+        twin._deferred = list(self._deferred)
+        for name in ("cross", "rows", "sizes", "squares"):
+            setattr(twin, name, getattr(self, name).clone())
+        return twin
+
+    def settled(self) -> Self:
+        """With `grams` up to date."""
+        if self._fading == 1 and not self._deferred:
+            return self
+        grams = self.grams * self._fading  # a new tensor, so an interruption changes nothing
+        for part in (0, 1):
+            if own := [rows for rows in self._deferred if rows[0] == part]:
+                features = torch.cat([rows[1] for rows in own])
+                _add_products(grams, part, features, torch.cat([rows[2] for rows in own]))
+        self.grams, self._fading, self._deferred, self._shares_grams = grams, 1.0, [], False
+        return self
 
     def gram(self, part: int) -> Tensor:
-        upper = self._upper_triangle(part)
+        upper = _upper_triangle(self.settled().grams, part)
         return upper.triu().add_(upper.triu(1).T)
+
+    def corner(self, width: int) -> Tensor:
+        """Both Gram matrices of the last ``width`` features. It is cheap for a few."""
+        last = self.grams[-width - 1 :, -width:]
+        uppers = torch.stack([_upper_triangle(last, part) for part in (0, 1)])
+        corners = self._fading * (uppers.triu() + uppers.triu(1).mT)
+        for part, features, weights in self._deferred:
+            corners[part].addmm_(features[:, -width:].T * weights, features[:, -width:])
+        return corners
+
+    def diagonals(self) -> Tensor:
+        """(2, D): each feature's weighted sum of squares."""
+        found = self._fading * torch.stack([self.grams.diagonal(), self.grams.diagonal(-1)])
+        for part, features, weights in self._deferred:
+            found[part] += weights @ features.square()
+        return found
+
+    def totals(self) -> Tensor:
+        """(2, D): each feature's weighted sum."""
+        totals = self._fading / CONSTANT * torch.stack([self.grams[:-1, -1], self.grams[-1]])
+        for part, features, weights in self._deferred:
+            totals[part] += weights @ features
+        return totals
+
+    @property
+    def typical_weight(self) -> float:
+        """The weighted mean of the weights. It is 1 if all are."""
+        return float(self.squares / (self.totals()[:, -1].sum() / CONSTANT))
 
     def widen(self, outputs: int) -> None:
         if (missing := outputs - self.cross.shape[2]) > 0:
-            self.cross = F.pad(self.cross, (0, missing))
+            self.cross, self.sizes = (F.pad(t, (0, missing)) for t in (self.cross, self.sizes))
 
-    def add_rows(self, part: int, features: Tensor, y: Tensor) -> None:
-        upper = self._upper_triangle(part)
-        for start in range(0, len(upper), _BLOCK):
-            block, rest = slice(start, start + _BLOCK), slice(start + _BLOCK, None)
-            left = features[:, block].T
-            upper[block, block] += (left @ left.T).triu_()
-            upper[block, rest].addmm_(left, features[:, rest])
-        if y.is_floating_point():
-            self.cross[part].addmm_(features.T, y)
-        else:
-            classes, places = y.unique(return_inverse=True)
-            one_hot = F.one_hot(places, len(classes)).to(features.dtype)
-            self.cross[part][:, classes] += features.T @ one_hot
+    def add(self, part: int, rows: Rows, defer: bool = False) -> None:
+        if defer and self._deferred and self._deferred[-1][0] == part:
+            _, features, weights = self._deferred.pop()
+            joined = torch.cat([features, rows.features]), torch.cat([weights, rows.weights])
+            self._deferred.append((part, *joined))
+        elif defer:
+            self._deferred.append((part, rows.features, rows.weights))
+        elif rows.weights.any():
+            if self.settled()._shares_grams:
+                self.grams, self._shares_grams = self.grams.clone(), False
+            _add_products(self.grams, part, rows.features, rows.weights)
+        self.cross[part][:, rows.outputs] += rows.features.T @ rows.targets
+        self.squares += (rows.weights * rows.weights.abs()).sum()
+
+    def count(self, y: Tensor, held_out: Tensor, sign: int) -> None:
+        for part, mask in enumerate([~held_out, held_out]):
+            self.rows[part] += sign * mask.sum()
+            if not y.is_floating_point():
+                own = y[mask & (y != NO_CLASS)]
+                self.sizes[part] += sign * own.bincount(minlength=self.sizes.shape[1])
 
     def plus(self, other: "Sums") -> "Sums":
-        total = Sums(self.grams + other.grams, self.cross)
-        for each in (total, other):
-            each.widen(max(total.cross.shape[2], other.cross.shape[2]))
-        return Sums(total.grams, total.cross + other.cross)
+        first, second = self.settled().copy(), other.settled().copy()
+        for each in (first, second):
+            each.widen(max(self.cross.shape[2], other.cross.shape[2]))
+        return Sums(*(getattr(first, name) + getattr(second, name) for name in FIELDS))
+
+    def fade(self, factor: float) -> None:
+        self._fading *= factor
+        self._deferred = [(part, rows, factor * weights) for part, rows, weights in self._deferred]
+        self.cross, self.squares = factor * self.cross, factor**2 * self.squares
+
+    def map_classes(self, places: Tensor) -> None:
+        """``places`` has each class's new place, or `NO_CLASS`. Those with the same are joined."""
+        self.widen(len(places))
+        kept, count = places != NO_CLASS, int(places.max()) + 1
+        self.cross, self.sizes = (
+            t.new_zeros(*t.shape[:-1], count).index_add_(t.ndim - 1, places[kept], t[..., kept])
+            for t in (self.cross, self.sizes)
+        )
+
+    def clear_the_empty(self, has_classes: bool) -> None:
+        """Where no row is left, the subtraction's rounding errors would still point to the rows."""
+        is_empty = self.sizes == 0 if has_classes else self.rows[:, None] == 0
+        self.cross = self.cross.masked_fill(is_empty[:, None], 0)
+        if self.diagonals()[self.rows == 0].any():
+            grams = [self.gram(part) * (self.rows[part] > 0) for part in (0, 1)]
+            self.grams, self._shares_grams = self.replaced(grams, self.cross).grams, False
+
+    def round(self, step: float) -> None:
+        self.grams, self._shares_grams = (self.settled().grams / step).round_().mul_(step), False
+
+    def packed(self) -> tuple[Tensor, Tensor]:
+        """`grams` in 32 bits, as shares of the most that their diagonals allow, and those units."""
+        grams, diagonals = self.settled().grams, self.diagonals()
+        # The floor leaves room for the rounding errors around a feature that is always 0.
+        floor = diagonals[:, :-1].mean(dim=1, keepdim=True) / 100
+        units = (2 * (diagonals.abs() + floor.abs()) / _LARGEST_PACKED).sqrt().clamp(min=1e-100)
+        shares = (grams / _products(units)).round_().clamp_(-_LARGEST_PACKED, _LARGEST_PACKED)
+        return shares.int(), units
+
+    def packing_error(self) -> float:
+        """About how far `packed` moves an eigenvalue."""
+        mean = float(self.diagonals().sum(dim=0)[:-1].mean())
+        return 4 * mean / _LARGEST_PACKED * math.sqrt(len(self.grams))
 
 
-class Solution(NamedTuple):
-    weights: Tensor  # (2, D, outputs): from the rows that are trained on, and from all
-    offsets: Tensor  # (outputs,)
-    penalty: float
+FIELDS = ("grams", "cross", "rows", "sizes", "squares")
 
 
-def _solve(gram: Tensor, cross: Tensor, penalty: float) -> Tensor:
-    diagonal = gram.diagonal().clone()
-    gram.diagonal().add_(penalty)
-    factor = torch.linalg.cholesky(gram)
-    gram.diagonal().copy_(diagonal)
-    halfway = torch.linalg.solve_triangular(factor, cross, upper=False)
-    weights: Tensor = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
-    return weights
+def unpacked(shares: Tensor, units: Tensor) -> Tensor:
+    return _products(units).mul_(shares)
 
 
-def _best_power(grams: list[Tensor], cross: Tensor, unit: float) -> float:
-    """Walks down the held-out squared error by powers of ten, and ends on a parabola's vertex."""
-    errors: dict[int, float] = {}
-
-    def error(power: int) -> float:
-        if power not in _POWERS:
-            return math.inf
-        if power not in errors:  # up to a constant, the targets' own squares
-            weights = _solve(grams[0], cross[0], unit * 10.0**power)
-            errors[power] = float((weights * (grams[1] @ weights - 2 * cross[1])).sum())
-        return errors[power]
-
-    power = _FIRST_POWER
-    for step in (1, -1):
-        while error(power + step) < error(power):
-            power += step
-    below, above = error(power - 1) - error(power), error(power + 1) - error(power)
-    return (
-        power + (below - above) / (2 * (below + above)) if 0 < below + above < math.inf else power
-    )
+def _products(units: Tensor) -> Tensor:
+    """Each pair's product, laid out as `grams` is."""
+    upper = F.pad(units[0], (0, 1)).outer(units[0]).triu_()
+    return upper.add_(F.pad(units[1], (1, 0)).outer(units[1]).tril_(-1))
 
 
-def _solve_balanced(gram: Tensor, cross: Tensor, penalty: float, constant: float) -> Tensor:
-    """As if each class had the typical number of rows, and the spread about the means stayed."""
-    sizes = (cross[-1] / constant).round()
-    logs = sizes.clamp(min=1).log()
-    typical = (sizes * logs).sum() / sizes.sum().clamp(min=1)
-    factors = (typical - logs).exp().clamp(max=_MOST_WEIGHT)
-    gram = torch.addmm(gram, cross * ((factors - 1) / logs.exp()), cross.T)
-    return _solve(gram, cross * factors, penalty)
+def _upper_triangle(grams: Tensor, part: int) -> Tensor:
+    return grams[1:].T if part else grams[:-1]
 
 
-def solve(sums: Sums, constant: float, is_numeric: bool, balance: bool) -> Solution:
-    """``constant`` is the value of the last feature."""
-    grams, cross = [sums.gram(0), sums.gram(1)], sums.cross
-    rows = [round(float(gram[-1, -1]) / constant**2) for gram in grams]
-    offsets = torch.zeros_like(cross[0, 0])
-    if is_numeric:  # the penalty then draws toward the targets' mean, and not toward 0
-        offsets = cross[:, -1].sum(dim=0) / (constant * sum(rows))
-        cross = cross - torch.stack([gram[:, -1:] for gram in grams]) / constant * offsets
-    unit = sum(float(gram.diagonal()[:-1].mean()) for gram in grams) / sum(rows)
-    if min(rows) >= _FEWEST_HELD_OUT:
-        penalty = unit * 10 ** _best_power(grams, cross, unit)
-        penalty *= _FOR_NUMBERS if is_numeric else _FOR_CLASSES
-        if is_numeric:
-            penalty = min(penalty, constant**2 / _LEAST_EXPLAINED)
-    else:
-        penalty = unit * 10.0**_FIRST_POWER
-    fit = partial(_solve_balanced, constant=constant) if balance and not is_numeric else _solve
-    trial = fit(grams[0], cross[0], penalty)
-    whole = fit(grams[0].add_(grams[1]), cross.sum(dim=0), penalty)
-    return Solution(torch.stack([trial, whole]), offsets, penalty)
+def _add_products(grams: Tensor, part: int, features: Tensor, weights: Tensor) -> None:
+    upper = _upper_triangle(grams, part)
+    for start in range(0, len(upper), _BLOCK):
+        block, rest = slice(start, start + _BLOCK), slice(start + _BLOCK, None)
+        left = features[:, block].T * weights
+        upper[block, block] += (left @ features[:, block]).triu_()
+        upper[block, rest].addmm_(left, features[:, rest])

@@ -1,0 +1,175 @@
+"""What a head has made of its sums, and how it makes that anew when they have changed."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from camels_ext import _ranks
+from camels_ext.head import _calibration, _recoding, _solving
+from camels_ext.head._calibration import Calibration
+from camels_ext.head._features import Features
+from camels_ext.head._solution import ALL, TRAINED, Solution
+from camels_ext.head._solving import Inverse
+from camels_ext.head._sums import Sums
+
+_MOST_WAITING = 2048
+# For a quick solve, the rows since the last solve and since the last factor, and the share of all
+# rows since the penalty was chosen.
+_MOST_UNSOLVED, _MOST_UNFACTORED, _MOST_UNTUNED = 64, 256, 0.1
+_ENCODERS_ROUNDING = 2**-11  # several times what it leaves in the sums of a row that is taken out
+_MOST_ROUNDING = 0.01  # that may move an eigenvalue, in penalties
+_SAME_ROW = 1e-2  # a distance, at unit length
+
+
+class Options(NamedTuple):
+    is_numeric: bool
+    balance: bool
+    normalize: bool
+
+
+@dataclass
+class Tuning:
+    """The penalty, and what has happened to the sums since it was chosen."""
+
+    penalty: float = 0.0
+    rows_then: float = 0.0  # in the sums at the last solve
+    unsolved: float = math.inf  # rows that have changed since then. Infinite if more has.
+    untuned: float = math.inf  # the same since the penalty was chosen
+    has_lost_rows: bool = False  # since the last solve
+    is_recoded: bool = False  # ever, so that the sums are only near those of the rows
+
+
+@dataclass
+class Waiting:
+    """Held-out rows, kept until `solve` has calibrated on them."""
+
+    rows: Tensor
+    y: Tensor
+
+
+@dataclass
+class Fit:
+    """Its parts are replaced and never changed, so a shallow copy is independent."""
+
+    tuning: Tuning = field(default_factory=Tuning)
+    waiting: Waiting | None = None
+    solved: Solution | None = None
+    trial: Solution | None = None  # without the held-out rows
+    calibration: Calibration | None = None
+    inverse: Inverse | None = None  # for a quick solve. It is never stored.
+
+    def note_change(self, rows: float = math.inf, **flags: bool) -> None:
+        """Before the sums change. ``flags`` are those of `Tuning`."""
+        unsolved, untuned = self.tuning.unsolved + rows, self.tuning.untuned + rows
+        self.tuning = replace(self.tuning, unsolved=unsolved, untuned=untuned, **flags)
+        unfactored = self.inverse.corrections.shape[1] + rows if self.inverse else 0
+        if unsolved > _MOST_UNSOLVED or unfactored > _MOST_UNFACTORED:
+            self.inverse = None
+
+    def keep_waiting(self, features: Features, rows: Tensor, y: Tensor) -> None:
+        if self.waiting is not None:
+            rows, y = torch.cat([self.waiting.rows, rows]), torch.cat([self.waiting.y, y])
+        kept = features.tickets(rows).argsort()[:_MOST_WAITING]
+        self.waiting = Waiting(rows[kept], y[kept])
+
+    def uncalibrate(self, features: Features, rows: Tensor, y: Tensor) -> None:
+        """Takes held-out rows back. Wrong labels would otherwise blunt the logits for good."""
+        for some, labels in zip(rows.split(_MOST_WAITING), y.split(_MOST_WAITING), strict=True):
+            if (waiting := self.waiting) is not None:
+                is_same = torch.cdist(some, waiting.rows) < _SAME_ROW
+                stays, was_measured = ~is_same.any(dim=0), ~is_same.any(dim=1)
+                self.waiting = Waiting(waiting.rows[stays], waiting.y[stays])
+                some, labels = some[was_measured], labels[was_measured]
+            if self.trial and self.calibration and len(some):
+                losses, _ = _measure(features, Waiting(some, labels), self.trial)
+                self.calibration = self.calibration.without_losses(losses)
+
+    def fade(self, factor: float) -> None:
+        self.tuning = replace(self.tuning, penalty=factor * self.tuning.penalty)
+        if self.calibration is not None:
+            self.calibration = self.calibration.discounted(factor, factor)
+        if self.inverse is not None:
+            is_slight = self.inverse.fading * factor > 1 / 2
+            self.inverse = self.inverse.faded(factor) if is_slight else None
+
+    def merge(self, other: "Fit", features: Features) -> None:
+        if other.waiting is not None:
+            self.keep_waiting(features, other.waiting.rows, other.waiting.y)
+        if (theirs := other.calibration) is not None:
+            self.calibration = self.calibration.plus(theirs) if self.calibration else theirs
+        self.note_change(
+            has_lost_rows=self.tuning.has_lost_rows or other.tuning.has_lost_rows,
+            is_recoded=self.tuning.is_recoded or other.tuning.is_recoded,
+        )
+
+    def cleaned(self, sums: Sums, options: Options) -> Sums:
+        """Of what a subtraction leaves, which would still point to the rows that are gone."""
+        tuning = self.tuning
+        if tuning.has_lost_rows and tuning.is_recoded:
+            sums = _recoding.repaired(sums)
+        elif tuning.has_lost_rows and options.normalize:
+            # An encoder rounds a row differently in each batch. This drowns the difference.
+            step = _ENCODERS_ROUNDING * sums.typical_weight
+            if tuning.penalty:
+                step = min(step, _MOST_ROUNDING * tuning.penalty / math.sqrt(len(sums.grams)))
+            sums.round(step)
+        sums.clear_the_empty(has_classes=not options.is_numeric)
+        return sums
+
+    def anew(self, sums: Sums, features: Features, options: Options, quick: bool) -> "Fit":
+        def solution(inverse: Inverse, parts: slice) -> Solution:
+            return Solution.of(inverse, sums, parts, features.linear, *options)
+
+        tuning, rows = self.tuning, float(sums.rows.sum())
+        is_slight = tuning.unsolved <= _MOST_UNSOLVED and tuning.untuned <= _MOST_UNTUNED * rows
+        if quick and is_slight and self.trial is not None:
+            trial, untuned = self.trial.widened(sums.cross.shape[2]), tuning.untuned
+            inverse = self.inverse or Inverse.of(
+                sums.gram(0).add_(sums.gram(1)), sums.cross.sum(dim=0), tuning.penalty
+            )
+        else:
+            self.inverse = None  # to make room
+            grams, untuned = [sums.gram(0), sums.gram(1)], 0.0
+            penalty = _solving.choose_penalty(sums, grams, options.is_numeric)
+            trial = solution(Inverse.of(grams[0], sums.cross[0], penalty), TRAINED)
+            inverse = Inverse.of(grams[0].add_(grams.pop()), sums.cross.sum(dim=0), penalty)
+        solved = solution(inverse, ALL)
+        return Fit(
+            Tuning(inverse.penalty, rows, 0.0, untuned, is_recoded=tuning.is_recoded),
+            solved=solved,
+            trial=trial,
+            calibration=self._calibrated(features, trial, solved, rows),
+            inverse=inverse if quick else None,
+        )
+
+    def _calibrated(
+        self, features: Features, trial: Solution, solved: Solution, rows: float
+    ) -> Calibration:
+        device = solved.weights.device
+        calibration = self.calibration or Calibration.empty(device)
+        if self.solved is not None:  # rows that met a smaller model say less about today's
+            before, now = (int(each.offsets.isfinite().sum()) for each in (self.solved, solved))
+            classes, earlier = min(before / max(now, 1), 1), min(self.tuning.rows_then / rows, 1)
+            calibration = calibration.discounted(classes**2, earlier)
+        losses, known = torch.zeros_like(calibration.losses), calibration.known[:0]
+        if self.waiting is not None:
+            losses, known = _measure(features, self.waiting, trial)
+        known = torch.cat(_ranks.gather(known.cpu)).to(device)
+        calibration = calibration.with_losses(_ranks.summed(losses))
+        return calibration.with_known(known, torch.ones_like(known))
+
+
+def _measure(features: Features, held_out: Waiting, trial: Solution) -> tuple[Tensor, Tensor]:
+    """The rows' losses and their `known`, as far as the trial solution has their classes."""
+    rows, y = held_out.rows, held_out.y
+    if y.is_floating_point():
+        found, scores, losses = features(rows), None, Calibration.empty(rows.device).losses
+    else:
+        is_learned = torch.isin(y, trial.offsets.isfinite().nonzero()[:, 0])
+        found = features(rows[is_learned])
+        scores = found @ trial.weights
+        losses = _calibration.losses_of(trial.logits(scores, 1.0), y[is_learned])
+    return losses, trial.known(found, scores) if len(trial.means) else rows[:0, 0]
