@@ -110,8 +110,8 @@ class Fit:
         tuning = self.tuning
         if tuning.has_lost_rows and tuning.is_recoded:
             sums = _recoding.repaired(sums)
-        elif tuning.has_lost_rows and options.normalize:
-            # An encoder rounds a row differently in each batch. This drowns the difference.
+        elif tuning.has_lost_rows:
+            # A row may come back rounded otherwise, as by an encoder. This drowns the difference.
             step = _ENCODERS_ROUNDING * sums.typical_weight
             if tuning.penalty:
                 step = min(step, _MOST_ROUNDING * tuning.penalty / math.sqrt(len(sums.grams)))
@@ -127,9 +127,7 @@ class Fit:
         is_slight = tuning.unsolved <= _MOST_UNSOLVED and tuning.untuned <= _MOST_UNTUNED * rows
         if quick and is_slight and self.trial is not None:
             trial, untuned = self.trial.widened(sums.cross.shape[2]), tuning.untuned
-            inverse = self.inverse or Inverse.of(
-                sums.gram(0).add_(sums.gram(1)), sums.cross.sum(dim=0), tuning.penalty
-            )
+            inverse = self.inverse or Inverse.of_all(sums, tuning.penalty)
         else:
             self.inverse = None  # to make room
             grams, untuned = [sums.gram(0), sums.gram(1)], 0.0

@@ -15,6 +15,7 @@ from camels_ext.head import _arguments, _lifelike, _recoding, _solution, _state
 from camels_ext.head._calibration import Calibration
 from camels_ext.head._features import Features
 from camels_ext.head._fitting import Fit, Options
+from camels_ext.head._solving import Inverse
 from camels_ext.head._sums import FIELDS, NO_CLASS, Rows, Sums
 
 _HELD_OUT_SHARE = 1 / 8
@@ -98,6 +99,16 @@ class RidgeHead(nn.Module):
     def is_tuned(self) -> bool:
         """Whether the penalty and the trial solution are of today's rows, as after a full solve."""
         return not self._fit.tuning.untuned
+
+    @property
+    def rows(self) -> int:
+        """How many the sums hold."""
+        return 0 if self._sums is None else int(self._sums.rows.sum())
+
+    @property
+    def class_sizes(self) -> list[int]:
+        """The same for each class."""
+        return [] if self._sums is None else self._sums.sizes.sum(dim=0).long().tolist()
 
     @property
     def device(self) -> torch.device:
@@ -371,6 +382,13 @@ class RidgeHead(nn.Module):
         with self._in_float32():
             self._sums = self._fit.cleaned(self._sums, options)
             self._fit = self._fit.anew(self._sums, self._features, options, quick)
+
+    @_on_lasting_tensors
+    def prepare(self) -> None:
+        """Computes now what a quick solve needs, which a head lacks once it has been loaded."""
+        sums, fit = self._sums, self._fit
+        if sums is not None and fit.inverse is None and not fit.tuning.unsolved:
+            fit.inverse = Inverse.of_all(sums, fit.tuning.penalty)
 
     def _solved(self, trial: bool = False) -> tuple[_solution.Solution, Calibration]:
         solution = self._fit.trial if trial else self._fit.solved

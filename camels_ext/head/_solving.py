@@ -59,6 +59,10 @@ class Inverse:
         solved = _solve(factor, right)
         return cls(factor, cross[:, :0], 1.0, penalty, solved[:, :-1], solved[:, -1])
 
+    @classmethod
+    def of_all(cls, sums: Sums, penalty: float) -> "Inverse":
+        return cls.of(sums.gram(0).add_(sums.gram(1)), sums.cross.sum(dim=0), penalty)
+
     def faded(self, factor: float) -> "Inverse":
         """The penalty fades with the sums, so the weights stay as they are."""
         fading, penalty, last = factor * self.fading, factor * self.penalty, self.last_column

@@ -3,7 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from camels_train.api import evaluate, export, fit, learn, load, table, train
+from camels_train.api import (
+    drop_undo,
+    evaluate,
+    export,
+    fit,
+    forget,
+    learn,
+    load,
+    merge,
+    rename,
+    table,
+    train,
+    undo,
+)
 from camels_train.config.options import option
 
 if TYPE_CHECKING:
@@ -19,14 +32,19 @@ __all__ = [
     "Method",
     "Regressor",
     "Results",
+    "drop_undo",
     "evaluate",
     "export",
     "fit",
+    "forget",
     "learn",
     "load",
+    "merge",
     "option",
+    "rename",
     "table",
     "train",
+    "undo",
 ]
 
 # Imported on first use, so that `camels --help` needs no torch.

@@ -13,6 +13,14 @@ class AlreadyLearned(UserError):
     """A further stage was given the data of the last one."""
 
 
+class NothingToUndo(UserError):
+    """No earlier state is kept."""
+
+
+class RunInUse(UserError):
+    """Another process is changing the run."""
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
         raise UserError(

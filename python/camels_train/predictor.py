@@ -30,6 +30,7 @@ class Ranking(NamedTuple):
 class Outputs(NamedTuple):
     values: Tensor  # logits, or a standardised number
     embeddings: Tensor
+    known: Tensor | None = None  # higher for inputs like those learned
 
 
 class ExportEntry(NamedTuple):
@@ -66,7 +67,7 @@ class Predictor(abc.ABC):
 
         ``settings`` are the flags of `camels predict` that say how to read a file.
         """
-        return self.target.predict(*self.answer(self.read_query(inputs, settings)))
+        return self.target.predict(*self.answer(self.read_query(inputs, settings))[:2])
 
     def top_k(self, inputs: Any, k: int, **settings: Any) -> Ranking:
         """Like `predict`, with the ``k`` likeliest classes, or all if there are fewer."""
@@ -83,6 +84,10 @@ class Predictor(abc.ABC):
     @abc.abstractmethod
     def outputs(self, prepared: Samples) -> Outputs:
         """For any number of inputs, on the CPU."""
+
+    def known_threshold(self, rate: float) -> float:
+        """About that share of inputs like those learned are known less than this."""
+        raise UserError("--reject is for a run of `camels fit`.")
 
     def export_entry(self) -> ExportEntry | None:
         """None if `inputs` says all that a server needs."""
@@ -128,18 +133,18 @@ class Predictor(abc.ABC):
     @torch.no_grad()
     def answer(self, query: Query) -> Outputs:
         """With unit embeddings."""
-        values, z = self.outputs(self.prepare(query.samples, query.texts))
+        values, z, known = self.outputs(self.prepare(query.samples, query.texts))
         is_faulty = ~z.isfinite().all(dim=1) | values.isnan().any(dim=1)
         if is_faulty.any():
             row = int(is_faulty.int().argmax()) + 1
             raise UserError(f"Sample {row} is too far from the training data's range.")
-        return Outputs(values, F.normalize(z))
+        return Outputs(values, F.normalize(z), known)
 
     def rank(self, query: Query, k: int) -> Ranking:
         k = Option(kind=int, at_least=1).checked("--top-k", k)
         if not isinstance(self.target, Classes):
             raise UserError("--top-k ranks classes, and this model predicts a number.")
-        logits, z = self.answer(query)
+        logits, z, _ = self.answer(query)
         confidence, chosen = logits.softmax(dim=1).sort(dim=1, descending=True, stable=True)
         names = [[self.classes[index] for index in row] for row in chosen[:, :k].tolist()]
         return Ranking(names, confidence[:, :k].clone(), z)

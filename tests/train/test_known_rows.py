@@ -173,7 +173,7 @@ def test_an_id_that_many_rows_share_is_not_taken_for_the_rows(tmp_path):
 def find(old, new, policy="auto"):
     def fingerprints(numbers):
         contents = np.asarray(numbers).astype(np.uint64) * np.uint64(0x2545F4914F6CDD1D) + 1
-        return Fingerprints("", contents, np.zeros_like(contents), contents)
+        return Fingerprints(contents, contents, np.zeros_like(contents), np.zeros_like(contents))
 
     return known_rows.find(fingerprints(old), fingerprints(new), [], policy, False).mask
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from camels_train.cli import terminal
+from camels_train.cli.changes import forget, merge, rename, undo
 from camels_train.cli.doctor import doctor
 from camels_train.cli.evaluate import evaluate
 from camels_train.cli.export import export
@@ -46,6 +47,10 @@ def camels() -> None:
 camels.add_command(fit)
 camels.add_command(train)
 camels.add_command(learn)
+camels.add_command(undo)
+camels.add_command(forget)
+camels.add_command(rename)
+camels.add_command(merge)
 camels.add_command(predict)
 camels.add_command(evaluate)
 camels.add_command(export)

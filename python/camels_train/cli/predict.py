@@ -95,7 +95,7 @@ def predict(
         query = predictor.read_query(source, given)
         found: Any
         if top_k is None and not isinstance(predictor.target, Classes):
-            found = predictor.target.predict(*predictor.answer(query))
+            found = predictor.target.predict(*predictor.answer(query)[:2])
         else:
             found = predictor.rank(query, 1 if top_k is None else top_k)
     for sentence in describe_unused(given, [unread(query.settings_read, str(source))]):

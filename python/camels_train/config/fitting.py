@@ -38,6 +38,15 @@ class FitSettings(Options):
     known_rows: Literal["auto", "skip", "learn"] = option(
         "auto", "For rows that equal learned ones. auto tells an overlap from real repeats."
     )
+    weight_column: str = option(
+        "", "A table's column, or an .npz's array, that says what each row counts for."
+    )
+    half_life: float = option(
+        0.0, "For data that drifts: a row counts half once this many have followed it.", at_least=0
+    )
+    undo_depth: int = option(
+        1, "How many changes can be undone. Each keeps a copy of the sums.", at_least=0, below=101
+    )
     adapt: bool = option(
         False, "Let the encoder's last stage learn too, under anchoring. This stores samples."
     )
@@ -67,7 +76,8 @@ COLUMN_LISTS = {"ignore_columns", "category_columns", "number_columns"}
 FOR_ADAPTING = ("buffer", "epochs", "lr", "lambda_anchor")
 # A later stage takes these from its own flags alone.
 NOT_INHERITED = ("data", "test_data", "device", *FOR_ONE_FILE)
-FOR_EACH_STAGE = ("id_column", "known_rows", "keep_outliers")  # that `camels train` lacks
+# `camels train` lacks these.
+FOR_EACH_STAGE = ("id_column", "known_rows", "keep_outliers", "weight_column", "half_life")
 MAY_CHANGE = (
     *NOT_INHERITED,
     *FOR_EACH_STAGE,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from camels_train.config.settings import NAMED_DATA, DataSettings
-from camels_train.data import arrays, formats, labels, named, tensors
+from camels_train.data import arrays, formats, labels, named, tensors, weights
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import InputFormat, rows_of
 from camels_train.data.objects import InMemory
@@ -107,7 +107,12 @@ def load_source(settings: DataSettings, prior: Prior, given: InMemory | None = N
     if given is None:
         return _read(settings, prior)
     source = _read_from_memory(given.readable(prior.inputs), settings, prior)
-    return replace(source, train=replace(source.train, y=given.labels)) if given.labels else source
+    part = replace(source.train, y=given.labels or source.train.y)
+    if given.texts:
+        part = replace(part, texts=given.texts)
+    if given.weights is not None:
+        part = replace(part, weights=weights.checked(given.weights, "The weights", part.count))
+    return replace(source, train=part)
 
 
 def load_dataset(
@@ -132,9 +137,13 @@ def load_dataset(
 
 
 def load_query(
-    data: Any, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
+    data: Any,
+    settings: DataSettings,
+    inputs: InputFormat,
+    classes: Sequence[str],
+    split: str = "test",
 ) -> Query:
-    """``data`` is a path, a list of images or a data frame."""
+    """``data`` is a path, a list of images or a data frame. ``split`` is preferred in an .npz."""
     if isinstance(data, list):
         from camels_train.data import images
 
@@ -147,7 +156,7 @@ def load_query(
 
                 return images.read_query(data, inputs, classes)
             if data.suffix.lower() in formats.ARRAYS:
-                return arrays.read_query(data, inputs, classes)
+                return arrays.read_query(data, settings, inputs, classes, split)
             if not formats.table_format(data):
                 raise UserError(f"{data} must be an image, an .npy, {formats.ALL}.")
         from camels_train.data import table

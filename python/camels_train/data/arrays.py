@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from camels_train.config.settings import DataSettings
-from camels_train.data import labels, limits
+from camels_train.data import labels, limits, weights
 from camels_train.data.inputs import Array, InputFormat, check_numbers, rows_of
 from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
@@ -88,6 +88,11 @@ class _File:
         if (name := self.name_of(role, split)) is None:
             wanted, held = "_".join(filter(None, [role, split])), listed(self._arrays) or "nothing"
             raise UserError(f"{self.path} needs an array named {wanted}. It holds: {held}.")
+        return self.named(name)
+
+    def named(self, name: str) -> tuple[Array, str]:
+        if name not in self.unused:
+            raise UserError(f"{self.path} has no further array named {name!r}.")
         self.unused.remove(name)
         with _refusing_damage(self.path, name):
             return np.asarray(self._arrays[name]), f"{self.path}: {name}"
@@ -116,6 +121,8 @@ def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) ->
         file = _File(path, stack)
         is_whole = not file.has("train") and (file.has("") or not file.name_of("x", "train"))
         train, x = file.part("" if is_whole else "train", parser(prior.classes))
+        if name := prior.for_learning and prior.for_learning.weight_column:
+            train = replace(train, weights=weights.checked(*file.named(name), train.count))
         other = file if test is None else _File(test, stack)
         split = other.test_split()
         known = labels.known_after(train.y, prior.classes)
@@ -127,19 +134,21 @@ def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) ->
 
     notes = [f"Inputs: {' x '.join(map(str, x.shape[1:]))} values of the type {x.dtype}"]
     notes += [f"Not used: {listed(file.unused)}"] if file.unused else []
-    return Source(fit, train, tested, notes, ("test_data", "target", "time_order"))
+    return Source(fit, train, tested, notes, ("test_data", "target", "time_order", "weight_column"))
 
 
-def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:
+def read_query(
+    path: Path, settings: DataSettings, inputs: InputFormat, classes: Sequence[str], split: str
+) -> Query:
     with contextlib.ExitStack() as stack:
         file = _File(path, stack, only_one_is_x=True)
-        split = next((s for s in ("", "test", "val", "train") if file.name_of("x", s)), "")
+        split = next((s for s in ("", split, "test", "val", "train") if file.name_of("x", s)), "")
         key, (x, name) = file.name_of("x", split), file.take("x", split)
         read = inputs.reader(x, name)
         truth: list[str] | Array | None = None
         if file.has(split):
             y = *file.take("y", split), len(x)
-            if inputs.target:
+            if inputs.target or settings.target == "regression":
                 truth = labels.amounts(*y)
             else:
                 found = labels.from_array(*y, classes, are_classes=True)

@@ -39,6 +39,10 @@ class Labels:
     def of_each_sample(self) -> list[str]:
         return [self.names[code] for code in self.codes.tolist()]
 
+    def subset(self, rows: list[int]) -> "Labels":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Labels([self.names[code] for code in used], codes, lambda row: self.place(rows[row]))
+
 
 def is_number(name: str) -> bool:
     return spellings.value(name) is not None

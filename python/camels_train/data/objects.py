@@ -1,7 +1,7 @@
 """Labelled data that is handed to a model from Python, in the forms that the readers take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from torch.utils.data import Dataset, Subset
@@ -18,11 +18,13 @@ class InMemory:
     test: Any = None
     for_own_model: bool = False
     labels: Labels | None = None  # replace those in `data`, and are taken exactly as they are
+    weights: Any = None  # one for each row
+    texts: list[str] | None = None  # that stand for the rows, if `data` has their embeddings
 
     def readable(self, inputs: InputFormat | None) -> Self:
         """With texts as a data frame, and a Dataset's labels as its class names."""
         data, test = (_readable(each, inputs) for each in (self.data, self.test))
-        return type(self)(data, test, self.for_own_model, self.labels)
+        return replace(self, data=data, test=test)
 
 
 class _WithNames(Dataset[tuple[Any, str]]):

@@ -1,7 +1,7 @@
 """What every reader of users' data gives."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch import Tensor
@@ -26,6 +26,7 @@ class ForLearning:
     """What `camels fit` asks of a reader for each of its stages."""
 
     id_column: str = ""  # or by default, one that looks like it
+    weight_column: str = ""  # or the name of an array in an .npz
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Part:
     ids: Ids | None = None
     # Gives a table's rows as numbers that do not depend on a format.
     contents: Callable[[], Array] | None = None
+    weights: Array | None = None
 
     @property
     def count(self) -> int:
@@ -73,17 +75,21 @@ class Part:
         return Samples.of(self.reader(inputs), y, self.is_lazy or inputs.is_lazy)
 
     def subset(self, rows: Tensor) -> "Part":
-        """The inputs and the labels of those rows."""
+        """Those rows, without their tasks. Its classes are only those that they have."""
 
         def reader(inputs: InputFormat) -> Callable[[Tensor], Tensor]:
             read = self.reader(inputs)
             return lambda some: read(rows[some])
 
         numbers, y, contents = rows.tolist(), self.y, self.contents
+        ids, times = self.ids, self.times
         return Part(
             self.name,
             reader,
-            replace(y, codes=y.codes[numbers]) if isinstance(y, Labels) else y[numbers],
+            y.subset(numbers) if isinstance(y, Labels) else y[numbers],
+            times=times and times._replace(values=times.values[numbers]),
+            ids=ids and ids._replace(values=[ids.values[row] for row in numbers]),
+            weights=None if self.weights is None else self.weights[numbers],
             is_lazy=self.is_lazy,
             texts=self.texts and [self.texts[row] for row in numbers],
             place=lambda row: self.place(numbers[row]),
@@ -112,3 +118,5 @@ class Query:
     labels: list[str] | Array | None = None
     settings_read: tuple[str, ...] = ()
     texts: list[str] | None = None  # as in `Part`
+    contents: Callable[[], Array] | None = None  # likewise
+    ids: Callable[[str], Ids | None] | None = None  # gives those in a column, if it has that

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,6 +48,10 @@ class Target(abc.ABC):
 
     @abc.abstractmethod
     def encode(self, part: Part) -> Tensor: ...
+
+    def of_stored(self, y: Array) -> Tensor:
+        """Like `encode`, from a class's place or a number."""
+        return torch.from_numpy(y)
 
     @abc.abstractmethod
     def covers(self, y: Tensor) -> Tensor:
@@ -128,7 +133,10 @@ class Number(Target):
         return cls([name], float(centre), float(spread))
 
     def encode(self, part: Part) -> Tensor:
-        return (torch.tensor(part.y) - self.centre) / self.spread
+        return self.of_stored(np.asarray(part.y))
+
+    def of_stored(self, y: Array) -> Tensor:
+        return (torch.tensor(y) - self.centre) / self.spread
 
     def covers(self, y: Tensor) -> Tensor:
         return torch.ones_like(y, dtype=torch.bool)

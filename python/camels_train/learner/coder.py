@@ -1,5 +1,6 @@
 """What stands between an encoder and its head."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from camels_ext.head import RidgeHead
 from camels_train.data import InputFormat, Samples
+from camels_train.data.inputs import Array
 
 
 class Coder:
@@ -20,11 +22,44 @@ class Coder:
     def read_as(self, inputs: InputFormat) -> None:
         """From now on, rows come in this format. That changes no answer."""
 
-    def revise(self, head: RidgeHead, z: Tensor) -> None:
-        """Prepares itself and the head for learning these rows."""
+    def revise(self, head: RidgeHead, z: Tensor, step: int) -> None:
+        """Prepares itself and the head for learning these rows in that step."""
 
     def for_head(self, z: Tensor) -> Tensor:
         return z
+
+    def as_learned(self, z: Tensor, steps: Array) -> Tensor:
+        """What the head's sums hold of rows that were learned in those steps."""
+        return z
+
+    def count_blurred(self, steps: Array) -> int:
+        """For how many of such rows that is only roughly known."""
+        return 0
+
+    def forget(
+        self, inputs: InputFormat, z: Tensor, cells: Array | None, steps: Array, left: Array
+    ) -> InputFormat:
+        """Gives the format without those rows. ``left`` has the steps of all the others."""
+        return inputs
+
+    def difference(self, first: InputFormat, second: InputFormat) -> str | None:
+        """Why runs with these formats cannot be merged, if they cannot."""
+        if first.levels and second.levels and first.levels != second.levels:
+            return "their images of over 8 bits have other levels for black and white"
+        return None if first.shape == second.shape else "their inputs have different shapes"
+
+    def merge(
+        self,
+        head: RidgeHead,
+        inputs: InputFormat,
+        others: Sequence[tuple["Coder", RidgeHead]],
+        steps: Sequence[int],
+    ) -> InputFormat:
+        """Brings all the heads to one coding, and gives its format.
+
+        ``steps`` has the last step of each run, when they are numbered on from one to the next.
+        """
+        return inputs
 
     def embedding(self, z: Tensor) -> Tensor:
         """What the user is given."""

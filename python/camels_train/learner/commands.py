@@ -1,14 +1,17 @@
-"""`fit` and `learn`: open a learner, call `partial_fit`, and commit."""
+"""The commands that change a run: open its learner, change that, and commit."""
 
+import contextlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from camels_train.config import fitting
+from camels_train.config.settings import shown
 from camels_train.config.unused import Reason, describe_unused, unread
 from camels_train.data import InMemory
 from camels_train.data.source import ForFit
-from camels_train.learner import saving, summary
+from camels_train.errors import NothingToUndo, UserError
+from camels_train.learner import changes, forgetting, merging, saving, summary
 from camels_train.learner.learner import Learner
 from camels_train.learner.stage_data import StageData
 from camels_train.results import Results
@@ -44,21 +47,93 @@ def fit(
     return StageResults(record, learner, folder.path)
 
 
-def learn(
-    folder: FitFolder,
-    given: InMemory | None,
-    flags: Mapping[str, Any],
-    own_encoder: Any,
-    on_note: OnNote,
+def merge(
+    folder: FitFolder, sources: Sequence[FitFolder], own_encoder: Any, overwrite: bool
 ) -> StageResults:
+    if len(sources) < 2:
+        raise UserError("Give two or more runs to merge.")
+    folder.refuse_if_occupied(overwrite)
+    for source in sources:
+        source.require_a_run("merge")
     with locked(folder.path):
-        settings, reading = fitting.resolve({**folder.read()["settings"], **flags})
-        learner = saving.StoredRun(folder, settings.device, own_encoder).newest()
-        data = learner.read(given, reading, settings)
-        _announce(learner, data, flags, on_note)
-        record = learner.partial_fit(data, settings)
-        saving.add_stage(learner, folder)
+        folder.refuse_if_occupied(overwrite)
+        learners = [saving.StoredRun(each, "cpu", own_encoder).newest() for each in sources]
+        names = [shown(str(each.path)) for each in sources]
+        learner, record = merging.merge(list(map(merging.Named, names, learners)))
+        saving.save_as_new_run(learner, folder)
     return StageResults(record, learner, folder.path)
+
+
+class Editor:
+    """Changes one run, each time whole or not at all. It keeps the learner for the next change."""
+
+    def __init__(self, folder: FitFolder, device: str = "cpu", own_encoder: Any = None) -> None:
+        self._folder, self._device, self._own_encoder = folder, device, own_encoder
+        self._stored: saving.StoredRun | None = None
+        self._learner: Learner | None = None
+
+    def _opened(self) -> saving.StoredRun:
+        """Another process may have changed the run since the last call."""
+        if self._stored is None or not self._stored.refresh():
+            self._stored = saving.StoredRun(self._folder, self._device, self._own_encoder)
+        if self._learner and self._learner.history[-1]["id"] != self._stored.newest_id:
+            self._learner = None
+        return self._stored
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[Learner]:
+        with locked(self._folder.path):
+            stored = self._opened()
+            learner = self._learner = self._learner or stored.newest()
+            with learner.restored_on_failure():
+                yield learner
+                saving.add_stage(learner, self._folder)
+
+    def learn(
+        self, given: InMemory | None, flags: Mapping[str, Any], on_note: OnNote = None
+    ) -> StageResults:
+        with self._changing() as learner:
+            settings, reading = fitting.resolve({**self._folder.read()["settings"], **flags})
+            data = learner.read(given, reading, settings)
+            _announce(learner, data, flags, on_note)
+            record = learner.partial_fit(data, settings)
+        return StageResults(record, learner, self._folder.path)
+
+    def forget(self, data: Any, flags: Mapping[str, Any], frozen: bool = False) -> StageResults:
+        """``flags`` say how to read a file."""
+        with self._changing() as learner:
+            record = forgetting.forget(learner, learner.read_rows(data, flags), frozen)
+        return StageResults(record, learner, self._folder.path)
+
+    def retire(self, name: str) -> StageResults:
+        with self._changing() as learner:
+            record = changes.retire(learner, name)
+        return StageResults(record, learner, self._folder.path)
+
+    def rename(self, old: str, new: str) -> StageResults:
+        with self._changing() as learner:
+            record = changes.rename(learner, old, new)
+        return StageResults(record, learner, self._folder.path)
+
+    def undo(self) -> StageResults:
+        with locked(self._folder.path):
+            stored = self._opened()
+            stages, kept = stored.manifest["stages"], stored.manifest["undo"]
+            if not kept:
+                raise NothingToUndo(f"Nothing can be undone: {summary.why_no_undo(stages)}")
+            learner = stored.with_sums(kept[-1])
+            record = changes.record_undo(learner, stages)
+            saving.add_stage(learner, self._folder)
+            self._learner = learner
+        return StageResults(record, learner, self._folder.path)
+
+    def drop_undo(self) -> int:
+        """Gives the number of changes that could have been undone."""
+        with locked(self._folder.path):
+            manifest = saving.read_manifest(self._folder)
+            if manifest["undo"]:
+                self._folder.amend(manifest | {"undo": []})
+        return len(manifest["undo"])
 
 
 def _announce(learner: Learner, data: StageData, flags: Mapping[str, Any], on_note: OnNote) -> None:
@@ -74,6 +149,8 @@ def _announce(learner: Learner, data: StageData, flags: Mapping[str, Any], on_no
         reasons.append((["text_column"], "for data that is no table"))
     if "label_column" not in read:
         reasons.append((["id_column"], "for data that is no table"))
+    if flags.get("weight_column") and data.source.train.weights is None:
+        raise UserError("--weight-column is for a table or an .npz. From Python, give weights=.")
     if data.target.kind == "classes":
         reasons.append((["keep_outliers"], "for classes"))
     else:

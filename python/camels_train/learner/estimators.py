@@ -1,10 +1,13 @@
 """The learner as scikit-learn estimators."""
 
+import copy
 import numbers
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -24,8 +27,9 @@ from camels_train.data.inputs import Array, as_array
 from camels_train.data.labels import Labels
 from camels_train.data.source import ForFit
 from camels_train.data.table.header import key
-from camels_train.errors import AlreadyLearned, UserError
-from camels_train.learner import saving
+from camels_train.errors import AlreadyLearned, NothingToUndo, UserError
+from camels_train.learner import changes, forgetting, merging, saving, summary
+from camels_train.learner.history import Record
 from camels_train.learner.inputs.text import HANDED_IN
 from camels_train.learner.learner import Learner
 from camels_train.predictor import Outputs
@@ -41,23 +45,105 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     encoder: Any
     random_state: Any
     learner_: Learner
+    _undo: Callable[[], None] | None = None  # takes back the latest change
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Forgets all that it has learned, and then learns these rows."""
         before = dict(vars(self))
         try:
             for name in before:
-                if name.endswith("_"):
+                if name.endswith("_") or name == "_undo":
                     delattr(self, name)
-            return self.partial_fit(X, y)
+            return self.partial_fit(X, y, sample_weight=sample_weight)
         except BaseException:
             self.__dict__ = before
             raise
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any, *, sample_weight: Any = None) -> Self:
         """Learns further rows, without the earlier ones. Bad input changes nothing."""
-        self._learn(X, y)
+        self._learn(X, y, sample_weight)
         return self
+
+    def undo(self) -> Self:
+        """Takes back the latest change since `fit` or `load`, unless that was `forget`."""
+        check_is_fitted(self)
+        if self._undo is None:
+            raise NothingToUndo(
+                "Nothing can be undone. Only the latest change can, unless it was fit or forget."
+            )
+        take_back, self._undo = self._undo, None
+        take_back()
+        return self
+
+    def drop_undo(self) -> Self:
+        """Frees what `undo` would need."""
+        self._undo = None
+        return self
+
+    def forget(self, X: Any, y: Any = None, *, frozen: bool = False) -> Self:
+        """Erases rows. `notes_` says how many were never learned, and those change nothing.
+
+        Args:
+            X: The rows, as they were learned.
+            y: Their labels, which tell apart rows with equal inputs.
+            frozen: Drops an encoder that has adapted, as that cannot forget.
+        """
+        check_is_fitted(self)
+        x = self._inputs(X, reset=False)
+        query = self.learner_.read_rows(x, {})
+        if y is not None:
+            check_consistent_length(x, values := _column(y))
+            given = self._labelled(x, values)
+            query = replace(query, labels=given.labels.of_each_sample() if given.labels else values)
+        with self.learner_.restored_on_failure():
+            record = forgetting.forget(self.learner_, query, frozen)
+        if record["rows"]:
+            self._undo = None
+        self.notes_ = list(summary.sentences(record))
+        return self
+
+    def merge(self, *others: Self) -> Self:
+        """Takes in what estimators on the same encoder or columns have learned. They stay as is."""
+        for each in (self, *others):
+            check_is_fitted(each)
+        if not others:
+            raise UserError("Give one or more estimators to merge.")
+        names = ["this estimator", *(f"others[{place}]" for place in range(len(others)))]
+        learners = [copy.deepcopy(each.learner_) for each in (self, *others)]
+        merged, record = merging.merge(list(map(merging.Named, names, learners)))
+        self._undo = partial(setattr, self, "learner_", self.learner_)
+        self.learner_, self.notes_ = merged, list(summary.sentences(record))
+        return self
+
+    def known(self, X: Any) -> Array:
+        """For each input a number that is higher the more it is like those learned."""
+        known = self._answer(X).known
+        assert known is not None
+        return known.numpy()
+
+    def is_known(self, X: Any, reject: float = 0.05) -> Array:
+        """False for the least known inputs, and for about the share ``reject`` of familiar ones."""
+        check_is_fitted(self)
+        return self.known(X) >= self.learner_.known_threshold(reject)
+
+    def _change(self, change: Callable[[Learner], Record]) -> Record:
+        """Makes it whole or not at all, and so that it can be undone."""
+        learner, steps = self.learner_, self.learner_.steps
+        with learner.restored_on_failure() as bring_back:
+            record = change(learner)
+
+        def take_back() -> None:
+            records = learner.history
+            bring_back()
+            self.notes_ = list(summary.sentences(changes.record_undo(learner, records)))
+
+        if learner.steps > steps:
+            self._undo = take_back
+        return record
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a copy lacks what `undo` keeps."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_undo"}
 
     def embed(self, X: Any) -> Array:
         """The encoder's embeddings, scaled to unit length."""
@@ -101,6 +187,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         params["encoder"] = (params["encoder"] or None) if encoder is None else encoder
         estimator.set_params(**params)
         estimator.learner_ = learner
+        learner.network.head.prepare()
         if not learner.inputs.columns and not learner.settings.backbone:
             estimator.n_features_in_ = learner.inputs.shape[0]
         return estimator
@@ -111,7 +198,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _labelled(self, x: Any, y: Array) -> InMemory:
         return InMemory((x, check_array(y, ensure_2d=False, input_name="y")))
 
-    def _learn(self, X: Any, y: Any) -> None:
+    def _learn(self, X: Any, y: Any, weights: Any) -> None:
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
@@ -119,7 +206,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         x = self._inputs(X, reset=is_first)
         values = _column(y)
         check_consistent_length(x, values)
-        given = self._labelled(x, values)
+        given = replace(self._labelled(x, values), weights=weights)
         settings, reading = self._settings(_label_name(x, y))
         if is_first:
             own_encoder = self.encoder if callable(self.encoder) else None
@@ -129,6 +216,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             learner.reading = changed(learner.reading, label_column="")
             for note in data.source.left_out:
                 warnings.warn(note, stacklevel=3)
+            learner.partial_fit(data, settings)
         else:
             learner = self.learner_
             settings = changed(settings, seed=learner.settings.seed)
@@ -137,8 +225,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             except AlreadyLearned as error:
                 self.notes_ = [str(error)]
                 return
-        with learner.restored_on_failure():
-            learner.partial_fit(data, settings)
+            self._change(lambda own: own.partial_fit(data, settings))
         learner.label_type = learner.label_type or values.dtype.kind
         self.learner_, self.notes_ = learner, list(data.notes())
 
@@ -215,6 +302,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         known_rows: For rows that equal learned ones: ``"skip"``, ``"learn"``, or ``"auto"``, which
             tells an overlap from real repeats.
         min_category_rows: The rows that must share a category for it to be stored and learned.
+        half_life: For data that drifts: a row counts half once this many have followed it.
         device: Where the encoder runs.
         random_state: Seeds the head's random features, and the batches.
 
@@ -248,6 +336,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         id_column: str = "",
         known_rows: Literal["auto", "skip", "learn"] = "auto",
         min_category_rows: int = 5,
+        half_life: float = 0.0,
         device: str = "cpu",
         random_state: Any = 0,
     ) -> None:
@@ -266,6 +355,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.id_column = id_column
         self.known_rows = known_rows
         self.min_category_rows = min_category_rows
+        self.half_life = half_life
         self.device = device
         self.random_state = random_state
 
@@ -273,12 +363,28 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def classes_(self) -> Array:
         return np.sort(self._values())
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, *, sample_weight: Any = None
+    ) -> Self:
         """Learns further rows and classes, without the earlier ones. Bad input changes nothing.
 
         ``classes`` is there for code that declares them. It is not needed, and has no effect.
         """
-        self._learn(X, y)
+        self._learn(X, y, sample_weight)
+        return self
+
+    def retire(self, label: Any) -> Self:
+        """Never answers that class again. Its rows stay in the sums, until `forget` gets them."""
+        check_is_fitted(self)
+        record = self._change(lambda own: changes.retire(own, _name(label)))
+        self.notes_ = list(summary.sentences(record))
+        return self
+
+    def rename(self, old: Any, new: Any) -> Self:
+        """Renames a class, or joins it to ``new`` if that exists."""
+        check_is_fitted(self)
+        record = self._change(lambda own: changes.rename(own, _name(old), _name(new)))
+        self.notes_ = list(summary.sentences(record))
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -293,8 +399,7 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def _labelled(self, x: Any, y: Array) -> InMemory:
         check_classification_targets(y)
         values, codes = np.unique(y, return_inverse=True)
-        # As in a file, 3.0 is the class 3.
-        names = [str(int(v) if isinstance(v, float) else v) for v in values.tolist()]
+        names = list(map(_name, values.tolist()))
         return InMemory((x, codes), labels=Labels(names, codes, "y[{}]".format))
 
     def _values(self) -> Array:
@@ -332,6 +437,7 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         id_column: str = "",
         known_rows: Literal["auto", "skip", "learn"] = "auto",
         min_category_rows: int = 5,
+        half_life: float = 0.0,
         device: str = "cpu",
         random_state: Any = 0,
     ) -> None:
@@ -345,12 +451,18 @@ class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.id_column = id_column
         self.known_rows = known_rows
         self.min_category_rows = min_category_rows
+        self.half_life = half_life
         self.device = device
         self.random_state = random_state
 
     def predict(self, X: Any) -> Array:
         outputs = self._answer(X).values
         return self.learner_.target.decode(outputs).numpy()
+
+
+def _name(label: Any) -> str:
+    """As in a file, 3.0 is the class 3."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _label_name(x: Any, y: Any) -> str:

@@ -1,23 +1,22 @@
-"""A short salted hash of each row that has been learned, by which it is known again."""
+"""Short salted hashes of rows, by which they are known again."""
 
 import hashlib
-import itertools
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 
-from camels_train.data import Samples, labels
+from camels_train.data import Samples
 from camels_train.data.inputs import Array
-from camels_train.data.source import Part
+from camels_train.data.source import Ids
 
 _VALUES_AT_ONCE = 2**22
 _FEWEST_FRACTIONS = 3  # in a detailed row
 _ROWS_TO_JUDGE = 20
-_HASHES, _SETTINGS = ("contents", "ids", "cores"), ("salt", "core_columns", "id_column")
+HASHES = ("inputs", "cores", "ids", "answers")
 
 
 def _none() -> Array:
@@ -26,56 +25,24 @@ def _none() -> Array:
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """In the order of the rows."""
+    """Each array has an entry of 64 bits for each row."""
 
-    salt: str = field(default_factory=lambda: secrets.token_hex(16))
-    contents: Array = field(default_factory=_none)  # of the inputs and the label
-    ids: Array = field(default_factory=_none)  # 0 for a row that has none
-    # As `contents`, but only of the columns that varied in the first stage. The others may hold the
+    inputs: Array = field(default_factory=_none)
+    # As `inputs`, but only of the columns that varied in the first stage. The others may hold the
     # date of the export, or may have been filled in since.
     cores: Array = field(default_factory=_none)
-    core_columns: list[int] | None = None
+    ids: Array = field(default_factory=_none)  # 0 for a row that has none
+    answers: Array = field(default_factory=_none)  # a class's place, or a number's bits
     id_column: str = ""
     are_detailed: bool = False  # whether rows hold so much that two are not equal by chance
 
     def __len__(self) -> int:
-        return len(self.contents)
+        return len(self.inputs)
 
-    def of(self, part: Part, samples: Samples | None, classes: list[str]) -> "Fingerprints":
-        """Those of further rows. ``samples`` is needed unless the part has contents or texts."""
-        if isinstance(part.y, labels.Labels):
-            names = [_encoded(name) + b"\xff" for name in labels.as_known(part.y.names, classes)]
-            answers = [names[code] for code in part.y.codes.tolist()]
-        else:
-            answers = [bits.tobytes() for bits in canonical(part.y)]
-
-        def hashes(rows: Iterable[bytes]) -> Array:
-            return self._hashes(answer + row for answer, row in zip(answers, rows, strict=True))
-
-        core, are_detailed = self.core_columns, False
-        if part.texts is not None:
-            contents = cores = hashes(map(_encoded, part.texts))
-        elif part.contents is None:
-            first = next(blocks := blocks_of(part, samples))
-            are_detailed = _are_detailed(first)
-            contents = cores = hashes(_rows(itertools.chain([first], blocks)))
-        else:
-            x = part.contents()
-            core, are_detailed = core or _varying(x), _are_detailed(x[:1000])
-            contents = cores = hashes(_rows(_split(x[:, core])))
-            if rest := sorted(set(range(x.shape[1])) - set(core)):
-                contents = hashes(_rows(_split(x[:, core + rest])))
-        ids = np.zeros_like(contents)
-        if part.ids:
-            is_given = np.array(list(map(bool, part.ids.values)))
-            ids[is_given] = self._hashes(map(_encoded, filter(None, part.ids.values)))
-        column = part.ids.column if part.ids else ""
-        return Fingerprints(self.salt, contents, ids, cores, core, column, are_detailed)
-
-    def _hashes(self, rows: Iterable[bytes]) -> Array:
-        key = self.salt.encode()
-        digests = (hashlib.blake2b(row, digest_size=8, key=key).digest() for row in rows)
-        return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
+    @cached_property
+    def contents(self) -> Array:
+        """Of the inputs and the label."""
+        return self.inputs ^ mixed(self.answers)
 
     def digests(self) -> list[str]:
         """Of all the rows together: in their order, and in any."""
@@ -83,37 +50,115 @@ class Fingerprints:
         orders = both, both[np.lexsort(both.T)][::-1]
         return [hashlib.sha256(each.astype("<u8").tobytes()).hexdigest()[:32] for each in orders]
 
-    def subset(self, rows: Array) -> "Fingerprints":
-        contents, ids, cores = self.contents[rows], self.ids[rows], self.cores[rows]
-        return replace(self, contents=contents, ids=ids, cores=cores)
+    def subset(self, rows: Array) -> Self:
+        return replace(self, **{name: getattr(self, name)[rows] for name in HASHES})
 
-    def beside(self, new: "Fingerprints") -> "Fingerprints":
+    def beside(self, new: "Fingerprints") -> Self:
         """Ids of another column say nothing about the new ones."""
         if new.id_column in ("", self.id_column):
             return self
         return replace(self, ids=np.zeros_like(self.ids), id_column=new.id_column)
 
-    def plus(self, new: "Fingerprints") -> "Fingerprints":
+    def plus(self, new: "Fingerprints") -> Self:
         old = self.beside(new)
-        contents, ids, cores = (np.append(getattr(old, n), getattr(new, n)) for n in _HASHES)
-        columns = old.core_columns or new.core_columns
-        return replace(old, contents=contents, ids=ids, cores=cores, core_columns=columns)
+        joined: dict[str, Any] = {n: np.append(getattr(old, n), getattr(new, n)) for n in HASHES}
+        return replace(old, **joined)
 
-    def stored(self) -> dict[str, Any]:
-        """Without hashes that say nothing more."""
-        hashes = {"contents": self.contents}
-        if self.ids.any():
-            hashes["ids"] = self.ids
-        if (self.cores != self.contents).any():
-            hashes["cores"] = self.cores
-        stored = {name: torch.tensor(each.view(np.int64)) for name, each in hashes.items()}
-        return stored | {name: getattr(self, name) for name in _SETTINGS}
 
-    @classmethod
-    def restored(cls, stored: dict[str, Any]) -> Self:
-        hashes = {name: stored[name].numpy().view(np.uint64) for name in _HASHES if name in stored}
-        usual = {"ids": np.zeros_like(hashes["contents"]), "cores": hashes["contents"]}
-        return cls(**usual | hashes, **{name: stored[name] for name in _SETTINGS})
+@dataclass(frozen=True)
+class Identities:
+    """What tells some rows apart. That is their texts, or their table's cells, or their samples."""
+
+    samples: Samples | None
+    texts: Sequence[str] | None = None
+    cells: Array | None = None
+    ids: Ids | None = None
+
+    def blocks(self) -> Iterator[Array]:
+        """The rows' numbers, some at a time."""
+        if self.cells is not None:
+            return _split(self.cells)
+        assert self.samples is not None
+        return (block for chunk in self.samples.chunks() for block in _split(chunk.x.numpy()))
+
+    @cached_property
+    def are_columns(self) -> bool:
+        return self.texts is None and next(self.blocks()).ndim == 2
+
+    @cached_property
+    def are_detailed(self) -> bool:
+        if not self.are_columns:
+            return self.texts is None
+        fractions = (next(self.blocks())[:1000] % 1 > 0).sum(axis=1)
+        return bool(np.median(fractions) >= _FEWEST_FRACTIONS)
+
+    @cached_property
+    def _whole(self) -> list[bytes]:
+        """Images are read once, however many salts there are."""
+        if self.texts is not None:
+            return list(map(_encoded, self.texts))
+        return [hashlib.blake2b(row.tobytes()).digest() for rows in self.blocks() for row in rows]
+
+    def rows(self, columns: list[int] | None) -> Iterable[bytes]:
+        """Later columns come last, so a row that is empty there keeps its bytes."""
+        if not self.are_columns:
+            return self._whole
+        chosen = (block if columns is None else block[:, columns] for block in self.blocks())
+        return (row.tobytes().rstrip(b"\0") for block in chosen for row in canonical(block))
+
+
+class Hashes(NamedTuple):
+    inputs: Array
+    cores: Array
+    ids: Array
+    seals: Array  # Each hides its row's number from whoever lacks the row.
+
+
+@dataclass(frozen=True)
+class Hasher:
+    salt: str = field(default_factory=lambda: secrets.token_hex(16))
+    core: list[int] | None = None  # a table's columns, by their places. None stands for all.
+    rest: list[int] | None = None  # the other columns. None takes any that there are.
+
+    def for_first(self, rows: Identities) -> Self:
+        """With all columns in the core, if the rows are too few to tell."""
+        if rows.cells is None or not rows.are_columns:
+            return self
+        varies = [bool((column != column[0]).any()) for column in rows.cells.view(np.uint64).T]
+        if len(rows.cells) < _ROWS_TO_JUDGE or not any(varies):
+            varies = [True] * len(varies)
+        return replace(self, core=np.flatnonzero(varies).tolist())
+
+    def for_columns(self, places: Sequence[int]) -> Self:
+        """For just the columns so far, which from now on have those places."""
+        if self.core is None:
+            return self
+        rest = sorted(set(range(len(places))) - set(self.core)) if self.rest is None else self.rest
+        return replace(self, core=[places[n] for n in self.core], rest=[places[n] for n in rest])
+
+    def __call__(self, rows: Identities) -> Hashes:
+        inputs = cores = self._hashes(rows.rows(self.core))
+        if self.core is not None and rows.are_columns:
+            columns = range(next(rows.blocks()).shape[1])
+            if rest := self.for_columns(columns).rest:
+                inputs = self._hashes(rows.rows(self.core + rest))
+        ids = np.zeros(len(inputs), np.uint64)
+        if rows.ids:
+            is_given = np.array(list(map(bool, rows.ids.values)))
+            ids[is_given] = self._hashes(map(_encoded, filter(None, rows.ids.values)))[:, 0]
+        return Hashes(inputs[:, 0], cores[:, 0], ids, cores[:, 1])
+
+    def _hashes(self, rows: Iterable[bytes]) -> Array:
+        key = self.salt.encode()
+        digests = (hashlib.blake2b(row, digest_size=16, key=key).digest() for row in rows)
+        return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64).reshape(-1, 2)
+
+
+def mixed(numbers: Array) -> Array:
+    """The last steps of SplitMix64. It leaves 0 at 0."""
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
+        numbers = (numbers ^ numbers >> np.uint64(shift)) * np.uint64(factor)
+    return numbers
 
 
 def earlier_equals(values: Array) -> Array:
@@ -124,33 +169,20 @@ def earlier_equals(values: Array) -> Array:
     return found
 
 
-def _are_detailed(block: Array) -> bool:
-    return bool(block.ndim > 2 or np.median((block % 1 > 0).sum(axis=1)) >= _FEWEST_FRACTIONS)
+def occurrences(values: Array, among: Array) -> Array:
+    """How often each value stands in ``among``."""
+    among = np.sort(among)
+    found: Array = np.searchsorted(among, values, "right") - np.searchsorted(among, values)
+    return found
 
 
-def _varying(x: Array) -> list[int]:
-    """All columns, if the rows are too few to tell."""
-    varies = [bool((column != column[0]).any()) for column in x.view(np.uint64).T]
-    if len(x) < _ROWS_TO_JUDGE or not any(varies):
-        return list(range(x.shape[1]))
-    return np.flatnonzero(varies).tolist()
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-def _split(x: Array) -> Iterator[Array]:
-    size = max(_VALUES_AT_ONCE // x[0].size, 1)
-    return (x[start : start + size] for start in range(0, len(x), size))
-
-
-def blocks_of(part: Part, samples: Samples | None) -> Iterator[Array]:
-    """The rows' inputs, some at a time."""
-    if part.contents is not None:
-        return _split(part.contents())
-    assert samples is not None
-    return (block for chunk in samples.chunks() for block in _split(chunk.x.numpy()))
+def places_in(values: Array, among: Array) -> Array:
+    """Each value's first place in ``among``, or -1."""
+    if len(among) == 0:
+        return np.full(len(values), -1)
+    order = among.argsort(kind="stable")
+    places = order[np.searchsorted(among[order], values).clip(max=len(among) - 1)]
+    return np.where(among[places] == values, places, -1)
 
 
 def canonical(values: Array) -> Array:
@@ -161,9 +193,10 @@ def canonical(values: Array) -> Array:
     return np.where(np.isnan(rounded), 0.0, rounded).astype("<f8", order="C")
 
 
-def _rows(blocks: Iterable[Array]) -> Iterator[bytes]:
-    for block in blocks:
-        if block.ndim > 2:
-            yield from (row.tobytes() for row in block)
-        else:  # later columns come last, so a row that is empty there keeps its hash
-            yield from (row.tobytes().rstrip(b"\0") for row in canonical(block))
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _split(x: Array) -> Iterator[Array]:
+    size = max(_VALUES_AT_ONCE // x[0].size, 1)
+    return (x[start : start + size] for start in range(0, len(x), size))

@@ -58,6 +58,28 @@ class Histogram:
             return self
         zeros = np.zeros(len(counts))
         new = np.column_stack([distinct, zeros, counts, np.sqrt(counts), zeros])
+        return self._rebinned(new, are_rows=True)
+
+    def joined(self, other: "Histogram") -> "Histogram":
+        return self._rebinned(other.bins, are_rows=False) if len(other.bins) else self
+
+    def minus(self, values: Array) -> "Histogram":
+        """Each leaves the nearest bin that has a row left. A bin's mean stays until it is empty."""
+        counts = self.counts.copy()
+        for value, count in zip(
+            *np.unique(values[~np.isnan(values)], return_counts=True), strict=True
+        ):
+            reaches = np.sqrt(3 * self.variances) + self.bins[:, 4]
+            order = (np.abs(self.values - value) - reaches).argsort()
+            taken = (count - (counts[order].cumsum() - counts[order])).clip(0, counts[order])
+            counts[order] -= taken
+        bins = self.bins.copy()
+        bins[:, 3] *= counts / self.counts
+        bins[:, 2] = counts
+        return Histogram(bins[counts > 0])
+
+    def _rebinned(self, new: Array, are_rows: bool) -> "Histogram":
+        """``new`` has further bins. Those of rows are blurred where they are rare."""
         points = np.concatenate([self.bins, new])
         order = points[:, 0].argsort(kind="stable")
         means, variances, counts, votes, blurs = points[order].T
@@ -79,7 +101,7 @@ class Histogram:
             found: Array = np.add.reduceat(counts * values, starts) / sizes
             return found
 
-        is_rare = (order >= len(self.bins)) & (sizes[places] < _FEWEST_EXACT)
+        is_rare = are_rows & (order >= len(self.bins)) & (sizes[places] < _FEWEST_EXACT)
         middles = centre + sides * 2 ** ((steps + 0.5) / _BINS_PER_DOUBLING)
         means = np.where(is_rare, middles, means)
         blurs = np.where(is_rare, _BLUR * np.abs(middles - centre) + radius * (sides == 0), blurs)

@@ -56,15 +56,13 @@ def find(
     """``policy`` is --known-rows."""
     if policy == "learn":
         return Known(np.zeros(len(new), bool), [])
-    if stage := _stage_of_just_these(new, history):
+    if np.isin(new.contents, old.contents).all() and (stage := _stage_of_just_these(new, history)):
         return Known(np.ones(len(new), bool), [], stage)
 
-    old, notes = old.beside(new), []
+    notes = []
     mask, is_changed = _matches(old, new, policy, are_ids_stated)
     if not mask.all():
         mask[~mask] = _near_matches(old, new.subset(~mask), policy, are_ids_stated)
-    if mask.any():
-        notes.append(f"Known already, and not learned again: {counted(mask.sum(), 'row')}.")
     if changed := int((is_changed & ~mask).sum()):
         rows = counted(changed, "row")
         notes.append(f"Learned as new: {rows} with a known {new.id_column!r} and other values.")
@@ -121,6 +119,14 @@ def _matches(
     return is_same, is_changed
 
 
+def ids_start_anew(old: Fingerprints, new: Fingerprints) -> bool:
+    """Whatever the labels are."""
+    old, new = (replace(each, answers=np.zeros_like(each.answers)) for each in (old, new))
+    is_again = (new.ids != 0) & np.isin(new.ids, old.ids)
+    is_changed = is_again & ~np.isin(new.ids ^ new.inputs, old.ids ^ old.inputs)
+    return _start_anew(old, new, is_again, is_changed)
+
+
 def _start_anew(old: Fingerprints, new: Fingerprints, is_again: Array, is_changed: Array) -> bool:
     """Whether rows with the same id differ half as often as any two do, as under row numbers."""
     counts = np.unique(np.append(old.contents, new.contents), return_counts=True)[1]
@@ -131,12 +137,12 @@ def _start_anew(old: Fingerprints, new: Fingerprints, is_again: Array, is_change
 def _near_matches(old: Fingerprints, new: Fingerprints, policy: str, are_ids_stated: bool) -> Array:
     """Rows that would be known but for their id, or for the columns outside their core."""
     found = np.zeros(len(new), bool)
-    if (old.cores != old.contents).any() or (new.cores != new.contents).any():
-        theirs, own = (replace(each, contents=each.cores) for each in (old, new))
+    if (old.cores != old.inputs).any() or (new.cores != new.inputs).any():
+        theirs, own = (replace(each, inputs=each.cores) for each in (old, new))
         is_again = (new.ids != 0) & np.isin(new.ids, old.ids)
-        found = is_again & np.isin(new.ids ^ new.cores, old.ids ^ old.cores)
+        found = is_again & np.isin(own.ids ^ own.contents, theirs.ids ^ theirs.contents)
         if not new.ids.any() or _start_anew(theirs, own, is_again, is_again & ~found):
-            found = _by_contents(old.cores, new.cores, False, "guess")
+            found = _by_contents(theirs.contents, own.contents, False, "guess")
         found &= ~np.isin(new.contents, old.contents)
         what = "columns that were constant, empty or absent at first, such as an export's date"
     if not found.any() and new.are_detailed and new.ids.any() and not are_ids_stated:

@@ -1,43 +1,57 @@
 """The model in memory. It reads data, learns it and predicts, and knows no folder."""
 
 import contextlib
-import copy
+import itertools
+import os
 import time
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from camels_train import isolation
 from camels_train.config.fitting import FitSettings
-from camels_train.config.options import changed
-from camels_train.config.settings import DataSettings, shown
-from camels_train.data import InMemory, InputFormat, Prior, Query, Samples, load_source
-from camels_train.data.labels import NotAClass
+from camels_train.config.options import Option, changed
+from camels_train.config.settings import FROM_PYTHON, DataSettings, shown
+from camels_train.data import (
+    InMemory,
+    InputFormat,
+    Prior,
+    Query,
+    Samples,
+    formats,
+    load_query,
+    load_source,
+)
+from camels_train.data.labels import Labels, NotAClass
 from camels_train.data.source import ForFit, ForLearning, Source
-from camels_train.data.targets import Target, first_target
+from camels_train.data.targets import Classes, Target, first_target
 from camels_train.devices import resolve_device
 from camels_train.errors import UserError
+from camels_train.learner import history
+from camels_train.learner.admission import admit
 from camels_train.learner.coder import Coder
+from camels_train.learner.history import Change, Record
 from camels_train.learner.inputs import KINDS, Choice, Input
+from camels_train.learner.ledger import NO_CLASS
 from camels_train.learner.network import Network
-from camels_train.learner.stage import Stage
-from camels_train.learner.stage_data import Seen, StageData
+from camels_train.learner.seen import Seen
+from camels_train.learner.stage import Correcting, Learning, Stage
+from camels_train.learner.stage_data import StageData
 from camels_train.predictor import ExportEntry, Outputs, Predictor
-
-Record = dict[str, Any]  # what a stage learned, and its scores
 
 
 class Learner(Predictor):
     """`start` makes an empty one for its first data, `read` reads more, and `partial_fit` learns.
 
     Attributes:
-        history: A record for each stage.
-        steps: How often it has learned. A saved stage may stand for several steps.
+        history: A record for each change.
+        steps: How often it has changed. A saved stage may stand for several steps.
         seen: What it remembers of its rows, beside the sums.
         label_type: NumPy's letter for the kind of labels that an estimator was given, if any.
     """
@@ -80,7 +94,7 @@ class Learner(Predictor):
             encoder.place(device)
             given = given and encoder.labelled(given)
             for_fit = replace(for_fit, images=encoder.image_format())
-        prior = Prior(for_fit=for_fit, for_learning=ForLearning(settings.id_column))
+        prior = Prior(for_fit=for_fit, for_learning=_for_learning(settings))
         reading, source = _read_first(given, reading, prior)
         inputs, remarks = source.fit(torch.arange(source.train.count))
         if encoder is None:
@@ -92,7 +106,7 @@ class Learner(Predictor):
 
         empty = first_target(source)
         data = StageData(reading, source, inputs, empty.extended(source.train), remarks, started)
-        data = Seen().admit(data, [], settings)
+        data = admit(data, Seen(), empty, [], settings)
         coder = encoder.coder(data.inputs, reading)
         coder.begin(data.samples)
         data.remarks.append(coder.describe() or encoder.describe())
@@ -107,29 +121,49 @@ class Learner(Predictor):
     ) -> StageData:
         """Raises `AlreadyLearned` if it is the very data of an earlier stage."""
         started = time.perf_counter()
-        prior = Prior(self.inputs, self.classes, for_learning=ForLearning(settings.id_column))
+        prior = Prior(self.inputs, self.classes, for_learning=_for_learning(settings))
         source = load_source(reading, prior, given and self.readable(given))
         inputs, remarks = source.fit(torch.arange(source.train.count))
         target = self.target.extended(source.train)
         data = StageData(reading, source, inputs, target, remarks, started)
-        return self.seen.admit(data, self.history, settings)
+        return admit(data, self.seen, self.target, self.history, settings)
+
+    def read_rows(self, data: Any, settings: Mapping[str, Any]) -> Query:
+        """Rows to forget, in any form that it learns from or predicts for."""
+        is_pair = (
+            isinstance(data, tuple)
+            and len(data) == 2
+            and not isinstance(data[1], str | int | float)
+        )
+        if (is_pair and not formats.are_images(data)) or isinstance(data, Dataset):
+            reading = changed(
+                self.settings_for(settings), data=FROM_PYTHON + "data", time_column=""
+            )
+            prior = Prior(self.inputs, self.classes, is_resumed=True)
+            part = load_source(reading, prior, self.readable(InMemory(data))).train
+            samples = part.samples(self.inputs, torch.arange(part.count))
+            y = part.y.of_each_sample() if isinstance(part.y, Labels) else part.y
+            return Query(samples, [], y, texts=part.texts, contents=part.contents)
+        if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
+            return load_query(path, self.settings_for(settings), self.inputs, self.classes, "train")
+        query = self.read_query(data, settings)
+        return replace(query, texts=self.network.encoder.stand_ins(data) or query.texts)
 
     @isolation.isolated()
     def partial_fit(self, data: StageData, settings: FitSettings | None = None) -> Record:
         """``settings`` hold for this stage alone. See also `restored_on_failure`."""
-        encoder, test_part = self.network.encoder, data.source.test
+        encoder, part, test_part = self.network.encoder, data.source.train, data.source.test
         encoder.check_stage(data.source)
+        new = fixes = None
         test = encoder.hold(data.samples_of(test_part), test_part.texts) if test_part else None
-        record = {
-            "stage": len(self.history) + 1,
-            "id": uuid.uuid4().hex,
-            "data": shown(data.reading.data),
-            "rows": data.source.train.count,
-            "known_rows": data.known_rows,
-            "measure": data.target.measure.name,
-            "new_classes": data.target.names_after(self.target),
-            "digests": list(data.digests),
-        }
+        if data.new:
+            _, _, weights, held_out, fading = data.new
+            held = encoder.hold(data.samples, part.texts)
+            new = Learning(held, torch.from_numpy(weights), held_out, fading)
+        if found := data.corrections:
+            held = encoder.hold(data.samples_of(found.part), found.part.texts)
+            entries = self.seen.ledger.entries.subset(found.learned)
+            fixes = Correcting(held, self.target.of_stored(found.old), entries)
         stage = Stage(
             self.network,
             before=self.target,
@@ -137,32 +171,81 @@ class Learner(Predictor):
             settings=settings or self.settings,
             image_cache=data.reading.image_cache,
             number=self.steps + 1,
-            held_out=data.held_out(self.settings.seed),
         )
         self.network.coder.read_as(data.inputs)
-        if data.seen is None:  # no row is new, so the newest stage stays the newest
-            record |= {key: self.history[-1][key] for key in ("stage", "id")} | {"rows": 0}
-            record |= stage.run(None, test)
-            self.network.coder.read_as(self.inputs)
-        else:
-            record |= stage.run(encoder.hold(data.samples, data.source.train.texts), test)
-            self.inputs, self.target, self.seen = data.inputs, data.target, data.seen
-            self.steps = stage.number
-            self.history.append(record)
-        record["seconds"] = time.perf_counter() - data.started
+        scores, held_out = stage.run(new, fixes, test)
+        record = {
+            "data": shown(data.reading.data),
+            "rows": part.count if new else 0,
+            "known_rows": data.known_rows,
+            "corrected_rows": len(fixes.old) if fixes else 0,
+            "measure": data.target.measure.name,
+            "new_classes": data.target.names_after(self.target),
+            "digests": list(data.digests),
+            **scores,
+        }
+        if new:
+            self._take_format(data.inputs)
+        self.network.coder.read_as(self.inputs)
+        if not new and not fixes:
+            return self.unchanged("learn", **record, seconds=time.perf_counter() - data.started)
+        self.target, self.seen = data.target, self.seen.after(data, stage.number, held_out)
+        if fixes:
+            self.drop_empty_classes()
+        return self.record("learn", **record, seconds=time.perf_counter() - data.started)
+
+    def _take_format(self, inputs: InputFormat) -> None:
+        columns = len(self.inputs.columns or ())
+        if len(inputs.columns or ()) > columns and len(self.seen.ledger):
+            self.seen = replace(self.seen, ledger=self.seen.ledger.before_new_columns(columns))
+        self.inputs = inputs
+
+    def map_classes(self, places: Sequence[int], names: list[str]) -> None:
+        """``places`` has each class's place among the new ``names``, or `NO_CLASS`."""
+        self.network.map_classes(places)
+        self.network.solve()
+        self.target = Classes(names)
+        self.seen = replace(self.seen, ledger=self.seen.ledger.with_classes_at(places))
+
+    def drop_empty_classes(self) -> bool:
+        """A fit on the rows that are left would not have them. Says whether there were any."""
+        has_rows = np.array(self.network.head.class_sizes) > 0
+        if not isinstance(self.target, Classes) or has_rows.all():
+            return False
+        places = np.where(has_rows, has_rows.cumsum() - 1, NO_CLASS).tolist()
+        self.map_classes(places, list(itertools.compress(self.classes, has_rows)))
+        return True
+
+    def record(self, change: Change, **entries: Any) -> Record:
+        """Ends a step."""
+        self.steps += 1
+        record = history.new_record(change, self.history, self.steps, **entries)
+        self.history = history.followed_by(self.history, record)
         return record
 
+    def unchanged(self, change: Change, **entries: Any) -> Record:
+        """A record for a call that had nothing to do. The newest stage stays the newest."""
+        newest = {key: self.history[-1][key] for key in ("stage", "id")}
+        return history.new_record(change, self.history, self.steps, **entries) | newest
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that brings back today's state, once."""
+        own, bring_back_network = dict(vars(self)), self.network.checkpoint()
+
+        def bring_back() -> None:
+            self.__dict__ = own
+            bring_back_network()
+
+        return bring_back
+
     @contextlib.contextmanager
-    def restored_on_failure(self) -> Iterator[None]:
-        """Otherwise Ctrl-C could leave rows in the sums whose classes were never recorded."""
-        own = vars(self) | {"history": list(self.history)}
-        before = copy.deepcopy(self.network.stored())
+    def restored_on_failure(self) -> Iterator[Callable[[], None]]:
+        """Otherwise Ctrl-C could leave half a change. Gives the `checkpoint`."""
+        bring_back = self.checkpoint()
         try:
-            yield
+            yield bring_back
         except BaseException:
-            vars(self).update(own)
-            self.network.restore(*before)
-            self.network.coder.read_as(self.inputs)
+            bring_back()
             raise
 
     def readable(self, given: InMemory) -> InMemory:
@@ -178,14 +261,29 @@ class Learner(Predictor):
 
     def outputs(self, prepared: Samples) -> Outputs:
         z = self.network.embed(prepared)
-        return Outputs(self.network.outputs(z, step="scoring"), self.network.embeddings(z))
+        values, known = self.network.answers(z, step="scoring")
+        return Outputs(values, self.network.embeddings(z), known)
 
     def forward(self, x: Tensor) -> Outputs:
         z = self.network.embed_batch(x)
-        return Outputs(self.network.mixed(z), self.network.coder.embedding(z.newest))
+        values, known = self.network.answer(z)
+        return Outputs(values, self.network.coder.embedding(z.newest), known)
+
+    def known_threshold(self, rate: float) -> float:
+        rate = Option(kind=float, above=0, below=1).checked("--reject", rate)
+        if (threshold := self.network.head.known_threshold(rate)) is None:
+            raise UserError(
+                "--reject needs 20 held-out rows to set its threshold by, and this model has had "
+                "fewer. Teach it about 200 further rows."
+            )
+        return threshold
 
     def export_entry(self) -> ExportEntry | None:
         return self.network.encoder.export_entry(self.inputs)
+
+
+def _for_learning(settings: FitSettings) -> ForLearning:
+    return ForLearning(settings.id_column, settings.weight_column)
 
 
 def _first(candidates: Iterator[Input | None]) -> Input | None:

@@ -16,8 +16,8 @@ from camels_train.data.inputs import MOST_DEVIATIONS
 from camels_train.data.source import Part
 from camels_train.data.targets import Target
 from camels_train.learner.columns import version_1
-from camels_train.learner.fingerprints import Fingerprints
 from camels_train.learner.histogram import Histogram
+from camels_train.learner.seen import Seen
 from camels_train.store.manifest import Manifest
 
 _MOST_BY_CHANCE, _ROWS_IN_DIGEST = 3, 256
@@ -26,12 +26,13 @@ _MOST_BY_CHANCE, _ROWS_IN_DIGEST = 3, 256
 def manifest_from_version_1(manifest: Manifest) -> Manifest:
     for record in manifest["stages"]:
         record["digests"] = [record.pop("digest")]
-        record["known_rows"] = 0
-    return manifest
+        record |= {"change": "learn", "step": record["stage"], "time": None, "removed": None}
+        record |= {"known_rows": 0, "corrected_rows": 0}
+    return manifest | {"undo": []}
 
 
 def stage_from_version_1(
-    stage: dict[str, Any], number: int, manifest: Manifest, backbone: Path
+    stage: dict[str, Any], manifest: Manifest, backbone: Path
 ) -> dict[str, Any]:
     """Its sums are of embeddings that had our own preprocessing, so the run must keep that."""
     scale = stage["inputs"]["target"]
@@ -45,7 +46,7 @@ def stage_from_version_1(
         pixels = _pixels(backbone, manifest["settings"]["image_size"])
         pixels["white"] = stage["inputs"]["scale"]
         encoder = {"is_framed": False, "pooling": "first", "pixels": pixels}
-    stage = stage | {"target": target, "encoder": encoder, "steps": number, "label_type": None}
+    stage = stage | {"target": target, "encoder": encoder, "label_type": None}
     model = stage["model"] | {"coder": None}
     if manifest["modality"] != "columns":
         return stage | {"model": model}
@@ -58,16 +59,13 @@ def sums_from_version_1(
     sums: dict[str, Any], stage: dict[str, Any], manifest: Manifest
 ) -> dict[str, Any]:
     """``stage`` is of version 1 too. Its rows have no fingerprints, and their spread is a guess."""
-    inputs, rows = stage["inputs"], sum(record["rows"] for record in manifest["stages"])
+    inputs = stage["inputs"]
+    rows = sum(record["rows"] for record in manifest["stages"] if record["time"] is None)
     targets = Histogram.empty()
     if scale := inputs["target"]:  # a long tail, as far out as the first stage's can have gone
         targets = targets.plus(scale[0] + scale[1] * np.geomspace(0.01, MOST_DEVIATIONS, 40))
-    seen = {
-        "fingerprints": Fingerprints().stored(),
-        "targets": torch.from_numpy(targets.bins),
-        "version_1_inputs": inputs,
-    }
-    summary = None
+    seen = Seen(targets=targets, clock=rows, unlisted_rows=rows, version_1_inputs=inputs).stored()
+    coder = None
     if manifest["modality"] == "columns":
         head = RidgeHead(
             stage["model"]["width"],
@@ -76,8 +74,9 @@ def sums_from_version_1(
             normalize=False,
         )
         head.load_state_dict(stage["model"]["head"] | sums["heads"]["head"])
-        summary = version_1.summary(inputs, rows, head.input_moments()).stored()
-    return sums | {"seen": seen, "coder": summary, "tallies": {}}
+        summary = version_1.summary(inputs, rows, head.input_moments())
+        coder = {"summary": summary.stored(), "past": []}
+    return sums | {"seen": seen, "coder": coder, "tallies": {}}
 
 
 def stage_of_version_1(

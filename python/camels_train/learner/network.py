@@ -19,8 +19,10 @@ from camels_train.data.targets import Target
 from camels_train.learner.coder import Coder
 from camels_train.learner.inputs import Input
 from camels_train.learner.inputs.base import ROWS_AT_ONCE
+from camels_train.learner.ledger import Entries
 
 _CHECK_SHARE = 1 / 4  # of the replay memory's size
+_RANDOM_MATRICES = ("features.projection", "features.narrowing")  # of a head's state
 
 
 class Embedded(NamedTuple):
@@ -80,9 +82,7 @@ class Network(nn.Module):
         """``trained`` names the encoder's weights that adapt, if any do."""
         super().__init__()
 
-        def memory_seed(capacity: int) -> int:
-            return seeding.derive_seed(settings.seed, "memory", capacity)
-
+        self._seed = settings.seed
         self._new_head = partial(
             RidgeHead,
             target=target.kind,
@@ -104,13 +104,17 @@ class Network(nn.Module):
             capacity, padding = settings.buffer, encoder.padding
             tail, own_head = self._trainable_tail(), self._new_head(width, seed=settings.seed ^ 1)
             self.adapter = Adapter(
-                tail, own_head, capacity, padding=padding, seed=memory_seed(capacity)
+                tail, own_head, capacity, padding=padding, seed=self._memory_seed(capacity)
             )
-            capacity = round(_CHECK_SHARE * capacity)
-            self.checks = ReplayMemory(
-                capacity, balance="class-task", padding=padding, seed=memory_seed(capacity)
-            )
+            self.checks = self._new_memory(round(_CHECK_SHARE * capacity))
         self.eval()
+
+    def _memory_seed(self, capacity: int) -> int:
+        return seeding.derive_seed(self._seed, "memory", capacity)
+
+    def _new_memory(self, capacity: int) -> ReplayMemory:
+        padding, seed = self.encoder.padding, self._memory_seed(capacity)
+        return ReplayMemory(capacity, balance="class-task", padding=padding, seed=seed)
 
     def _trainable_tail(self) -> nn.Module:
         """A copy of the tail, which has its own trained weights and shares all the others."""
@@ -146,25 +150,80 @@ class Network(nn.Module):
         )
         return Embedded(both[:, 0], both[:, 1])
 
-    def prepare_for(self, z: Embedded) -> None:
+    def prepare_for(self, z: Tensor, step: int) -> None:
         """Before these rows are learned."""
-        self.coder.revise(self.head, z.frozen)
+        self.coder.revise(self.head, z, step)
         if self._class_weights == "auto":
             self.head.balance = self.coder.takes_directions
 
+    def solve(self) -> None:
+        # Mixing two heads needs trial solutions that have every row.
+        for head in self.heads().values():
+            head.solve(quick=self.adapter is None)
+
+    def remove(self, z: Tensor, y: Tensor, entries: Entries) -> None:
+        """From the frozen head."""
+        for rows in torch.arange(len(z)).split(ROWS_AT_ONCE):
+            steps, held_out, weights = entries.subset(rows.numpy())
+            self.head.remove(
+                self.coder.as_learned(z[rows], steps),
+                y[rows],
+                weights=torch.from_numpy(weights),
+                held_out=torch.from_numpy(held_out),
+            )
+            progress.report("forgetting", int(rows[-1]) + 1, len(z))
+
+    def map_classes(self, places: Sequence[int]) -> None:
+        """As `RidgeHead.map_classes`. The stored samples of a class that is dropped go."""
+        for head in self.heads().values():
+            head.map_classes(places)
+        self.relabel_stored(lambda _, y: torch.tensor(places)[y])
+
+    def relabel_stored(self, relabel: Callable[[Tensor, Tensor], Tensor]) -> None:
+        """``relabel`` takes held inputs and their classes. It gives -1 for a sample to drop."""
+        if self.adapter is None or self.checks is None:
+            return
+        memories = self.adapter.memory, self.checks
+        self.adapter.memory, self.checks = (self._new_memory(each.capacity) for each in memories)
+        for old, new in zip(memories, (self.adapter.memory, self.checks), strict=True):
+            if len(old):
+                x, y, references, tasks = old.contents()
+                y = relabel(x, y)
+                for task in tasks[y >= 0].unique().tolist():
+                    rows = (y >= 0) & (tasks == task)
+                    new.add(x[rows], y[rows], references[rows], task)
+
+    def freeze(self) -> None:
+        """Drops the adapted encoder, its head and the stored samples."""
+        self.adapter, self.checks, self.trained, self.mixture = None, None, {}, [1.0, 0.0]
+        self.trunk, self.tail = self.encoder, nn.Identity()
+
     def mixed(self, z: Embedded, trial: bool = False) -> Tensor:
         """The outputs for one batch. With ``trial``, the heads have not seen held-out rows."""
-        outputs: Tensor = self.head(self.coder.for_head(z.frozen), trial=trial)
+        return self._with_adapted(self.head(self.coder.for_head(z.frozen), trial=trial), z, trial)
+
+    def answer(self, z: Embedded) -> tuple[Tensor, Tensor | None]:
+        """Likewise, with how well the frozen head knows each row."""
+        outputs, known = self.head.answer(self.coder.for_head(z.frozen))
+        return self._with_adapted(outputs, z, trial=False), known
+
+    def _with_adapted(self, outputs: Tensor, z: Embedded, trial: bool) -> Tensor:
         if self.adapter is None or not self.mixture[1]:
             return outputs
         adapted: Tensor = self.mixture[1] * self.adapter.head(z.adapted, trial=trial)
         return adapted + self.mixture[0] * outputs if self.mixture[0] else adapted
 
-    def outputs(self, z: Embedded, trial: bool = False, step: str = "") -> Tensor:
-        """As `mixed`, for any number of rows."""
-        rows = torch.arange(len(z.frozen))
-        batches = rows.split(ROWS_AT_ONCE)
-        return in_batches(lambda some: self.mixed(z.rows(some), trial), rows, batches, step)
+    def answers(self, z: Embedded, step: str) -> tuple[Tensor, Tensor | None]:
+        """As `answer`, for any number of rows."""
+        rows, known = torch.arange(len(z.frozen)), []
+
+        def outputs(some: Tensor) -> Tensor:
+            values, own = self.answer(z.rows(some))
+            known.extend([] if own is None else [own])
+            return values
+
+        values = in_batches(outputs, rows, rows.split(ROWS_AT_ONCE), step)
+        return values, torch.cat(known) if known else None
 
     def embeddings(self, z: Embedded) -> Tensor:
         """What the user is given, for any number of rows."""
@@ -179,7 +238,7 @@ class Network(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.mixed(self.embed_batch(x))
 
-    def _heads(self) -> dict[str, RidgeHead]:
+    def heads(self) -> dict[str, RidgeHead]:
         return {"head": self.head} | ({"adapted_head": self.adapter.head} if self.adapter else {})
 
     def _memories(self) -> dict[str, ReplayMemory]:
@@ -187,29 +246,51 @@ class Network(nn.Module):
             return {}
         return {"replay": self.adapter.memory, "check": self.checks}
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """What it needs in order to predict, and what else it needs in order to learn on."""
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that brings back today's state. The sums are not copied for it."""
+        modules = [self, *([self.adapter] if self.adapter else [])]
+        states = [vars(each) | {"_modules": dict(each._modules)} for each in modules]
+        for state in states:
+            state["_modules"]["head"] = copy.copy(state["_modules"]["head"])
+        states[0]["coder"] = copy.copy(self.coder)
+        trained = [(weight, weight.detach().clone()) for weight in self.trained.values()]
+        memories = [(each, each.state_dict()) for each in self._memories().values()]
+
+        def bring_back() -> None:
+            for module, state in zip(modules, states, strict=True):
+                module.__dict__ = state
+            for weight, before in trained:
+                weight.detach().copy_(before)
+            for memory, contents in memories:
+                memory.load_state_dict(contents)
+
+        return bring_back
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        """What it predicts with, the large random matrices of that, and what it learns on with."""
         model: dict[str, Any] = {"width": self.head.in_features, "mixture": self.mixture}
         model["trained"] = {name: weight.detach().cpu() for name, weight in self.trained.items()}
-        sums = {}
-        for name, head in self._heads().items():
-            state = head.state_dict()
-            sums[name] = {key: value for key, value in state.items() if key.startswith("sums.")}
-            model[name] = {key: value for key, value in state.items() if key not in sums[name]}
+        matrices, sums = {}, {}
+        for name, head in self.heads().items():
+            model[name] = state = head.compact_state_dict()
+            matrices[name] = {key: state.pop(key) for key in _RANDOM_MATRICES}
+            sums[name] = {k: state.pop(k) for k in list(state) if k.startswith(("sums.", "trial."))}
         memories = {name: each.state_dict(copy=False) for name, each in self._memories().items()}
         model["coder"], summary = self.coder.stored()
-        return model, {"heads": sums, "memories": memories, "coder": summary}
+        return model, matrices, {"heads": sums, "memories": memories, "coder": summary}
 
     @torch.no_grad()
-    def restore(self, model: Mapping[str, Any], sums: Mapping[str, Any] | None) -> None:
+    def restore(
+        self, model: Mapping[str, Any], matrices: Mapping[str, Any], sums: Mapping[str, Any] | None
+    ) -> None:
         self.mixture = list(model["mixture"])
         self.coder.restore(model["coder"], sums and sums["coder"])
-        if self.head.in_features != model["width"]:
-            self.head = self._new_head(model["width"])
         for name, weight in self.trained.items():
             weight.copy_(model["trained"][name])
-        for name, head in self._heads().items():
-            head.load_state_dict(model[name] | (sums["heads"][name] if sums else {}))
+        for name, head in self.heads().items():
+            head.load_state_dict(
+                model[name] | matrices.get(name, {}) | (sums["heads"][name] if sums else {})
+            )
         if sums:
             for name, memory in self._memories().items():
                 memory.load_state_dict(sums["memories"][name])

@@ -1,20 +1,25 @@
 """A learner in a run's folder."""
 
 import dataclasses
+import hashlib
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from camels_train import isolation
 from camels_train.config import fitting
+from camels_train.config.options import changed
 from camels_train.data import InputFormat
 from camels_train.data.targets import TARGETS
 from camels_train.devices import resolve_device
 from camels_train.errors import UserError
-from camels_train.learner import migration
+from camels_train.learner import history, migration, summary
+from camels_train.learner.history import Record
 from camels_train.learner.inputs import KINDS, Choice, Input
-from camels_train.learner.learner import Learner, Record
+from camels_train.learner.learner import Learner
 from camels_train.learner.network import Network
-from camels_train.learner.stage_data import Seen
+from camels_train.learner.seen import Seen
 from camels_train.store import encoder_files, files
 from camels_train.store.fit_folder import ELIDED, FitFolder
 from camels_train.store.manifest import Manifest
@@ -40,22 +45,47 @@ class StoredRun:
         self._settings, self._reading = fitting.resolve(flags)
         self._encoder: Input | None = None
 
+    @property
+    def newest_id(self) -> str:
+        return str(self.manifest["stages"][-1]["id"])
+
+    def refresh(self) -> bool:
+        """Reads the manifest again, to follow the run's changes. False if it has been replaced."""
+        manifest = read_manifest(self._folder)
+        if manifest["stages"][0]["id"] != self.manifest["stages"][0]["id"]:
+            return False
+        self.manifest = manifest
+        self._settings = changed(self._settings, adapt=manifest["settings"]["adapt"])
+        return True
+
     def newest(self) -> Learner:
+        return self.with_sums(len(self.manifest["stages"]))
+
+    def with_sums(self, number: int) -> Learner:
         """With all that it needs in order to learn on."""
-        number = len(self.manifest["stages"])
         return self.stage(number, self._folder.read_part(self.manifest, "sums", number))
 
     @isolation.isolated()
     def stage(self, number: int, sums: dict[str, Any] | None = None) -> Learner:
         """Without ``sums`` it can only predict."""
+        record = self.manifest["stages"][number - 1]
+        if record["removed"]:
+            raise UserError(
+                f"Stage {number} cannot answer. {summary.WHY_REMOVED[record['removed']]}"
+            )
         stored = self._folder.read_part(self.manifest, "stage", number)
+        matrices = {}  # format 1 keeps them in each stage
+        if "features" in record:
+            matrices = self._folder.read_part(self.manifest, "features", number)["heads"]
+        elif sums is None and number == len(self.manifest["stages"]):
+            return self.with_sums(number)  # which has the means that `known` needs
         backbone = self._folder.backbone_folder(self.manifest)
         if self._settings.backbone and not backbone.is_dir():
             raise UserError(f"{backbone} is gone, and the run needs the encoder that it held.")
         with files.loading_state(self._folder.path):
             if stored["format_version"] == 1:
                 sums = sums and migration.sums_from_version_1(sums, stored, self.manifest)
-                stored = migration.stage_from_version_1(stored, number, self.manifest, backbone)
+                stored = migration.stage_from_version_1(stored, self.manifest, backbone)
             inputs = InputFormat(**stored["inputs"], **(sums["tallies"] if sums else {}))
             if self._encoder is None:
                 self._encoder = self._open_encoder(backbone, stored["encoder"], inputs)
@@ -67,10 +97,10 @@ class StoredRun:
             trained = list(model["trained"])
             coder = self._encoder.coder(inputs, self._reading)
             network = Network(self._encoder, coder, model["width"], target, self._settings, trained)
-            network.restore(model, sums)
+            network.restore(model, matrices, sums)
             learner = Learner(network, target, inputs, self._reading, self._settings)
             learner.history = self.manifest["stages"][:number]
-            learner.steps, learner.label_type = stored["steps"], stored["label_type"]
+            learner.steps, learner.label_type = record["step"], stored["label_type"]
             if sums:
                 learner.seen = Seen.restored(sums["seen"])
         return learner
@@ -94,7 +124,7 @@ def continues(learner: Learner, folder: FitFolder) -> bool:
 
 
 def add_stage(learner: Learner, folder: FitFolder) -> None:
-    """Stores all that was learned since the run's newest stage, as one further stage."""
+    """Stores all that has changed since the run's newest stage."""
     manifest = read_manifest(folder)
     ids = [record["id"] for record in learner.history]
     if unsaved := learner.history[ids.index(manifest["stages"][-1]["id"]) + 1 :]:
@@ -102,11 +132,12 @@ def add_stage(learner: Learner, folder: FitFolder) -> None:
 
 
 def save_as_new_run(learner: Learner, folder: FitFolder) -> None:
-    """It has one stage, and replaces any run in the folder."""
+    """It replaces any run in the folder."""
     encoder = learner.network.encoder
     settings = fitting.inherited(learner.settings, learner.reading) | {"backbone": encoder.name}
     with folder.new_files() as name:
-        manifest = {"files": name, "settings": settings, "modality": encoder.kind, "stages": []}
+        manifest = {"files": name, "settings": settings, "modality": encoder.kind}
+        manifest |= {"stages": [], "undo": []}
         try:
             encoder.save(folder.backbone_folder(manifest))
             encoder_files.follow_umask(folder.backbone_folder(manifest))
@@ -116,8 +147,7 @@ def save_as_new_run(learner: Learner, folder: FitFolder) -> None:
 
 
 def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list[Record]) -> None:
-    record = _joined(steps) | {"stage": len(manifest["stages"]) + 1}
-    model, sums = learner.network.stored()
+    model, matrices, sums = learner.network.stored()
     inputs = {
         each.name: getattr(learner.inputs, each.name) for each in dataclasses.fields(InputFormat)
     }
@@ -129,21 +159,37 @@ def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list
         "encoder": learner.network.encoder.state(),
         "target": {"kind": learner.target.kind, **dataclasses.asdict(learner.target)},
         "label_type": learner.label_type,
-        "steps": learner.steps,
         "model": model,
     }
+    stages = history.with_only(manifest["stages"], history.class_names(learner.history))
+    for record in history.for_storing(steps):
+        stages = history.followed_by(stages, record | {"stage": len(stages) + 1})
+    stages[-1]["features"] = _digest(matrices)
+    has_erased = any(step["change"] == "forget" for step in steps)
+    undo = [] if has_erased else _kept_for_undo(manifest, stages, learner.settings.undo_depth)
+    settings = manifest["settings"] | {"adapt": learner.settings.adapt}
     folder.commit(
-        manifest | {"stages": [*manifest["stages"], record]}, {"stage": stage, "sums": sums}
+        manifest | {"settings": settings, "stages": stages, "undo": undo},
+        {"features": {"heads": matrices}, "stage": stage, "sums": sums},
+        is_new=not manifest["stages"],
+        has_erased=has_erased,
     )
 
 
-def _joined(steps: list[Record]) -> Record:
-    """One record for several steps. The scores of one of them would not describe the whole."""
-    if len(steps) == 1:
-        return steps[0]
-    joined = steps[-1] | dict.fromkeys(["ahead", "held_out", "test", "earlier"])
-    for key in ("rows", "known_rows", "seconds"):
-        joined[key] = sum(step[key] for step in steps)
-    for key in ("new_classes", "digests"):
-        joined[key] = [each for step in steps for each in step[key]]
-    return joined | {"encoder_moved": any(step["encoder_moved"] for step in steps)}
+def _digest(matrices: dict[str, dict[str, Tensor]]) -> str:
+    digest = hashlib.sha256()
+    for matrix in (matrix for own in matrices.values() for matrix in own.values()):
+        digest.update(repr(matrix.shape).encode() + matrix.numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _kept_for_undo(before: Manifest, stages: list[Record], depth: int) -> list[int]:
+    """The stages whose sums stay, so that the change after each can be taken back."""
+    kept = [
+        number
+        for number in (*before["undo"], len(before["stages"]))
+        if number
+        and not stages[number - 1]["removed"]
+        and any(map(history.stands, stages[number:]))
+    ]
+    return kept[max(len(kept) - depth, 0) :]

@@ -15,10 +15,24 @@ from camels_train.data.targets import Target
 from camels_train.errors import Diverged, UserError
 from camels_train.learner import mixing
 from camels_train.learner.held_out import SHARE
+from camels_train.learner.ledger import Entries
 from camels_train.learner.network import Embedded, Network
 
 _ROWS_AT_ONCE = 4096
 _FEWEST_ROWS_TO_ADAPT = 64
+
+
+class Learning(NamedTuple):
+    samples: Samples  # as the encoder holds them
+    weights: Tensor
+    held_out: Tensor | None  # None leaves it to their embeddings
+    fading: float  # of the earlier rows
+
+
+class Correcting(NamedTuple):
+    samples: Samples  # with their new labels
+    old: Tensor
+    entries: Entries
 
 
 class _Rows(NamedTuple):
@@ -38,10 +52,11 @@ class Stage:
     settings: FitSettings
     image_cache: int
     number: int  # from 1
-    held_out: Tensor | None = None  # if the data has settled which rows are
 
-    def run(self, samples: Samples | None, test: Samples | None) -> dict[str, Any]:
-        """Gives the scores for the stage's record. Without samples, nothing changes."""
+    def run(
+        self, new: Learning | None, fixes: Correcting | None, test: Samples | None
+    ) -> tuple[dict[str, Any], Tensor | None]:
+        """Gives the scores for the stage's record, and which of the new rows were held out."""
         network = self.network
         others = {"test": self._through_trunk(test) if test else None}
         others["stored"] = self._stored(network.checks)
@@ -52,19 +67,28 @@ class Stage:
             return {n: self._score(r, self._is_old(r), n == "stored") for n, r in scored.items()}
 
         before, ahead, on_held_out, moves = on_old_classes(), None, None, False
-        if samples is not None:
-            own = self._embedded(self._through_trunk(samples))
+        held_out = None
+        if new is not None:
+            own = self._embedded(self._through_trunk(new.samples))
             ahead = self._score(own, self._is_old(own))
-            network.prepare_for(own.z)
-            held_out = self._held_out(own.z.frozen)
+            network.prepare_for(own.z.frozen, self.number)
+            held_out = self._held_out(own.z.frozen) if new.held_out is None else new.held_out
+        if fixes is not None:
+            self._correct(fixes)
+            if stored := self._stored(network.checks):
+                scored["stored"] = self._embedded(stored)
+        if new is not None and held_out is not None:
             if moves := self._should_move(held_out):
                 own = self._move_encoder(own, held_out)
                 scored = {name: self._embedded(rows.hidden) for name, rows in scored.items()}
-            self._teach_heads(own, held_out)
+            self._teach_heads(own, new, held_out)
             if network.adapter:
                 self._mix(own, held_out, scored.get("stored"), moves)
-                self._remember(samples, held_out)
-            on_held_out = self._score(own, held_out, trial=True)
+                self._remember(new.samples, held_out)
+            if network.head.is_tuned:
+                on_held_out = self._score(own, held_out, trial=True)
+        elif fixes is not None:
+            network.solve()
 
         earlier = [
             {
@@ -77,7 +101,7 @@ class Stage:
             if now
         ]
         tested = scored.get("test")
-        return {
+        scores = {
             "ahead": ahead,
             "held_out": on_held_out,
             "test": tested and self._score(tested, torch.ones(len(tested.y), dtype=torch.bool)),
@@ -86,6 +110,7 @@ class Stage:
             "encoder_moved": moves,
             "adapted_share": network.mixture[1] / sum(network.mixture) if network.adapter else None,
         }
+        return scores, held_out
 
     def _generator(self, purpose: str) -> torch.Generator:
         return seeding.generator(self.settings.seed, purpose, self.number)
@@ -110,8 +135,6 @@ class Stage:
         return self.before.covers(rows.y) & (self.number > 1)
 
     def _held_out(self, z: Tensor) -> Tensor:
-        if self.held_out is not None:
-            return self.held_out
         if self.network.encoder.are_embeddings:
             return self.network.head.is_held_out(z)
         return torch.rand(len(z), generator=self._generator("held out")) < SHARE
@@ -152,16 +175,36 @@ class Stage:
             ) from None
         return _Rows(own.hidden, Embedded(own.z.frozen, adapted))
 
-    def _teach_heads(self, own: _Rows, held_out: Tensor) -> None:
-        network = self.network
-        heads = [(network.head, own.z.frozen)]
+    def _correct(self, fixes: Correcting) -> None:
+        network, samples = self.network, fixes.samples
+        z = self._embedded(self._through_trunk(samples)).z
+        for head, own in zip(network.heads().values(), (z.frozen, z.newest), strict=False):
+            for rows in torch.arange(len(own)).split(_ROWS_AT_ONCE):
+                steps, held_out, weights = fixes.entries.subset(rows.numpy())
+                head.relabel(
+                    network.coder.as_learned(own[rows], steps),
+                    fixes.old[rows],
+                    samples.y[rows],
+                    weights=torch.from_numpy(weights),
+                    held_out=torch.from_numpy(held_out),
+                )
         if network.adapter:
-            heads.append((network.adapter.head, own.z.newest))
-        for head, z in heads:
+            key = partial(_without_padding, padding=network.encoder.padding)
+            new = {key(x): int(y) for s in samples.chunks() for x, y in zip(s.x, s.y, strict=True)}
+            network.relabel_stored(
+                lambda x, y: torch.tensor(list(map(new.get, map(key, x), y.tolist())))
+            )
+
+    def _teach_heads(self, own: _Rows, new: Learning, held_out: Tensor) -> None:
+        network = self.network
+        for head, z in zip(network.heads().values(), (own.z.frozen, own.z.newest), strict=False):
+            if new.fading < 1:
+                head.fade(new.fading)
             for rows in torch.arange(len(z)).split(_ROWS_AT_ONCE):
-                head.update(network.coder.for_head(z[rows]), own.y[rows], held_out=held_out[rows])
+                coded, weights = network.coder.for_head(z[rows]), new.weights[rows]
+                head.update(coded, own.y[rows], weights=weights, held_out=held_out[rows])
                 progress.report("fitting the head", int(rows[-1]) + 1, len(z))
-            head.solve()
+        network.solve()
 
     def _mix(self, own: _Rows, held_out: Tensor, checks: _Rows | None, moved: bool) -> None:
         """The stage's own held-out rows count for no more than its share of the stages."""
@@ -186,3 +229,7 @@ class Stage:
         if held_out.any():
             for part in samples.where(held_out).chunks():
                 checks.add(part.x, part.y, torch.zeros(len(part), 1), self.number)
+
+
+def _without_padding(held: Tensor, padding: int | None) -> bytes:
+    return (held if padding is None else held[held != padding]).numpy().tobytes()

@@ -1,23 +1,46 @@
 """What a stage did, in words, for the terminal and for the report."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from camels_train.data.messages import counted, listed
 from camels_train.metrics import ACCURACY, ERROR
 
+Stage = Mapping[str, Any]
+
 _NAMES = {ACCURACY: "accuracy", ERROR: "mean absolute error"}
 _SOURCES = {"test": "test row", "stored": "stored, held-out row"}
 CANNOT_KNOW = "To find out, give `camels evaluate` a labelled file of theirs."
+WHY_REMOVED = {
+    "erased": "Its model was removed, as it held rows that have been forgotten.",
+    "undone": "It was undone, and its model was removed.",
+    "unsaved": "Its model was not saved, as a further change came first.",
+}
 
 
-def sentences(stage: Mapping[str, Any]) -> Iterator[str]:
+def sentences(stage: Stage) -> Iterator[str]:
+    yield from _ON_EACH[stage["change"]](stage)
+    if stage["removed"]:
+        yield WHY_REMOVED[stage["removed"]]
+
+
+def why_no_undo(stages: Sequence[Stage]) -> str:
+    if len(stages) == 1:
+        return "the run has only its first stage."
+    if stages[-1]["change"] == "forget":
+        return "forgetting rows erases what undo would need. Learn them again to bring them back."
+    return "the run keeps no earlier state. By default it keeps one, for the latest change."
+
+
+def _on_learning(stage: Stage) -> Iterator[str]:
     measure = ERROR if stage["measure"] == ERROR.name else ACCURACY
     name, amount = _NAMES[measure], measure.amount
-    if not stage["rows"]:
+    if not stage["rows"] and not stage["corrected_rows"]:
         yield f"It knew all {counted(stage['known_rows'], 'row')} already, so no stage was added."
         return
     yield f"Stage {stage['stage']} learned {counted(stage['rows'], 'row')}."
+    if corrected := stage["corrected_rows"]:
+        yield f"It corrected the label of {counted(corrected, 'known row')}."
     if known := stage["known_rows"]:
         yield f"It knew {counted(known, 'further row')} already, and did not count them again."
     if measure is ACCURACY:
@@ -41,10 +64,98 @@ def sentences(stage: Mapping[str, Any]) -> Iterator[str]:
         yield f"{what}: what happened is not known, as there are no rows to score. {CANNOT_KNOW}"
 
 
-def _on_adapting(stage: Mapping[str, Any]) -> Iterator[str]:
+def _on_adapting(stage: Stage) -> Iterator[str]:
     if not stage["encoder_moved"]:
         yield "The encoder stayed as it was, and only the heads learned."
     if share := stage["adapted_share"]:
         yield f"The adapted encoder has {share:.0%} of the vote, and the frozen one the rest."
     else:
         yield "The frozen encoder answers alone, as held-out rows show no clear gain from adapting."
+
+
+def _on_forgetting(stage: Stage) -> Iterator[str]:
+    if stage["rows"]:
+        yield f"Stage {stage['stage']} forgot {counted(stage['rows'], 'row')}."
+    else:
+        yield "None of the rows was found, so nothing was changed."
+    if (missed := stage["never_learned"]) and stage["unlisted_rows"]:
+        yield f"Not found, and not subtracted: {counted(missed, 'row')}."
+    elif missed:
+        yield f"Never learned, and not subtracted: {counted(missed, 'row')}."
+    if altered := stage["altered"]:
+        yield (
+            f"Of those, {altered:,} may be a learned row with changed values, which stays. Give "
+            "rows as they were learned."
+        )
+    if unlisted := stage["unlisted_rows"]:
+        yield (
+            f"An earlier release learned {counted(unlisted, 'row')} without fingerprints. If the "
+            "rows are among those, only a new fit takes them out."
+        )
+    if not stage["rows"]:
+        return
+    if equal := stage["equal_left"]:
+        yield f"Still learned, as repeats by nature: {counted(equal, 'row')} with the same inputs."
+    if blurred := stage["blurred"]:
+        yield (
+            f"The columns' scales have changed since {blurred:,} of them came, so those were "
+            "subtracted only roughly. Only a new fit leaves no trace of them."
+        )
+    if emptied := stage["emptied_classes"]:
+        yield f"Classes that have no row left, and are gone: {emptied:,}."
+    if stage["is_frozen"]:
+        yield "The adapted encoder and its stored samples were dropped. The frozen one answers."
+    yield (
+        "The earlier stages that held them were removed, and this cannot be undone. Copies and "
+        "exports outside the run still hold them."
+    )
+
+
+def _class(name: str | None) -> str:
+    return "a class that has been erased since" if name is None else f"the class {name!r}"
+
+
+def _on_retiring(stage: Stage) -> Iterator[str]:
+    yield f"Stage {stage['stage']} retired {_class(stage['name'])}, which is never answered again."
+    yield (
+        f"What remains of it: {counted(stage['rows'], 'row')} in the sums, as examples of no "
+        "class, and its name. Earlier stages still have it. `camels forget --data` erases the rows."
+    )
+
+
+def _on_renaming(stage: Stage) -> Iterator[str]:
+    old, new, rows = _class(stage["name"]), stage["new_name"], counted(stage["rows"], "row")
+    if stage["is_joined"]:
+        yield f"Stage {stage['stage']} joined {old}, of {rows}, to {_class(new)}."
+    else:
+        yield f"Stage {stage['stage']} renamed {old}{'' if new is None else f' to {new!r}'}."
+
+
+def _on_merging(stage: Stage) -> Iterator[str]:
+    runs = listed(f"{each['run']} ({counted(each['rows'], 'row')})" for each in stage["sources"])
+    yield f"Stage {stage['stage']} merged {runs}."
+    if stage["new_classes"]:
+        yield f"Classes ({len(stage['new_classes']):,}): {listed(stage['new_classes'])}."
+    if retired := stage["retired_classes"]:
+        yield f"Classes that a run had retired, and that stay so: {retired:,}."
+    yield "A row that several of the runs had learned counts once for each."
+
+
+def _on_undoing(stage: Stage) -> Iterator[str]:
+    undone = stage["undone"]
+    what = {"retire": "the retiring of a class", "rename": "the renaming of a class"}
+    if undone["change"] == "learn":
+        what["learn"] = f"the learning of {counted(undone['rows'], 'row')} from {undone['data']}"
+        if corrected := undone["corrected_rows"]:
+            what["learn"] += f", and the correction of {corrected:,}"
+    yield f"Stage {stage['stage']} took back {what[undone['change']]}."
+
+
+_ON_EACH = {
+    "learn": _on_learning,
+    "forget": _on_forgetting,
+    "retire": _on_retiring,
+    "rename": _on_renaming,
+    "merge": _on_merging,
+    "undo": _on_undoing,
+}

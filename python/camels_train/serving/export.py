@@ -53,7 +53,7 @@ class _Graph(nn.Module):
         self.network, self._convert, self._model = model.network, convert, model
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, z = self._model.forward(self._convert(*inputs))
+        outputs, z, _ = self._model.forward(self._convert(*inputs))
         return self._model.target.decode(outputs), F.normalize(z)
 
 

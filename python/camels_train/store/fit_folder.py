@@ -10,7 +10,7 @@ import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ _VERSION = 2
 _SIGNATURE = b'"camels_fit"'
 _ENTRIES = ("files", "settings", "modality", "stages")
 _MODEL = re.compile(r"model-\d+")
-_PART = re.compile(r"(stage|sums)-(\d+)\.pt")
+_PART = re.compile(r"(stage|sums)-\d+\.pt|features-[0-9a-f]{16}\.pt")
 _PLACES_OF_TRAINING = ("", "seed-*/", "stage-*/", "camels-overwrite.*/", "camels-overwrite.*/*/")
 
 
@@ -39,6 +39,12 @@ class FitFolder:
             return False
         with files.reading(self.manifest_file):
             return _SIGNATURE in self.manifest_file.read_bytes()[:200]
+
+    def require_a_run(self, command: str) -> None:
+        if not self.holds_a_run():
+            raise UserError(
+                f"{self.path} holds no run of `camels fit`, which `camels {command}` needs."
+            )
 
     def refuse_training(self) -> None:
         if self.holds_a_run():
@@ -71,14 +77,17 @@ class FitFolder:
     def backbone_folder(self, manifest: Manifest) -> Path:
         return self.path / str(manifest["files"]) / "backbone"
 
-    def _file(self, manifest: Manifest, kind: str, stage: int) -> Path:
-        return self.path / str(manifest["files"]) / f"{kind}-{stage}.pt"
+    def _file(self, manifest: Manifest, kind: str, stage: int) -> tuple[Path, str]:
+        """With the id that its content must have. Stages may share their ``"features"``."""
+        record = manifest["stages"][stage - 1]
+        name, id_ = (record[kind], record[kind]) if kind == "features" else (stage, record["id"])
+        return self.path / str(manifest["files"]) / f"{kind}-{name}.pt", id_
 
     def read_part(self, manifest: Manifest, kind: str, stage: int) -> dict[str, Any]:
-        """A ``"stage"`` is what predicts. ``"sums"`` is what the newest one needs to learn on."""
-        path = self._file(manifest, kind, stage)
+        """A ``"stage"`` predicts with its ``"features"``. It needs its ``"sums"`` to learn on."""
+        path, id_ = self._file(manifest, kind, stage)
         content = files.read_archive(path, _VERSION)
-        if content.get("id") != manifest["stages"][stage - 1]["id"]:
+        if content.get("id") != id_:
             raise UserError(f"{path} does not belong to {self.manifest_file}.")
         return content
 
@@ -104,25 +113,32 @@ class FitFolder:
             self.remove_leftovers()
             raise
 
-    def commit(self, manifest: Manifest, parts: dict[str, dict[str, Any]]) -> None:
+    def commit(
+        self, manifest: Manifest, parts: dict[str, dict[str, Any]], is_new: bool, has_erased: bool
+    ) -> None:
         """Stores the manifest's last stage, and removes what that outdates."""
         stage, name = len(manifest["stages"]), manifest["files"]
-        header = {"format_version": _VERSION, "id": manifest["stages"][-1]["id"]}
         for kind, content in parts.items():
-            files.write_archive(self._file(manifest, kind, stage), header | content)
+            path, id_ = self._file(manifest, kind, stage)
+            if kind != "features" or not path.exists():
+                files.write_archive(path, {"format_version": _VERSION, "id": id_} | content)
         encoder_files.remove_paths(self.backbone_folder(manifest))
         outputs.shorten_path_in_evaluation(self.path)
         with contextlib.suppress(UserError, OSError):  # if there is no run, or a damaged one
             if (before := self.read()["files"]) != name:
                 self._mark(before).touch()
-        manifest = {"format": "camels_fit"} | manifest | {"format_version": _VERSION}
         folders = [self.path] if self.holds_a_run() else []
-        with outputs.outdated(folders, is_replaced=stage == 1) as outdated:
-            # The manifest is written into the folder's mark, which the swap thus takes away.
-            manifests.commit(
-                self.manifest_file, _without_paths(manifest), outdated, partial=self._mark(name)
-            )
-            self.remove_leftovers()
+        with outputs.outdated(folders, is_replaced=is_new, has_erased=has_erased) as outdated:
+            self.amend(manifest, outdated)
+
+    def amend(self, manifest: Manifest, outdated: Iterable[Path] = ()) -> None:
+        """Swaps the manifest, and removes the files that it no longer stands for."""
+        manifest = {"format": "camels_fit"} | manifest | {"format_version": _VERSION}
+        # The manifest is written into the folder's mark, which the swap thus takes away.
+        mark = self._mark(manifest["files"])
+        manifests.commit(self.manifest_file, _without_paths(manifest), outdated, partial=mark)
+        self.remove_leftovers()
+        self._remove_unused_parts(manifest)  # again, as a failure must not pass unnoticed here
 
     def remove_leftovers(self) -> None:
         """Of our files, all that the manifest does not stand for. The folder must be locked."""
@@ -140,14 +156,20 @@ class FitFolder:
                 self._remove_unused_parts(manifest)
 
     def _remove_unused_parts(self, manifest: Manifest) -> None:
-        newest, folder = len(manifest["stages"]), self.path / manifest["files"]
-        for file in _half_written(folder):
-            file.unlink()
-        for file in list(folder.iterdir()):
-            if part := _PART.fullmatch(file.name):
-                kind, stage = part[1], int(part[2])
-                if stage > newest or (kind == "sums" and stage < newest):
-                    file.unlink()
+        stages = manifest["stages"]
+        needed = [("sums", number) for number in (*manifest.get("undo", ()), len(stages))]
+        for number, stage in enumerate(stages, start=1):
+            if not stage.get("removed"):
+                needed += [
+                    (kind, number) for kind in ("stage", "features") if kind in (*stage, "stage")
+                ]
+        kept, folder = (
+            {self._file(manifest, *each)[0] for each in needed},
+            self.path / manifest["files"],
+        )
+        parts = [file for file in folder.iterdir() if _PART.fullmatch(file.name)]
+        for file in {*_half_written(folder), *parts} - kept:
+            files.remove(file)
 
 
 def _half_written(folder: Path) -> list[Path]:
@@ -169,5 +191,5 @@ def _without_paths(manifest: Manifest) -> Manifest:
     settings = dict(manifest["settings"])
     if is_absolute(settings["backbone"]):
         settings["backbone"] = ELIDED + shown(settings["backbone"])
-    stages = [stage | {"data": shown(stage["data"])} for stage in manifest["stages"]]
+    stages = [s | {"data": shown(s["data"])} if "data" in s else s for s in manifest["stages"]]
     return manifest | {"settings": settings, "stages": stages}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import filelock
 
-from camels_train.errors import UserError
+from camels_train.errors import RunInUse, UserError
 from camels_train.store.fit_folder import FitFolder
 
 
@@ -23,7 +23,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock = filelock.FileLock(file, blocking=False, mode=file.stat().st_mode & 0o777)
         lock.acquire()
     except filelock.Timeout:
-        raise UserError(f"Another process is training in {folder}.") from None
+        raise RunInUse(f"Another process is training in {folder}.") from None
     except OSError as error:
         raise UserError(
             f"Could not use {folder} for the run ({error.strerror}). Choose another folder."

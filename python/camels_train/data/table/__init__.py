@@ -13,13 +13,13 @@ from torch import Tensor
 
 from camels_train.config.options import changed
 from camels_train.config.settings import DataSettings
-from camels_train.data import labels
+from camels_train.data import labels, weights
 from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.messages import counted, refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Ids, Part, Prior, Query, Source, Times
 from camels_train.data.table import dates, features, files, frames, raw, roles, summary
-from camels_train.data.table.header import key
+from camels_train.data.table.header import find, key
 from camels_train.data.table.kinds import FREE_TEXT, kind_of
 from camels_train.data.table.layout import Expected, Layout
 from camels_train.data.table.sheet import Sheet
@@ -127,12 +127,24 @@ def _ids(sheet: Sheet, column: str) -> Ids:
     return Ids(key(column), cells.str.replace(r"^0*(\d+)(\.0)?$", r"\1", regex=True).tolist())
 
 
+def _ids_in(sheet: Sheet, column: str) -> Ids | None:
+    found = find(sheet.header, column)
+    return _ids(sheet, found[0]) if found else None
+
+
+def _weights(sheet: Sheet, column: str) -> Array:
+    values = sheet.numbers(column, None).astype(np.float64)
+    sheet.fault(weights.are_faulty(values), column, weights.FAULT, "Mend it, or remove the row.")
+    return values
+
+
 def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     found = roles.assign(sheet, expected)
     y = _labels(sheet, found.label, expected) if found.label else None
     tasks = _tasks(sheet, found.task) if found.task else None
     columns = features.parse(sheet, found.kinds, expected)
     times = _times(sheet, found.time, columns, expected) if found.time else None
+    row_weights = _weights(sheet, found.weight) if found.weight else None
     if not found.kinds and not expected.columns:
         advice = ["`camels fit` learns from text"] if FREE_TEXT in found.left_out.values() else []
         advice = ["--text-column learns from a column of text"] if expected.for_fit else advice
@@ -152,6 +164,7 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
         texts=_texts(columns),
         place=lambda row: f"{sheet.name}, {sheet.place(row, str(found.label))}",
         ids=ids,
+        weights=row_weights,
         contents=partial(raw.contents, columns, expected.inputs),
     )
     return _Table(expected, sheet, found, columns, part)
@@ -235,7 +248,7 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
     tested = None if test is None else _read_like(table, test)
     notes += [f"{tested.sheet.name}: {note}" for note in tested.sheet.notes] if tested else []
     used = _settings_read(table.sheet, expected, table.roles)
-    used += ("target", "time_column", "time_order", "test_data")
+    used += ("target", "time_column", "time_order", "test_data", "weight_column")
     fit = partial(_fit, table, prior)
     test_part, left_out = tested.part if tested else None, list(summary.left_out(table.roles))
     return Source(fit, table.part, test_part, notes, used, str(table.roles.label), left_out)
@@ -255,7 +268,7 @@ def read_query(
     for sentence in [*sheet.notes, *summary.surprises(inputs, columns)]:
         warnings.warn(f"{sheet.name}: {sentence}", stacklevel=1)
     truth: list[str] | Array | None = None
-    if found.label and inputs.target:  # it may be blank, in a file that awaits its predictions
+    if found.label and (inputs.target or settings.target == "regression"):  # it may be blank
         truth = sheet.numbers(found.label, None)
     elif found.label:
         sheet.restore_spelling(found.label)
@@ -265,4 +278,5 @@ def read_query(
     rows = torch.arange(len(sheet.frame))
     samples = Samples(_reader(sheet.name, columns, inputs)(rows), rows)
     places = [f"{sheet.unit} {number}" for number in sheet.frame.index.tolist()]
-    return Query(samples, places, truth, _settings_read(sheet, expected, found), _texts(columns))
+    used, contents = _settings_read(sheet, expected, found), partial(raw.contents, columns, inputs)
+    return Query(samples, places, truth, used, _texts(columns), contents, partial(_ids_in, sheet))

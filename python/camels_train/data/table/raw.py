@@ -38,7 +38,7 @@ def extended(
         elif kinds[name]["kind"] != column.kind:  # its earlier words now count as empty cells
             kinds[name] = {"kind": column.kind, "words": kinds[name]["values"], "gaps": True}
 
-    salt, tallies = inputs.salt or secrets.token_hex(16), dict(inputs.tallies or {})
+    salt, tallies = inputs.salt or new_salt(), dict(inputs.tallies or {})
     for name, column in columns.items():
         if column.kind == "category":
             counts = category_counts(column, rows)
@@ -72,21 +72,52 @@ def _hashed(text: str, salt: str = "") -> int:
     return int.from_bytes(hashlib.blake2b(content, digest_size=6, key=salt.encode()).digest())
 
 
+def new_salt() -> str:
+    return secrets.token_hex(16)
+
+
+def tally_key(value: str, salt: str) -> int:
+    return _salted(_hashed(value), salt)
+
+
+def _salted(cell: float, salt: str) -> int:
+    """``cell`` is a category as `contents` has it."""
+    return _hashed(str(int(cell)), salt)
+
+
+def commonest(values: list[str], tally: Counter[int], salt: str) -> list[str]:
+    """As many as may have an input, in their order."""
+    if len(values) <= MOST_CATEGORIES:
+        return values
+    kept = set(sorted(values, key=lambda value: -tally[tally_key(value, salt)])[:MOST_CATEGORIES])
+    return [value for value in values if value in kept]
+
+
 def _categories(
     kind: Kind, tally: dict[int, int], counts: dict[str, int], salt: str, fewest_rows: int
 ) -> tuple[Kind, dict[int, int]]:
     """A value is counted under a salted hash, and gets its name once enough rows share it."""
     old = kind.get("values", [])
-    hashes = {value: _hashed(value, salt) for value in (*old, *counts)}
+    hashes = {value: tally_key(value, salt) for value in (*old, *counts)}
     total = Counter(tally)
     for value in old:  # a run of format 1 has names and no counts
         total.setdefault(hashes[value], fewest_rows)
     total.update({hashes[value]: count for value, count in counts.items()})
     named = [*old, *(value for value in counts if total[hashes[value]] >= fewest_rows)]
-    named = list(dict.fromkeys(named))
-    kept = set(sorted(named, key=lambda value: -total[hashes[value]])[:MOST_CATEGORIES])
-    found = {"values": [v for v in named if v in kept], "size": min(len(total), _LARGEST_SIZE)}
+    values = commonest(list(dict.fromkeys(named)), total, salt)
+    found = {"values": values, "size": min(len(total), _LARGEST_SIZE)}
     return found, dict(total.most_common(_MOST_COUNTED))
+
+
+def without(inputs: InputFormat, cells: Array, counts: dict[str, dict[str, int]]) -> InputFormat:
+    """``cells`` are the `contents` of rows that go, and ``counts`` each category's rows left."""
+    kinds, tallies = dict(inputs.kinds or {}), dict(inputs.tallies or {})
+    for (name, kind), column in zip(list(kinds.items()), cells.T, strict=True):
+        if "values" in kind:
+            going = Counter(_salted(cell, inputs.salt or "") for cell in column[~np.isnan(column)])
+            tallies[name] = dict(Counter(tallies.get(name, {})) - going)
+            kinds[name] = kind | {"values": [v for v in kind["values"] if counts[name][v]]}
+    return replace(inputs, kinds=kinds, tallies=tallies)
 
 
 def _cells(column: Column, numbers: dict[str, int]) -> Array:

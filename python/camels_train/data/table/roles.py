@@ -30,6 +30,7 @@ class Roles:
     task: str | None = None
     time: str | None = None
     id: str | None = None
+    weight: str | None = None
     kinds: dict[str, str] = field(default_factory=dict)  # of the features
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     waiting: dict[str, str] = field(default_factory=dict)  # as in `InputFormat`
@@ -184,6 +185,9 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     given_id = expected.for_learning and expected.for_learning.id_column
     if given_id and (found := _named(sheet, sheet.header, given_id, "id_column")):
         roles.id, roles.left_out[found] = found, "--id-column"
+    weight = expected.for_learning and expected.for_learning.weight_column
+    if weight and (found := _named(sheet, free, weight, "weight_column")):
+        roles.weight, roles.left_out[found] = found, "--weight-column"
     stated = dict.fromkeys(listed_in("category_columns"), "category")
     stated |= dict.fromkeys(listed_in("number_columns"), "number")
     if settings.time_column and not is_query:
@@ -233,5 +237,5 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         n: roles.left_out[n] for n in sheet.header if n in roles.left_out.keys() - used
     }
     if expected.for_learning and not given_id:
-        roles.id = _likely_id(sheet, list(roles.left_out))
+        roles.id = _likely_id(sheet, [name for name in roles.left_out if name != roles.weight])
     return roles

@@ -1,5 +1,7 @@
-"""Revising a table's coding for each stage, and taking the head's sums along."""
+"""Revising a table's coding for each change of its rows, and taking the head's sums along."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,24 +9,24 @@ import torch
 from torch import Tensor
 
 from camels_ext.head import RidgeHead
-from camels_train import progress
 from camels_train.data import InputFormat, Samples
-from camels_train.data.inputs import LEAST_EMBEDDING
+from camels_train.data.inputs import LEAST_EMBEDDING, Array
 from camels_train.learner.coder import Coder
+from camels_train.learner.columns import carrying
 from camels_train.learner.columns.coding import Coding, Slot, column_names
+from camels_train.learner.columns.past import Past, Revision
 from camels_train.learner.columns.slots import Chooser
 from camels_train.learner.columns.summary import Summary
 
-_MADE_UP_PER_FEATURE, _FEWEST_MADE_UP = 6, 8192
-_ROWS_AT_ONCE = 2048
-_MOST_TO_REFINE = 256  # inputs. With more it would take minutes.
+_ROWS_TO_JUDGE = 2048
 _LEAST_MOVE = 0.02  # a column's mean squared move over all rows, in deviations, to be carried
+_LEAST_ROW_MOVE = 0.01  # the same for a whole row of a run that is merged
 
 
 class ColumnCoder(Coder):
     def __init__(self, inputs: InputFormat, fewest_rows: int) -> None:
         self._inputs, self._fewest_rows = inputs, fewest_rows
-        self._summary = Summary()
+        self._summary, self._past = Summary(), Past()
         self._folds = True  # whether many categories share the entries of an embedding
         self._use([])
 
@@ -40,44 +42,129 @@ class ColumnCoder(Coder):
         # A number to predict is often a plain sum of readings, which their directions would hide.
         is_wide = not self._inputs.columns and self._inputs.shape[0] >= LEAST_EMBEDDING
         if is_wide and not samples.y.is_floating_point():
-            some = samples[torch.arange(0, len(samples), len(samples) // _ROWS_AT_ONCE + 1)]
+            some = samples[torch.arange(0, len(samples), len(samples) // _ROWS_TO_JUDGE + 1)]
             summary = Summary().plus(some.numpy(), self._inputs)
             chooser = Chooser([], Summary(), summary, self._inputs, self._fewest_rows)
             if chooser.look_like_embeddings():
                 self._use(chooser.for_directions()[:1])
 
     def read_as(self, inputs: InputFormat) -> None:
-        self._inputs = inputs
-        self._use(self._coding.slots)
+        if inputs is not self._inputs:
+            self._inputs = inputs
+            self._use(self._coding.slots)
 
-    def revise(self, head: RidgeHead, z: Tensor) -> None:
+    def revise(self, head: RidgeHead, z: Tensor, step: int) -> None:
+        x = z.numpy()
+        self._revise(head, self._summary.plus(x, self._inputs), x, step - 1)
+
+    def _revise(
+        self, head: RidgeHead, summary: Summary, x: Array, steps: int, others: Sequence[Slot] = ()
+    ) -> None:
+        """``summary`` has the new rows too. They are ``x``, or those of runs with ``others``."""
         before, earlier = _with_words_as_empty(self._coding.slots, self._inputs), self._summary
-        summary = earlier.plus(z.numpy(), self._inputs)
-        share = earlier.rows / summary.rows
         chooser = Chooser(before, earlier, summary, self._inputs, self._fewest_rows)
-        if self.takes_directions and chooser.look_like_embeddings():
+        are_directions = all(slot.part in ("direction", "length") for slot in others)
+        if self.takes_directions and are_directions and chooser.look_like_embeddings():
             after = chooser.for_directions()
         else:
-            after = chooser.for_columns(z.numpy())
-        self._folds, self._summary = True, summary
+            after = chooser.for_columns(x, others)
+        self._summary = summary
+        if self._folds and after == self._coding.slots:
+            return
+        self._folds = True
         self._use(after)
-        after = self._coding.slots
 
-        head.change_inputs([slot.name for slot in before], [slot.name for slot in after])
-        known = {slot.name: slot for slot in before}
-        before = [known.get(slot.name, slot._replace(weight=0.0)) for slot in after]
-        moves = (_move(old, new, earlier) for old, new in zip(before, after, strict=True))
-        if earlier.rows and share * max(moves) > _LEAST_MOVE * chooser.gain**2:
-            self._carry(head, Coding(before, self._inputs), earlier)
+        old = self._change_inputs(head, before)
+        moves = map(carrying.input_move, old, self._coding.slots, [earlier] * len(old))
+        least = _LEAST_MOVE * chooser.gain**2
+        if is_carried := earlier.rows > 0 and earlier.rows / summary.rows * max(moves) > least:
+            carrying.carry(head, Coding(old, self._inputs), self._coding, earlier)
+        if earlier.rows:
+            revision = Revision.between(before, self._coding.slots, steps, is_carried)
+            self._past = self._past.plus(revision)
 
-    def _carry(self, head: RidgeHead, before: Coding, earlier: Summary) -> None:
-        progress.report("changing the scales", 0, 1)
-        count = max(_MADE_UP_PER_FEATURE * head.random_features, _FEWEST_MADE_UP)
-        rows = earlier.made_up(count, self._inputs, _correlations(head, before, earlier))
-        if head.in_features <= _MOST_TO_REFINE:
-            _make_lifelike(rows, head, before, self._inputs)
-        head.recode(_coded(before, rows), _coded(self._coding, rows))
-        progress.report("changing the scales", 1, 1)
+    def _change_inputs(self, head: RidgeHead, before: list[Slot]) -> list[Slot]:
+        """Gives the head today's inputs, and says how its rows so far have those."""
+        after, known = self._coding.slots, {slot.name: slot for slot in before}
+        head.change_inputs(list(known), [slot.name for slot in after])
+        return [known.get(slot.name, slot._replace(weight=0.0)) for slot in after]
+
+    def _by_step(self, steps: Array) -> Iterator[tuple[int, Tensor]]:
+        for step in np.unique(steps).tolist():
+            yield step, torch.from_numpy(steps == step)
+
+    def as_learned(self, z: Tensor, steps: Array) -> Tensor:
+        coded = torch.empty(len(z), len(self._coding.slots), dtype=torch.float32)
+        for step, rows in self._by_step(steps):
+            coded[rows] = Coding(self._past.slots(self._coding.slots, step), self._inputs)(z[rows])
+        return coded
+
+    def count_blurred(self, steps: Array) -> int:
+        return int(self._past.is_blurred(steps).sum())
+
+    def forget(
+        self, inputs: InputFormat, z: Tensor, cells: Array | None, steps: Array, left: Array
+    ) -> InputFormat:
+        for step, rows in self._by_step(steps):
+            counted = self._as_counted(z[rows].numpy(), self._past.absent(step))
+            self._summary = self._summary.minus(counted, inputs)
+        self._past = self._past.of_only(left)
+        if cells is None or not inputs.columns:
+            return inputs
+        from camels_train.data.table import raw
+
+        self.read_as(raw.without(inputs, cells, self._summary.categories))
+        return self._inputs
+
+    def _as_counted(self, x: Array, absent: set[str]) -> Array:
+        """With empty cells for the columns and the categories that had no input then."""
+        present = [slot for slot in self._coding.slots if slot.name not in absent]
+        columns, categories = {s.column for s in present}, {(s.column, s.category) for s in present}
+        x = x.astype(np.float64)
+        for place, (name, kind) in enumerate((self._inputs.kinds or {}).items()):
+            values = enumerate(kind.get("values", ()))
+            lacking = [number for number, value in values if (name, value) not in categories]
+            x[np.isin(x[:, place], lacking) | (name not in columns), place] = np.nan
+        return x
+
+    def difference(self, first: InputFormat, second: InputFormat) -> str | None:
+        if bool(first.columns) != bool(second.columns):
+            return "one takes a table, and the other an array"
+        if not first.columns:
+            return None if first.shape == second.shape else "their arrays have different widths"
+        from camels_train.data.table import joining
+
+        return joining.difference(first, second)
+
+    def merge(
+        self,
+        head: RidgeHead,
+        inputs: InputFormat,
+        others: Sequence[tuple[Coder, RidgeHead]],
+        steps: Sequence[int],
+    ) -> InputFormat:
+        coders = [coder for coder, _ in others if isinstance(coder, ColumnCoder)]
+        if inputs.columns:
+            from camels_train.data.table import joining
+
+            self.read_as(inputs := joining.joined([inputs, *(each._inputs for each in coders)]))
+        summary = self._summary
+        for each in coders:
+            summary = summary.joined(each._summary.as_for(each._inputs, inputs), inputs)
+        slots = [slot for each in coders for slot in each._coding.slots]
+        self._revise(head, summary, np.empty((0, inputs.shape[0])), steps[0], slots)
+
+        for other, (_, its_head), first, last in zip(
+            coders, others, steps, steps[1:], strict=False
+        ):
+            before = other._coding.slots
+            old = Coding(self._change_inputs(its_head, before), _with_starts(inputs, other._inputs))
+            move = carrying.squared_move(its_head, old, self._coding, other._summary)
+            if is_carried := move > _LEAST_ROW_MOVE or not head.has_features_of(its_head):
+                carrying.carry(its_head, old, self._coding, other._summary, like=head)
+            revision = Revision.between(before, self._coding.slots, last - first, is_carried)
+            self._past = self._past.joined(other._past.plus(revision), first)
+        return inputs
 
     def for_head(self, z: Tensor) -> Tensor:
         coded: Tensor = self._coding(z)
@@ -101,12 +188,15 @@ class ColumnCoder(Coder):
 
     def stored(self) -> tuple[Any, Any]:
         slots = [tuple(slot) for slot in self._coding.slots]
-        return {"slots": slots, "folds": self._folds}, self._summary.stored()
+        sums = {"summary": self._summary.stored(), "past": self._past.stored()}
+        return {"slots": slots, "folds": self._folds}, sums
 
     def restore(self, model: Any, sums: Any) -> None:
         self._folds = model["folds"]
         self._use([Slot(*slot) for slot in model["slots"]])
-        self._summary = Summary.restored(sums) if sums else Summary()
+        if sums:
+            self._summary = Summary.restored(sums["summary"])
+            self._past = Past.restored(sums["past"])
 
 
 def _with_words_as_empty(slots: list[Slot], inputs: InputFormat) -> list[Slot]:
@@ -120,51 +210,10 @@ def _with_words_as_empty(slots: list[Slot], inputs: InputFormat) -> list[Slot]:
     ]
 
 
-def _coded(coding: Coding, rows: Tensor) -> Tensor:
-    return torch.cat([coding(some) for some in rows.split(_ROWS_AT_ONCE)])
-
-
-def _make_lifelike(rows: Tensor, head: RidgeHead, coding: Coding, inputs: InputFormat) -> None:
-    """Moves the numbers in raw rows. A date stays, since other inputs depend on it too."""
-    names, kinds = column_names(inputs), inputs.kinds or {}
-    numbers = {
-        place: slot
-        for place, slot in enumerate(coding.slots)
-        if slot.part == "number" and slot.weight and "cycles" not in kinds.get(slot.column, ())
-    }
-    z = _coded(coding, rows)
-    movable = torch.zeros_like(z, dtype=torch.bool)
-    for place, slot in numbers.items():
-        cells = rows[:, names.index(slot.column)]
-        movable[:, place] = (slot.low < cells) & (cells < slot.high)
-    if movable.any():
-        steps = (head.lifelike(z, movable) - z).double()
-        for place, slot in numbers.items():
-            rows[:, names.index(slot.column)] += steps[:, place] / slot.weight
-
-
-def _move(old: Slot, new: Slot, earlier: Summary) -> float:
-    """The mean squared change of an input over the earlier rows."""
-    if old.part != new.part:
-        return np.inf
-    if old == new or new.part != "number" or new.column not in earlier.numbers:
-        return 0.0
-    histogram = earlier.numbers[new.column]
-    deviations = np.sqrt(histogram.variances)
-    values = np.stack([histogram.values - deviations, histogram.values + deviations])
-    was, now = ((values.clip(s.low, s.high) - s.centre) * s.weight for s in (old, new))
-    return float(((now - was) ** 2).mean(axis=0) @ histogram.counts) / earlier.rows
-
-
-def _correlations(head: RidgeHead, coding: Coding, earlier: Summary) -> Tensor:
-    """Among the columns of numbers, as far as the head's sums tell them."""
-    identity = torch.eye(len(earlier.numbers), dtype=torch.float64)
-    if (moments := head.input_moments()) is None:
-        return identity
-    places = {s.column: n for n, s in enumerate(coding.slots) if s.part in ("number", "direction")}
-    chosen = torch.tensor([places.get(name, -1) for name in earlier.numbers], dtype=torch.int64)
-    covariance = moments[1][chosen][:, chosen]
-    deviations = covariance.diagonal().clamp(min=0).sqrt()
-    varies = (chosen >= 0) & (deviations > 1e-6)
-    found = covariance / deviations.outer(deviations)
-    return torch.where(varies.outer(varies), found, identity)
+def _with_starts(inputs: InputFormat, own: InputFormat) -> InputFormat:
+    """With each date counted from the column that it counts from in ``own``."""
+    starts = {name: kind["since"] for name, kind in (own.kinds or {}).items() if "since" in kind}
+    if not starts or not inputs.kinds:
+        return inputs
+    changed = {name: inputs.kinds[name] | {"since": start} for name, start in starts.items()}
+    return replace(inputs, kinds=inputs.kinds | changed)

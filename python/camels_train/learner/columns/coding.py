@@ -53,7 +53,7 @@ class Coding(nn.Module):
 
     def __init__(self, slots: Sequence[Slot], inputs: InputFormat) -> None:
         super().__init__()
-        self.slots = list(slots)
+        self.slots, self.inputs = list(slots), inputs
         places = {name: place for place, name in enumerate(column_names(inputs))}
         kinds = inputs.kinds or {}
         parts: dict[Part, list[int]] = {}

@@ -50,6 +50,8 @@ def _wild(histogram: Histogram) -> Array:
 
 def scale_of(histogram: Histogram, fewest_rows: int) -> Scale:
     """A column counts as constant while fewer than ``fewest_rows`` of many differ from the rest."""
+    if len(histogram.bins) == 0:
+        return Scale(0.0, 0.0, 0.0, False, False)
     is_wild, median = _wild(histogram), histogram.median
     offsets = histogram.values - median
     sides = bool((offsets[is_wild] < 0).any()), bool((offsets[is_wild] > 0).any())

@@ -16,9 +16,11 @@ from camels_train.data.inputs import MOST_DEVIATIONS, Array
 from camels_train.learner.columns.coding import Slot, column_names
 from camels_train.learner.columns.scales import Scale, scale_of
 from camels_train.learner.columns.summary import Summary
+from camels_train.learner.histogram import Histogram
 
 _CATEGORIES_AT_FULL_WEIGHT = 4
 _INPUTS_PER_DATE = 4  # that usually vary, beside the date itself
+_KEPT_FROM, _KEPT_TO = 0.8, 1.25  # of a bound's right distance
 _FARTHEST = 64  # deviations, to which any cell is clipped
 _WILD_AT, _WILD_FROM, _WILD_TO = 1.5, 1.1, 3  # where wild cells are put, in reaches of the others
 # How much overweight columns may add to a row's squared length of 1: if no row is in the sums yet,
@@ -88,8 +90,8 @@ class Chooser:
         length = Slot("length", names[0], period=_LENGTH_PERIOD, weight=_LENGTH_WEIGHT)
         return [*(Slot("direction", name) for name in names), length, length._replace(phase=0.25)]
 
-    def for_columns(self, x: Array) -> list[Slot]:
-        """``x`` has the new rows."""
+    def for_columns(self, x: Array, others: Sequence[Slot] = ()) -> list[Slot]:
+        """``x`` has the new rows, unless they are of merged runs with the slots ``others``."""
         slots: list[Slot] = []
         for place, name in enumerate(column_names(self._inputs)):
             kind = (self._inputs.kinds or {}).get(name, {"kind": "number"})
@@ -98,11 +100,11 @@ class Chooser:
                 continue
             if not kind.get("is_time"):  # later rows all lie beyond these, so time teaches nothing
                 slots.append(self._number(name, kind["kind"] == "date"))
-            slots += self._mark(name, x[:, place])
-            slots += self._waves(name, kind.get("cycles", ()), x[:, place])
+            slots += self._mark(name)
+            slots += self._waves(name, kind.get("cycles", ()), x[:, place], others)
         # The lengths' inputs stay, so that the sums can be carried from them.
-        slots += [s._replace(weight=0.0) for s in self._before.values() if s.part == "length"]
-        return slots
+        lengths = {s.name: s for s in (*others, *self._before.values()) if s.part == "length"}
+        return slots + [slot._replace(weight=0.0) for slot in lengths.values()]
 
     def _categories(self, name: str, kind: dict[str, Any]) -> Iterator[Slot]:
         # Otherwise a column with many categories would set each row apart from all others.
@@ -137,24 +139,27 @@ class Chooser:
             return wanted
         return wanted._replace(centre=centre, weight=weight)
 
-    def _mark(self, name: str, cells: Array) -> Iterator[Slot]:
+    def _mark(self, name: str) -> Iterator[Slot]:
         """Of empty cells. It is centred on what the earlier rows were, so that it is 0 in them."""
         filled = self._summary.numbers[name].rows
-        filled_earlier = filled - int((~np.isnan(cells)).sum())
+        filled_earlier = self._earlier.numbers.get(name, Histogram.empty()).rows
         slot = Slot("empty", name, weight=self.gain)
         if slot.name in self._before:
             yield self._before[slot.name]
         elif min(filled, self._summary.rows - filled) >= self._fewest_rows:
             yield slot._replace(centre=float(2 * filled_earlier < self._earlier.rows))
 
-    def _waves(self, name: str, cycles: Sequence[float], seconds: Array) -> Iterator[Slot]:
+    def _waves(
+        self, name: str, cycles: Sequence[float], seconds: Array, others: Sequence[Slot]
+    ) -> Iterator[Slot]:
         """Until a cycle has been seen twice, a date beyond those seen counts as the nearest."""
         seconds = seconds[~np.isnan(seconds)]
         for cycle in cycles:
             for phase in (0.25, 0.0):
                 slot = Slot("wave", name, period=cycle, phase=phase, weight=self.gain)
                 old, step = self._before.get(slot.name), cycle / _STEPS_OF_A_WINDOW
-                ends = [old.low, old.high] if old else []
+                windows = [each for each in (old, *others) if each and each.name == slot.name]
+                ends = [end for each in windows for end in (each.low, each.high)]
                 if len(seconds):
                     ends += [seconds.min() // step * step, -(-seconds.max() // step) * step]
                 low, high = float(min(ends, default=0)), float(max(ends, default=0))
@@ -164,13 +169,19 @@ class Chooser:
 
 
 def _bounds(scale: Scale, old: Slot | None, deviations: float) -> tuple[float, float]:
-    """Wild cells are put just beyond the others, or stay where they were if that will do."""
+    """Wild cells are put just beyond the others. A bound stays where it was if that will do."""
 
-    def distance(is_wild: bool, before: float) -> float:
-        if not is_wild:
-            return deviations * scale.spread
-        return before if _WILD_FROM <= before / scale.reach <= _WILD_TO else _WILD_AT * scale.reach
+    def bound(side: int, is_wild: bool, before: float) -> float:
+        distance = side * (before - scale.centre)
+        if is_wild:
+            wanted, will_do = (
+                _WILD_AT * scale.reach,
+                _WILD_FROM <= distance / scale.reach <= _WILD_TO,
+            )
+        else:
+            wanted = deviations * scale.spread
+            will_do = _KEPT_FROM <= distance / wanted <= _KEPT_TO and distance >= scale.reach
+        return before if will_do else scale.centre + side * wanted
 
-    below = distance(scale.is_wild_below, scale.centre - old.low if old else math.inf)
-    above = distance(scale.is_wild_above, old.high - scale.centre if old else math.inf)
-    return scale.centre - below, scale.centre + above
+    low = bound(-1, scale.is_wild_below, old.low if old else -math.inf)
+    return low, bound(1, scale.is_wild_above, old.high if old else math.inf)

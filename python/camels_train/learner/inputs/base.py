@@ -69,6 +69,15 @@ class Input(nn.Module):
     def describe(self) -> str:
         return f"Encoder: {self.name}"
 
+    def difference_from(self, other: "Input") -> str | None:
+        """How it embeds otherwise than another of its kind, if it does."""
+        own, theirs = self.state_dict().values(), other.state_dict().values()
+        if len(own) != len(theirs) or not all(map(torch.equal, own, theirs)):
+            return f"their encoders have other weights ({self.name} and {other.name})"
+        if self.state() != other.state():
+            return f"their encoders prepare inputs in other ways ({self.name} and {other.name})"
+        return None
+
     def readable(self, x: Any) -> Any:
         """Inputs from Python, in a form that the readers take."""
         return x
@@ -76,6 +85,10 @@ class Input(nn.Module):
     def labelled(self, given: InMemory) -> InMemory:
         """Likewise for inputs with their labels."""
         return given
+
+    def stand_ins(self, x: Any) -> list[str] | None:
+        """Texts by which to know those inputs again, if what `readable` gives will not do."""
+        return None
 
     def image_format(self) -> InputFormat | None:
         """How the readers are to hold images."""

@@ -1,6 +1,7 @@
 """Inputs that go through the user's own encoder. A run keeps its weights, and never its code."""
 
 import copy
+import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,10 @@ from torch import Tensor, nn
 
 from camels_ext.replay import evaluating
 from camels_train.copying import copy_of
-from camels_train.data import InMemory, InputFormat
-from camels_train.data.inputs import as_array
+from camels_train.data import InMemory, InputFormat, formats
+from camels_train.data.inputs import Array, as_array
 from camels_train.errors import UserError, is_out_of_memory
+from camels_train.learner.fingerprints import canonical
 from camels_train.learner.inputs.base import Choice, Input
 from camels_train.predictor import ExportEntry
 from camels_train.store import files
@@ -123,6 +125,19 @@ class OwnFunction(_Own):
         batches = (_copy(rows[start : start + _BATCH]) for start in range(0, len(x), _BATCH))
         return np.concatenate([as_array(self._call(batch, len(batch))) for batch in batches])
 
+    def labelled(self, given: InMemory) -> InMemory:
+        return replace(super().labelled(given), texts=self.stand_ins(given.data[0]))
+
+    def stand_ins(self, x: Any) -> list[str] | None:
+        """A row's embedding may be rounded differently in each batch, so it cannot tell the row."""
+        if formats.is_frame(x):
+            return [repr(row) for row in x.to_numpy(object).tolist()]
+        if isinstance(formats.first_of(x), str):  # a path may come to hold another image
+            return None if formats.are_images(x) else list(map(str, x))
+        if not hasattr(formats.first_of(x), "__array_interface__") and not isinstance(x, Tensor):
+            return None
+        return [_digest(np.atleast_1d(as_array(row))) for row in x]
+
     def forward(self, x: Tensor) -> Tensor:
         return x
 
@@ -137,3 +152,9 @@ class OwnFunction(_Own):
 
 def _copy(batch: Any) -> Any:
     return batch.clone() if isinstance(batch, Tensor) else copy.copy(batch)
+
+
+def _digest(row: Array) -> str:
+    is_numeric = row.dtype.kind in "buif"
+    content = canonical(row).tobytes() if is_numeric else repr(row.tolist()).encode()
+    return hashlib.sha256(content).hexdigest()

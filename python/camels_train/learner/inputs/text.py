@@ -20,7 +20,7 @@ from camels_train.data.labels import Labels
 from camels_train.data.messages import counted, listed
 from camels_train.data.source import Source
 from camels_train.errors import UserError
-from camels_train.learner.inputs.base import Choice, Pretrained, are_alike
+from camels_train.learner.inputs.base import Choice, Input, Pretrained, are_alike
 from camels_train.learner.inputs.loading import loading, quiet_if_local
 from camels_train.learner.inputs.unknown_tokens import Unread, find_unread
 from camels_train.predictor import ExportEntry
@@ -142,6 +142,16 @@ class Text(Pretrained):
     def describe(self) -> str:
         reason = f", since {self._replaces} reads many of these texts as unknown tokens"
         return super().describe() + (reason if self._replaces else "")
+
+    @torch.no_grad()
+    def difference_from(self, other: Input) -> str | None:
+        """By their embeddings, which also show the tokenizer, the prompt and the pooling."""
+        assert isinstance(other, Text)
+        rows = Samples(torch.arange(len(_PROBES)), torch.arange(len(_PROBES)))
+        own, theirs = (each(each.hold(rows, _PROBES).held) for each in (self, other))
+        if not are_alike(own, theirs) or self.model.max_seq_length != other.model.max_seq_length:
+            return f"their encoders embed texts differently ({self.name} and {other.name})"
+        return None
 
     def _unread(self, texts: Sequence[str]) -> Unread:
         return find_unread(getattr(self.model, "tokenizer", None), texts)

@@ -11,6 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from camels_train import progress
+from camels_train.api.changes import drop_undo as drop_undo
+from camels_train.api.changes import forget as forget
+from camels_train.api.changes import merge as merge
+from camels_train.api.changes import rename as rename
+from camels_train.api.changes import undo as undo
 from camels_train.config.fitting import FIT_FLAGS, MAY_CHANGE, checked
 from camels_train.config.settings import FROM_PYTHON
 from camels_train.errors import UserError
@@ -95,6 +100,7 @@ def fit(
     data: Any = None,
     *,
     test: Any = None,
+    weights: Any = None,
     overwrite: bool = False,
     on_progress: "Callable[[Progress], None] | None" = None,
     on_note: Callable[[str], None] | None = None,
@@ -109,6 +115,7 @@ def fit(
         data: A path, as for ``--data``. Or a data frame, a Dataset, or a pair of inputs and their
             labels. The inputs are a list of texts or of images, a data frame or an array.
         test: Data to score on, in the same form. It is not learned.
+        weights: What each row counts for, if ``data`` is no path. A file has a ``weight_column``.
         overwrite: Replaces the run in the folder, once the new one is finished.
         on_progress: Is called after each batch, with an object whose ``done`` is the share of the
             running step, such as embedding.
@@ -122,7 +129,7 @@ def fit(
         from camels_train.learner import commands
         from camels_train.store.fit_folder import FitFolder
 
-        given, flags = _for_learner(data, test, settings, FIT_FLAGS, "`camels fit`")
+        given, flags = _for_learner(data, test, weights, settings, FIT_FLAGS, "`camels fit`")
         return commands.fit(FitFolder(Path(run).expanduser()), given, flags, overwrite, on_note)
 
 
@@ -131,6 +138,7 @@ def learn(
     data: Any = None,
     *,
     test: Any = None,
+    weights: Any = None,
     model: "Backbone | None" = None,
     method: "type[Method] | None" = None,
     resume: bool = False,
@@ -156,10 +164,13 @@ def learn(
             of_train["tensorboard"] = tensorboard
             settings |= {name: value for name, value in of_train.items() if value}
             command = "A later stage of a run of `camels fit`"
-            given, flags = _for_learner(data, test, settings, MAY_CHANGE, command)
+            given, flags = _for_learner(data, test, weights, settings, MAY_CHANGE, command)
             with progress.following(on_progress):
-                return commands.learn(folder, given, flags, model, on_note)
+                editor = commands.Editor(folder, flags.get("device", "cpu"), model)
+                return editor.learn(given, flags, on_note)
 
+        if weights is not None:
+            raise UserError("weights= is for a run of `camels fit`.")
         from camels_train.experiments.runs import session
         from camels_train.experiments.runs.folder import RunFolder
 
@@ -267,7 +278,12 @@ def _as_flags(settings: dict[str, Any]) -> None:
 
 
 def _for_learner(
-    data: Any, test: Any, settings: dict[str, Any], allowed: Collection[str], command: str
+    data: Any,
+    test: Any,
+    weights: Any,
+    settings: dict[str, Any],
+    allowed: Collection[str],
+    command: str,
 ) -> "tuple[InMemory | None, dict[str, Any]]":
     """Any data that is no path, and the flags that were given."""
     from camels_train.data import InMemory
@@ -278,11 +294,13 @@ def _for_learner(
     if isinstance(data, str | None) and not data:
         raise UserError("Give the data to learn from, with --data.")
     if not isinstance(data, str | os.PathLike):
-        return InMemory(data, test), checked(flags, allowed, command) | {
+        return InMemory(data, test, weights=weights), checked(flags, allowed, command) | {
             "data": FROM_PYTHON + "data"
         }
     if test is not None:
         raise UserError("test= must be a path, as data= is.")
+    if weights is not None:
+        raise UserError("A file holds its own weights: give weight_column=, and not weights=.")
     return None, checked(flags | {"data": data}, allowed, command)
 
 

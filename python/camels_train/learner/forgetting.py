@@ -1,0 +1,166 @@
+"""Erasing rows from a learner."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from camels_train import isolation
+from camels_train.config.options import changed
+from camels_train.data import Query, labels
+from camels_train.data.inputs import Array
+from camels_train.data.messages import counted
+from camels_train.data.targets import Classes
+from camels_train.errors import UserError
+from camels_train.learner import history
+from camels_train.learner.fingerprints import Hashes, Identities, canonical, places_in
+from camels_train.learner.history import Record
+from camels_train.learner.learner import Learner
+from camels_train.learner.ledger import NO_CLASS, opened
+from camels_train.learner.matching import Matcher, Pairs
+
+_UNLABELLED, _OTHER_CLASS = -2, -3
+
+
+class _Found(NamedTuple):
+    pairs: Pairs
+    y: Array  # of each learned row: its class's place, or its number
+    never_learned: int
+    altered: int  # of those, the ones with the id or the core of a learned row
+    equal_left: int  # learned rows that have the inputs of a given one, and stay
+
+
+@isolation.isolated()
+def forget(learner: Learner, query: Query, frozen: bool) -> Record:
+    """Changes nothing unless a row is found. ``frozen`` allows it to drop an adapted encoder."""
+    seen, network = learner.seen, learner.network
+    rows = _identities(query, seen.ledger.fingerprints.id_column)
+    found = _find(learner, rows, query.labels)
+    learned, given = found.pairs
+    counts = {
+        "rows": len(learned),
+        "never_learned": found.never_learned,
+        "altered": found.altered,
+        "equal_left": found.equal_left,
+        "unlisted_rows": seen.unlisted_rows,
+        "blurred": 0,
+        "emptied_classes": 0,
+        "is_frozen": False,
+    }
+    if len(learned) == 0:
+        return learner.unchanged("forget", **counts)
+    if network.adapter and not frozen:
+        raise UserError(
+            f"The encoder has adapted, and {counted(len(learned), 'row')} cannot be taken out of "
+            "its weights. Nothing was changed. Give --frozen to drop the adapted encoder and its "
+            "stored samples, and to go on with the frozen encoder's head, which can forget."
+        )
+    is_numeric = not isinstance(learner.target, Classes)
+    left = len(seen.ledger) + seen.unlisted_rows if is_numeric else sum(network.head.class_sizes)
+    if left == (len(learned) if is_numeric else (found.y != NO_CLASS).sum()):
+        raise UserError("These are all the rows that the model has. Delete it instead.")
+    if network.adapter:
+        network.freeze()
+        learner.settings, counts["is_frozen"] = changed(learner.settings, adapt=False), True
+
+    entries, numbers = seen.ledger.entries.subset(learned), torch.from_numpy(given)
+    texts = query.texts and [query.texts[row] for row in given]
+    held = network.encoder.hold(query.samples.subset(numbers), texts)
+    z = network.embed(network.through_trunk(held, learner.reading.image_cache)).frozen
+    y = learner.target.of_stored(found.y)
+    ledger = seen.ledger.without(learned)
+    counts["blurred"] = network.coder.count_blurred(entries.steps)
+    network.remove(z, y, entries)
+    cells = None if rows.cells is None else rows.cells[given]
+    learner.inputs = network.coder.forget(
+        learner.inputs, z, cells, entries.steps, ledger.entries.steps
+    )
+    targets = seen.targets.minus(found.y) if is_numeric else seen.targets
+    learner.seen = replace(seen, ledger=ledger, targets=targets)
+    names = learner.classes
+    if not learner.drop_empty_classes():
+        network.solve()
+    network.prepare_for(z[:0], learner.steps + 1)  # a table's coding may have to follow
+    if not network.head.is_tuned:
+        network.solve()
+
+    if emptied := set(names) - set(learner.classes):
+        counts["emptied_classes"] = len(emptied)
+    staying = {*learner.classes, *seen.retired}
+    records = learner.history
+    kept = [n for n in history.class_names(records) if history.name_today(n, records) in staying]
+    learner.history = history.with_only(records, {*kept, *staying})
+    return learner.record("forget", removes_from=int(entries.steps.min()), **counts)
+
+
+def _identities(query: Query, id_column: str) -> Identities:
+    ids = query.ids(id_column) if query.ids and id_column else None
+    if query.texts is not None:
+        return Identities(None, query.texts, ids=ids)
+    if query.contents is not None:
+        return Identities(None, cells=query.contents(), ids=ids)
+    return Identities(query.samples)
+
+
+def _classes(learner: Learner, names: list[str]) -> Array:
+    """A class may be given by any name that it has had."""
+    places = dict.fromkeys(learner.seen.retired, NO_CLASS)
+    places |= {name: place for place, name in enumerate(learner.classes)}
+    for name in history.class_names(learner.history) - set(places):
+        places[name] = places.get(history.name_today(name, learner.history), _OTHER_CLASS)
+    known = labels.as_known(names, list(places))
+    return np.array([places.get(name, _OTHER_CLASS) if name else _UNLABELLED for name in known])
+
+
+def _find(learner: Learner, rows: Identities, given: list[str] | Array | None) -> _Found:
+    ledger, is_numeric = learner.seen.ledger, not isinstance(learner.target, Classes)
+    old = ledger.fingerprints
+    # A row has the hash of the run that learned it, over the columns that this had then.
+    variants = [hasher(rows) for hasher in (ledger.hasher, *ledger.merged, *ledger.narrower[::-1])]
+    count = len(variants[0].inputs)
+    if is_numeric:
+        numbers = np.full(count, np.nan) if given is None else np.asarray(given, float)
+        y = _opened_numbers(old.cores, old.answers, variants)
+        answers, theirs = (canonical(each).view(np.uint64) for each in (numbers, y))
+        is_labelled = ~np.isnan(numbers)
+    else:
+        places = _classes(learner, [""] * count if given is None else list(given))
+        y, answers, theirs = ledger.classes, places.astype(np.int64).view(np.uint64), old.answers
+        is_labelled = places != _UNLABELLED
+
+    are_unique = rows.texts is not None or rows.are_detailed
+    matcher, has_id = Matcher(len(old), count), variants[0].ids != 0
+    odd = np.uint64(0x9E3779B97F4A7C15)
+    for own in variants:
+        matcher.pair(old.ids ^ old.inputs, own.ids ^ own.inputs, old.ids != 0, has_id, True)
+    # Rows under another id are other rows, unless their inputs alone tell them.
+    for among, of in [(old.ids == 0, has_id), (True, ~has_id | are_unique)]:
+        for own in variants:
+            keys = old.inputs + odd * theirs, own.inputs + odd * answers
+            matcher.pair(*keys, among, of & is_labelled, with_copies=are_unique)
+        for own in variants:  # a label may have been corrected since
+            wanted = of & (~is_labelled | are_unique)
+            matcher.pair(old.inputs, own.inputs, among, wanted, with_copies=are_unique)
+
+    is_missed, is_altered, equal_left = matcher.is_open.copy(), np.zeros(count, bool), 0
+    is_equal = np.zeros(len(old), bool)
+    for own in variants:
+        is_missed &= ~(are_unique & np.isin(own.inputs, old.inputs[matcher.pairs.learned]))
+        is_altered |= np.isin(own.cores, old.cores[matcher.is_free]) & are_unique
+        is_altered |= has_id & np.isin(own.ids, old.ids[matcher.is_free])
+        is_equal |= np.isin(old.inputs, own.inputs[matcher.pairs.given])
+    equal_left = int((is_equal & matcher.is_free).sum())
+    altered = int((is_altered & is_missed).sum())
+    return _Found(
+        matcher.pairs, y[matcher.pairs.learned], int(is_missed.sum()), altered, equal_left
+    )
+
+
+def _opened_numbers(cores: Array, answers: Array, variants: list[Hashes]) -> Array:
+    """NaN for a row whose seal the given ones do not have."""
+    numbers = np.full(len(cores), np.nan)
+    for own in variants:
+        places = places_in(cores, own.cores)
+        numbers[places >= 0] = opened(answers[places >= 0], own.seals[places[places >= 0]])
+    return numbers

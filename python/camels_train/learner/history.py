@@ -1,0 +1,83 @@
+"""A record for each change of a learner. A stored run has one for each stage."""
+
+import itertools
+import uuid
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+Record = dict[str, Any]
+Change = Literal["learn", "forget", "retire", "rename", "merge", "undo"]
+
+_WHY_REMOVED = {"forget": "erased", "undo": "undone"}
+_NAMES = ("name", "new_name")  # the entries that hold a class's name, beside "new_classes"
+
+
+def new_record(change: Change, earlier: Sequence[Record], step: int, **entries: Any) -> Record:
+    """With ``removes_from``, the models of that step and of later ones are not to be kept."""
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    record = {"stage": len(earlier) + 1, "change": change, "step": step, "id": uuid.uuid4().hex}
+    usual = {"time": time, "rows": 0, "new_classes": [], "digests": [], "removed": None}
+    return record | usual | entries
+
+
+def followed_by(records: Iterable[Record], record: Record) -> list[Record]:
+    """The records, as that change leaves them, and then its own."""
+    found = []
+    for each in records:
+        if (
+            each["step"] >= record.get("removes_from", record["step"])
+            and each["removed"] != "undone"
+        ):
+            each = each | {"removed": _WHY_REMOVED[record["change"]], "digests": []}
+            if record["change"] == "undo":
+                each = _with_only(each, ())
+        found.append(each)
+    return [*found, record]
+
+
+def stands(record: Record) -> bool:
+    """Whether it is a change that can be undone, and has not been."""
+    return bool(record["change"] != "undo" and record["removed"] != "undone")
+
+
+def class_names(records: Iterable[Record]) -> set[str]:
+    names = ([*each["new_classes"], *map(each.get, _NAMES)] for each in records)
+    return {name for name in itertools.chain(*names) if name is not None}
+
+
+def with_only(records: Iterable[Record], names: Collection[str]) -> list[Record]:
+    """Without the names of any other classes."""
+    return [_with_only(each, names) for each in records]
+
+
+def _with_only(record: Record, names: Collection[str]) -> Record:
+    hidden = {key: None for key in _NAMES if key in record and record[key] not in names}
+    return record | hidden | {"new_classes": [n for n in record["new_classes"] if n in names]}
+
+
+def name_today(name: str, later: Iterable[Record]) -> str:
+    """What became of a class's name in those changes."""
+    for each in later:
+        if each["change"] == "rename" and each["name"] == name and each["new_name"]:
+            name = each["new_name"]
+    return name
+
+
+def for_storing(records: Sequence[Record]) -> list[Record]:
+    """Only the last one's model is stored, and a series of steps that learn becomes one stage."""
+    stages: list[Record] = []
+    for (change, _), group in itertools.groupby(records, lambda r: (r["change"], r["removed"])):
+        steps = list(group)
+        stages += [_joined(steps)] if change == "learn" and steps[1:] else steps
+    return [each | {"removed": each["removed"] or "unsaved"} for each in stages[:-1]] + stages[-1:]
+
+
+def _joined(steps: list[Record]) -> Record:
+    """The scores of one step would not describe the whole."""
+    joined = steps[-1] | dict.fromkeys(["ahead", "held_out", "test", "earlier"])
+    for key in ("rows", "known_rows", "corrected_rows", "seconds"):
+        joined[key] = sum(step[key] for step in steps)
+    for key in ("new_classes", "digests"):
+        joined[key] = [each for step in steps for each in step[key]]
+    return joined | {"encoder_moved": any(step["encoder_moved"] for step in steps)}

@@ -1,0 +1,141 @@
+"""Joining learners that were fitted apart."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from camels_train import isolation
+from camels_train.data import InputFormat, labels, limits
+from camels_train.data.messages import listed
+from camels_train.data.targets import Classes, Number, Target
+from camels_train.errors import UserError
+from camels_train.learner.history import Record
+from camels_train.learner.learner import Learner
+from camels_train.learner.ledger import NO_CLASS
+
+
+class Named(NamedTuple):
+    name: str
+    learner: Learner
+
+
+@isolation.isolated()
+def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
+    """The learner with the most rows takes in the others. All of them are changed."""
+    for place, run in enumerate(runs):
+        for earlier in runs[:place]:
+            if reason := _obstacle(earlier.learner, run.learner):
+                raise UserError(f"{earlier.name} and {run.name} cannot be merged: {reason}.")
+    sources = [{"run": run.name, "rows": run.learner.network.head.rows} for run in runs]
+    origins = sorted({each for run in runs for each in _origins(run.learner)})
+    learner, *others = sorted(
+        (run.learner for run in runs), key=lambda each: -each.network.head.rows
+    )
+    network, columns = learner.network, len(learner.inputs.columns or ())
+
+    steps = [learner.steps]
+    for other in others:
+        steps.append(steps[-1] + other.steps)
+    formats = [other.inputs for other in others]
+    pairs = [(other.network.coder, other.network.head) for other in others]
+    learner.inputs = network.coder.merge(network.head, learner.inputs, pairs, steps)
+    for other in others:
+        if not network.head.has_features_of(other.network.head):
+            raise UserError("The runs cannot be merged: their heads have other random features.")
+
+    retired = list(dict.fromkeys(name for run in runs for name in run.learner.seen.retired))
+    target = _joined_target([learner.target, *(other.target for other in others)], retired)
+    for each in (learner, *others):
+        _retarget(each, target)
+    seen = learner.seen
+    if len(learner.inputs.columns or ()) > columns:
+        own = seen.ledger.hasher.for_columns(range(columns))
+        seen = replace(seen, ledger=replace(seen.ledger, merged=(*seen.ledger.merged, own)))
+    for other, inputs, offset in zip(others, formats, steps, strict=False):
+        network.head.merge(other.network.head)
+        seen = seen.joined(other.seen, _places(inputs, learner.inputs), offset)
+    network.solve()
+
+    learner.target, learner.seen = target, replace(seen, retired=retired)
+    learner.history, learner.steps = [], steps[-1]
+    names = target.names if isinstance(target, Classes) else []
+    return learner, learner.record(
+        "merge",
+        rows=network.head.rows,
+        new_classes=names,
+        sources=sources,
+        origins=origins,
+        retired_classes=len(retired),
+    )
+
+
+def _origins(learner: Learner) -> set[str]:
+    """The ids of the first stages that its rows go back to. A copy of a run has the same."""
+    first = learner.history[0]
+    return set(first.get("origins", [first["id"]]))
+
+
+def _salts(learner: Learner) -> set[str]:
+    return {each.salt for each in (learner.seen.ledger.hasher, *learner.seen.ledger.merged)}
+
+
+def _obstacle(first: Learner, second: Learner) -> str | None:
+    both = first, second
+    if any(each.network.adapter for each in both):
+        return "an encoder that has adapted is unlike any other. Fit the runs without --adapt"
+    if _origins(first) & _origins(second) or _salts(first) & _salts(second):
+        return "they go back to one run, whose rows would count twice"
+    if first.target.kind != second.target.kind:
+        return "one predicts classes, and the other a number"
+    if (kinds := [each.network.encoder.kind for each in both])[0] != kinds[1]:
+        return f"one takes {kinds[0]}, and the other {kinds[1]}"
+    if reason := first.network.encoder.difference_from(second.network.encoder):
+        return reason
+    if reason := first.network.coder.difference(first.inputs, second.inputs):
+        return reason
+    for name in ("random_features", "seed"):
+        values = [getattr(each.settings, name) for each in both]
+        if values[0] != values[1]:
+            return f"their --{name.replace('_', '-')} differ ({values[0]} and {values[1]})"
+    if (
+        first.network.head.in_features != second.network.head.in_features
+        and not first.inputs.is_raw
+    ):
+        return "their embeddings have different widths"
+    own, theirs = (each.network.head.state_dict()["sums.cross"] for each in both)
+    if own.shape == theirs.shape and own.allclose(theirs, atol=1e-3) and own.any():
+        return "they have learned the same rows, which would count twice"
+    return None
+
+
+def _joined_target(targets: Sequence[Target], retired: Sequence[str]) -> Target:
+    """A class that any run has retired is retired."""
+    if not isinstance(targets[0], Classes):
+        return targets[0]
+    names = list(retired)
+    for target in targets:
+        names = list(dict.fromkeys([*names, *labels.as_known(target.names, names)]))
+    names = names[len(retired) :]
+    if not names:
+        raise UserError(f"The runs have only classes that one has retired: {listed(retired)}.")
+    limits.check("the merged run", len(names), limits.CLASSES, "classes", labels.FOR_AMOUNTS)
+    return Classes(names)
+
+
+def _retarget(learner: Learner, target: Target) -> None:
+    own, head = learner.target, learner.network.head
+    if isinstance(own, Number):
+        assert isinstance(target, Number)
+        head.map_numbers(own.spread / target.spread, (own.centre - target.centre) / target.spread)
+        return
+    numbers = {name: place for place, name in enumerate(target.names)}
+    places = [numbers.get(name, NO_CLASS) for name in labels.as_known(own.names, target.names)]
+    head.map_classes(places)
+    learner.seen = replace(learner.seen, ledger=learner.seen.ledger.with_classes_at(places))
+
+
+def _places(inputs: InputFormat, joined: InputFormat) -> list[int]:
+    """Of a run's columns among the joined ones."""
+    if not inputs.is_raw or not inputs.columns or not joined.columns:
+        return list(range(inputs.shape[0]))
+    return [joined.columns.index(name) for name in inputs.columns]
