@@ -13,10 +13,10 @@ _WHY_REMOVED = {"forget": "erased", "undo": "undone"}
 _NAMES = ("name", "new_name")  # the entries that hold a class's name, beside "new_classes"
 
 
-def new_record(change: Change, earlier: Sequence[Record], step: int, **entries: Any) -> Record:
+def new_record(change: Change, records: Sequence[Record], step: int, **entries: Any) -> Record:
     """With ``removes_from``, the models of that step and of later ones are not to be kept."""
     time = datetime.now(UTC).isoformat(timespec="seconds")
-    record = {"stage": len(earlier) + 1, "change": change, "step": step, "id": uuid.uuid4().hex}
+    record = {"stage": len(records) + 1, "change": change, "step": step, "id": uuid.uuid4().hex}
     usual = {"time": time, "rows": 0, "new_classes": [], "digests": [], "removed": None}
     return record | usual | entries
 
