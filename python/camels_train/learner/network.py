@@ -272,7 +272,9 @@ class Network(nn.Module):
         model["trained"] = {name: weight.detach().cpu() for name, weight in self.trained.items()}
         matrices, sums = {}, {}
         for name, head in self.heads().items():
-            model[name] = state = head.compact_state_dict()
+            # A table's penalty may yet fall a long way, and carrying magnifies any rounding.
+            state = head.compact_state_dict() if self.coder.takes_directions else head.state_dict()
+            model[name] = state
             matrices[name] = {key: state.pop(key) for key in _RANDOM_MATRICES}
             sums[name] = {k: state.pop(k) for k in list(state) if k.startswith(("sums.", "trial."))}
         memories = {name: each.state_dict(copy=False) for name, each in self._memories().items()}
