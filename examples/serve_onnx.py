@@ -1,8 +1,11 @@
 """Serves a file from `camels export` without camels or torch.
 
 python serve_onnx.py model.onnx "a text" ...        or photo.jpg ...        or table.csv
+
+With --reject 0.05, the least known inputs get no answer, and so do about 5% of familiar ones.
 """
 
+import argparse
 import json
 import math
 import sys
@@ -138,17 +141,33 @@ def table(paths: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
     return {"columns": np.stack(columns, axis=1)}
 
 
-def serve(model: str, inputs: Sequence[str]) -> tuple[list[str], Any]:
-    """The class names, and for each input their probabilities, or else a value."""
+def serve(model: str, inputs: Sequence[str], reject: float | None = None) -> tuple[list[str], Any]:
+    """The class names, and for each input their probabilities, or else a value. NaN if rejected."""
     session = onnxruntime.InferenceSession(model)
     metadata = session.get_modelmeta().custom_metadata_map
-    about = json.loads(metadata["preprocessing"])
+    classes, about = json.loads(metadata["classes"]), json.loads(metadata["preprocessing"])
     prepare = {"text": texts, "images": images, "table": table}[about["kind"]]
-    return json.loads(metadata["classes"]), session.run(None, prepare(inputs, about))[0]
+    if reject is None:
+        return classes, session.run(None, prepare(inputs, about))[0]
+
+    thresholds = json.loads(metadata.get("known_thresholds", "{}"))
+    if str(reject) not in thresholds:
+        rates = ", ".join(thresholds) or "none"
+        raise ValueError(f"{model} has no threshold for {reject}. Its rates are: {rates}.")
+    answers, _, known = session.run(None, prepare(inputs, about))
+    answers[known < thresholds[str(reject)]] = np.nan
+    return classes, answers
 
 
 if __name__ == "__main__":
-    classes, answers = serve(sys.argv[1], sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("inputs", nargs="+")
+    parser.add_argument("--reject", type=float, metavar="RATE")
+    classes, answers = serve(**vars(parser.parse_args()))
     classes = [name if name.isprintable() else repr(name) for name in classes]
     for answer in answers:
-        print(f"{classes[answer.argmax()]} ({answer.max():.1%})" if answer.ndim else answer)
+        if np.isnan(answer).any():
+            print("(rejected)")
+        else:
+            print(f"{classes[answer.argmax()]} ({answer.max():.1%})" if answer.ndim else answer)

@@ -15,22 +15,21 @@ from camels_train.config.options import Option, changed
 from camels_train.config.settings import FLAGS, FOR_ONE_FILE, FOR_PREDICTING, DataSettings, flag
 from camels_train.data import InMemory, InputFormat, Query, Samples, formats, labels, load_query
 from camels_train.data.inputs import as_array
-from camels_train.data.targets import Classes, Estimate, Prediction, Target
+from camels_train.data.targets import Classes, Estimate, Prediction, Ranking, Target
 from camels_train.errors import UserError
-
-
-class Ranking(NamedTuple):
-    """The likeliest classes of each input, the best first."""
-
-    labels: list[list[str]]
-    confidence: Tensor  # (inputs, k)
-    embeddings: Tensor
 
 
 class Outputs(NamedTuple):
     values: Tensor  # logits, or a standardised number
     embeddings: Tensor
     known: Tensor | None = None  # higher for inputs like those learned
+
+    def are_under(self, threshold: float | None) -> Tensor:
+        """Which inputs are known less than that. Without a threshold, none is."""
+        if threshold is None:
+            return torch.zeros(len(self.values), dtype=torch.bool)
+        assert self.known is not None
+        return self.known < threshold
 
 
 class ExportEntry(NamedTuple):
@@ -62,16 +61,24 @@ class Predictor(abc.ABC):
     def classes(self) -> list[str]:
         return self.target.names
 
-    def predict(self, inputs: Any, **settings: Any) -> Prediction | Estimate:
+    def predict(
+        self, inputs: Any, *, reject: float | None = None, **settings: Any
+    ) -> Prediction | Estimate:
         """``inputs`` is a path, a data frame, a list of texts or images, or an array.
 
-        ``settings`` are the flags of `camels predict` that say how to read a file.
+        ``reject`` leaves the least known inputs unanswered, and with them about that share of
+        familiar ones: their label is "", and their confidence or value NaN. ``settings`` are the
+        flags of `camels predict` that say how to read a file.
         """
-        return self.target.predict(*self.answer(self.read_query(inputs, settings))[:2])
+        threshold = self.threshold_for(reject)
+        return self.decide(self.read_query(inputs, settings), threshold)
 
-    def top_k(self, inputs: Any, k: int, **settings: Any) -> Ranking:
+    def top_k(
+        self, inputs: Any, k: int, *, reject: float | None = None, **settings: Any
+    ) -> Ranking:
         """Like `predict`, with the ``k`` likeliest classes, or all if there are fewer."""
-        return self.rank(self.read_query(inputs, settings), k)
+        threshold = self.threshold_for(reject)
+        return self.rank(self.read_query(inputs, settings), k, threshold)
 
     @abc.abstractmethod
     def forward(self, x: Tensor) -> Outputs:
@@ -88,6 +95,18 @@ class Predictor(abc.ABC):
     def known_threshold(self, rate: float) -> float:
         """About that share of inputs like those learned are known less than this."""
         raise UserError("--reject is for a run of `camels fit`.")
+
+    def threshold_for(self, reject: float | str | None) -> float | None:
+        """`known_threshold` for what a user gave as --reject, if anything."""
+        if reject is None:
+            return None
+        try:
+            rate = Option(kind=float, above=0, below=1).checked("--reject", reject)
+        except UserError as error:
+            raise UserError(
+                f"{error} It is the share of familiar inputs that may go unanswered: 0.05 for 5%."
+            ) from None
+        return self.known_threshold(rate)
 
     def export_entry(self) -> ExportEntry | None:
         """None if `inputs` says all that a server needs."""
@@ -140,14 +159,19 @@ class Predictor(abc.ABC):
             raise UserError(f"Sample {row} is too far from the training data's range.")
         return Outputs(values, F.normalize(z), known)
 
-    def rank(self, query: Query, k: int) -> Ranking:
+    def decide(self, query: Query, threshold: float | None = None) -> Prediction | Estimate:
+        """Inputs that are known less than ``threshold`` get no answer."""
+        found = self.answer(query)
+        answers = self.target.predict(found.values, found.embeddings, found.are_under(threshold))
+        return answers.with_known(found.known)
+
+    def rank(self, query: Query, k: int, threshold: float | None = None) -> Ranking:
         k = Option(kind=int, at_least=1).checked("--top-k", k)
         if not isinstance(self.target, Classes):
             raise UserError("--top-k ranks classes, and this model predicts a number.")
-        logits, z, _ = self.answer(query)
-        confidence, chosen = logits.softmax(dim=1).sort(dim=1, descending=True, stable=True)
-        names = [[self.classes[index] for index in row] for row in chosen[:, :k].tolist()]
-        return Ranking(names, confidence[:, :k].clone(), z)
+        found = self.answer(query)
+        ranking = self.target.rank(found.values, found.embeddings, found.are_under(threshold), k)
+        return ranking.with_known(found.known)
 
 
 def _text_query(data: Any) -> Query:

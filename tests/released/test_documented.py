@@ -47,7 +47,7 @@ def test_the_commands_of_fit(release):
     assert "never seen: fir (4)" in command("evaluate runs/shop table-test.csv")
     command("predict runs/shop table-test.csv --top-k 3 --out labels.csv --embeddings z.npy")
     columns = ["input", "label", "confidence", "label_2", "confidence_2", "label_3", "confidence_3"]
-    assert list(pd.read_csv("labels.csv")) == columns
+    assert list(pd.read_csv("labels.csv")) == [*columns, "known"]
     np.testing.assert_allclose(np.linalg.norm(np.load("z.npy"), axis=1), np.ones(20), rtol=1e-5)
     command("predict runs/number trips-test.csv --stage 1 --out values.csv")
     assert list(pd.read_csv("values.csv")) == ["input", "value"]

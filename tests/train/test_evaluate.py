@@ -64,7 +64,8 @@ def test_any_stage_gives_its_top_k(run, command):
         io.StringIO(command("predict run test.csv --stage 1 --top-k 9").stdout)
     )
     assert header[:5] == ["input", "label", "confidence", "label_2", "confidence_2"]
-    chances = np.array([row[2::2] for row in rows], float)
+    assert header[9:] == ["known"] * (run / "fit.json").exists()
+    chances = np.array([row[2:9:2] for row in rows], float)
     assert chances.shape == (len(LABELLED), 4)
     assert (np.diff(chances) <= 0).all()
     assert chances.sum(axis=1) == pytest.approx(1, abs=1e-3)

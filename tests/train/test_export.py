@@ -9,14 +9,23 @@ from PIL import ExifTags, Image
 import camels_train
 from camels_train import pixels
 from support import backbones, families
-from support.fitted_runs import SMALL, X, Y, trips
+from support.fitted_runs import SMALL, X, Y, digits, trips
 from support.pictures import save_big_endian_tiff, save_deep_colour
 
 pytestmark = pytest.mark.integrations
 
 
+def known_of(path, prepare):
+    """``prepare`` makes the inputs from the metadata's ``preprocessing``."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    about = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    return session.run(["known"], prepare(about))[0]
+
+
 def assert_served_alike(run, theirs, ours, stage=None):
-    from serve_onnx import serve
+    from serve_onnx import images, serve, texts
 
     model, path = camels_train.load(run, stage=stage), str(camels_train.export(run, stage=stage))
     classes, probabilities = serve(path, theirs)
@@ -24,6 +33,9 @@ def assert_served_alike(run, theirs, ours, stage=None):
     assert [classes[best] for best in probabilities.argmax(axis=1)] == expected.labels
     np.testing.assert_allclose(probabilities.max(axis=1), expected.confidence, atol=2e-3)
     np.testing.assert_allclose(serve(path, theirs[:1])[1][0], probabilities[0], atol=2e-3)
+    prepare = texts if model.inputs.text_column is not None else images
+    known = known_of(path, lambda about: prepare(theirs, about))
+    np.testing.assert_allclose(known, expected.known, atol=2e-3)
 
 
 def test_text_from_an_earlier_stage(tmp_path):
@@ -48,7 +60,7 @@ def test_images_with_both_encoders_voting(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*not learned")
 @pytest.mark.parametrize("time_column", ["", "start"])
 def test_a_table_with_every_kind_of_column(command, time_column):
-    from serve_onnx import serve
+    from serve_onnx import serve, table
 
     settings = {"label_column": "fare", "target": "regression", "time_column": time_column}
     if time_column:
@@ -58,8 +70,65 @@ def test_a_table_with_every_kind_of_column(command, time_column):
     trips(200, ("Rome", "Bern", None), seed=1).to_csv("today.csv", index=False)
     assert command("export run --out m.onnx").exit_code == 0
     assert "exists" in command.error("export run --out m.onnx")
-    expected = camels_train.load("run").predict("today.csv").values
-    np.testing.assert_allclose(serve("m.onnx", ["today.csv"])[1], expected, atol=2e-3, rtol=0)
+    model = camels_train.load("run")
+    expected = model.predict("today.csv")
+    np.testing.assert_allclose(
+        serve("m.onnx", ["today.csv"])[1], expected.values, atol=2e-3, rtol=0
+    )
+    if not time_column:
+        with pytest.raises(ValueError, match="Its rates are: none"):
+            serve("m.onnx", ["today.csv"], reject=0.1)
+        return
+    known = known_of("m.onnx", lambda about: table(["today.csv"], about))
+    np.testing.assert_allclose(known, expected.known, atol=1e-4)
+    values = model.predict("today.csv", reject=0.1).values
+    assert 0 < values.isnan().sum() < len(values)
+    np.testing.assert_allclose(serve("m.onnx", ["today.csv"], 0.1)[1], values, atol=2e-3, rtol=0)
+
+
+def test_a_wide_table_rejects_alike_and_its_export_holds_only_what_answers(tmp_path):
+    import onnx
+
+    from serve_onnx import serve, table
+
+    frame, run, rows = digits(range(10), slice(None)), tmp_path / "run", tmp_path / "rows.csv"
+    cells = frame.drop(columns="label")
+    frame = frame.join([(cells**2).add_prefix("square"), (cells**0.5).add_prefix("root")])
+    camels_train.fit(run, frame[:600].replace("zero", "a retired class"), **SMALL)
+    camels_train.learn(run, frame[600:700].query("label != 'zero'"))
+    model = camels_train.forget(run, class_name="a retired class").model
+    assert model.network.head.in_features > 127  # too many to whiten
+    frame[1500:].to_csv(rows, index=False)
+    path = camels_train.export(run)
+    expected = model.predict(rows, reject=0.05)
+    known = known_of(path, lambda about: table([rows], about))
+    np.testing.assert_allclose(known, expected.known, atol=1e-4)
+    classes, chances = serve(path, [rows], reject=0.05)
+    assert ["" if np.isnan(c).all() else classes[c.argmax()] for c in chances] == expected.labels
+    assert "" in expected.labels
+
+    file, content = onnx.load(path), path.read_bytes()
+    metadata = {entry.key: json.loads(entry.value) for entry in file.metadata_props}
+    assert metadata.keys() == {
+        "camels_format_version",
+        "classes",
+        "preprocessing",
+        "known_thresholds",
+    }
+    assert metadata["camels_format_version"] == 1
+    assert metadata["known_thresholds"]["0.05"] == model.known_threshold(0.05)
+    assert b"retired" not in content
+    assert model.seen.ledger.fingerprints.inputs[0].tobytes() not in content
+    assert model.seen.ledger.hasher.salt.encode() not in content
+    # Beside vectors, it has the random features, and the nine classes' weights and means.
+    width = model.network.head.in_features
+    matrices = [sorted(each.dims) for each in file.graph.initializer if len(each.dims) > 1]
+    assert sorted(each for each in matrices if each[0] > 1) == [
+        [9, width],
+        [9, width + 129],
+        [128, width],
+    ]
+    assert max(max(each.dims, default=0) for each in file.graph.initializer) == width + 129
 
 
 def test_arrays_are_standardised_in_the_graph(tmp_path):
@@ -67,9 +136,10 @@ def test_arrays_are_standardised_in_the_graph(tmp_path):
 
     expected = camels_train.fit(tmp_path, (X[:300], Y[:300]), **SMALL).model.predict(X[300:])
     session = onnxruntime.InferenceSession(camels_train.export(tmp_path))
-    probabilities, embeddings = session.run(None, {"x": X[300:].astype(np.float32)})
+    probabilities, embeddings, known = session.run(None, {"x": X[300:].astype(np.float32)})
     np.testing.assert_allclose(probabilities.max(axis=1), expected.confidence, atol=2e-3)
     np.testing.assert_allclose(embeddings, expected.embeddings, atol=1e-5)
+    np.testing.assert_allclose(known, expected.known, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["prompt left out", "own length", "truncated"])

@@ -76,8 +76,8 @@ def test_a_class_is_one_cell_of_each_csv_file_and_keeps_its_name(started, comman
     piped = command(f"predict {RUN} {DATA} --top-k 3")
     assert "spelled out" in piped.stderr
     spelled = {r"a\x1b[2J\x07\x08\x7f\x9b" + "\u202e\u2066b", *CLASSES[1:]}
-    assert [set(row[1::2]) for row in cells_of(piped.stdout_bytes)[1:]] == [spelled] * 60
-    assert [set(row[1::2]) for row in cells_of(written)[1:]] == [set(CLASSES)] * 60
+    assert [set(row[1:7:2]) for row in cells_of(piped.stdout_bytes)[1:]] == [spelled] * 60
+    assert [set(row[1:7:2]) for row in cells_of(written)[1:]] == [set(CLASSES)] * 60
     assert {row[0] for row in cells_of(Path("scores.csv").read_bytes())[1:]} == set(CLASSES)
 
 

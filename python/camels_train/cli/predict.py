@@ -3,14 +3,13 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import click
 
-from camels_train import api
 from camels_train.cli import _flags, display, terminal
 from camels_train.config.settings import FOR_PREDICTING
 from camels_train.errors import UserError
@@ -20,28 +19,59 @@ from camels_train.report import cells
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
 
-def _accuracy(predicted: list[str], truth: Any, classes: list[str]) -> str | None:
-    if not truth or not any(truth):
-        return None
+def _on_labels(predicted: list[str], truth: Sequence[str], classes: list[str]) -> Iterator[str]:
+    """A rejected input has "" in ``predicted``, and one without a label in ``truth``."""
+    pairs = [(label, own) for label, own in zip(truth, predicted, strict=True) if label]
+    if not pairs:
+        return
     if set(truth).isdisjoint(classes):
-        return "None of the input's labels is a class of the model: no accuracy."
-    right = [label == own for label, own in zip(truth, predicted, strict=True) if label]
-    return f"Accuracy on the {len(right):,} labelled inputs: {fmean(right):.2%}"
+        yield "None of the input's labels is a class of the model: no accuracy."
+        return
+    right = [label == own for label, own in pairs if own]
+    yield from _on_score("Accuracy", right, len(pairs), "{:.2%}".format)
+    in_model = set(classes)
+    others = [own for label, own in pairs if label not in in_model]
+    if others and "" in predicted:
+        yield (
+            f"Rejected among those whose label is no class of the model: {others.count(''):,} of "
+            f"{len(others):,}"
+        )
 
 
-def _error(predicted: list[float], truth: Any) -> str | None:
+def _on_values(predicted: list[float], truth: Any) -> Iterator[str]:
     pairs = [] if truth is None else zip(truth.tolist(), predicted, strict=True)
-    if not (errors := [abs(value - own) for value, own in pairs if math.isfinite(value)]):
-        return None
+    if errors := [abs(value - own) for value, own in pairs if math.isfinite(value)]:
+        answered = [error for error in errors if not math.isnan(error)]
+        yield from _on_score("Mean absolute error", answered, len(errors), ERROR.amount)
+
+
+def _on_score(
+    name: str, scores: Sequence[float], labelled: int, amount: Callable[[float], str]
+) -> Iterator[str]:
+    """``scores`` has one for each labelled input that was answered."""
+    if not scores:
+        yield f"Every labelled input was rejected: no {name.lower()}."
+        return
+    which = "" if len(scores) == labelled else f" that were answered, of {labelled:,}"
+    yield f"{name} on the {len(scores):,} labelled inputs{which}: {amount(fmean(scores))}"
+
+
+def _on_rejecting(known: Any, threshold: float) -> str:
+    count = int((known < threshold).sum())
     return (
-        f"Mean absolute error on the {len(errors):,} labelled inputs: {ERROR.amount(fmean(errors))}"
+        f"Rejected: {count:,} of {len(known):,} inputs ({count / len(known):.1%}), whose `known` "
+        f"is under {threshold:.4f}"
     )
+
+
+def _cell(number: float, form: str) -> str:
+    return "" if math.isnan(number) else format(number, form)
 
 
 def _value_rows(names: Sequence[str], values: list[float]) -> Iterator[list[str]]:
     yield ["input", "value"]
     for name, value in zip(names, values, strict=True):
-        yield [name, f"{value:.10g}"]
+        yield [name, _cell(value, ".10g")]
 
 
 def _label_rows(names: Sequence[str], ranking: Any) -> Iterator[list[str]]:
@@ -50,8 +80,14 @@ def _label_rows(names: Sequence[str], ranking: Any) -> Iterator[list[str]]:
     for name, labels, chances in zip(
         names, ranking.labels, ranking.confidence.numpy(), strict=True
     ):
-        pairs = zip(labels, map("{:.4f}".format, chances.tolist()), strict=True)
+        pairs = zip(labels, (_cell(chance, ".4f") for chance in chances.tolist()), strict=True)
         yield [name, *(cell for pair in pairs for cell in pair)]
+
+
+def _with_known(rows: Iterator[list[str]], known: list[float]) -> Iterator[list[str]]:
+    yield [*next(rows), "known"]
+    for row, value in zip(rows, known, strict=True):
+        yield [*row, f"{value:z.4f}"]
 
 
 @click.command()
@@ -62,6 +98,11 @@ def _label_rows(names: Sequence[str], ranking: Any) -> Iterator[list[str]]:
 @click.option("--overwrite", is_flag=True, help="Replace those files if they exist.")
 @click.option("--stage", type=int, help="The stage that answers, from 1.  [default: the newest]")
 @click.option("--top-k", type=int, help="Also give the next best labels, up to this many in all.")
+@click.option(
+    "--reject",
+    metavar="RATE",
+    help="Leave the least known inputs unanswered, and about this share of familiar ones, as 0.05.",
+)
 @_flags.setting_flags(only=(*FOR_PREDICTING, "device"))
 def predict(
     run: Path,
@@ -71,10 +112,12 @@ def predict(
     overwrite: bool,
     stage: int | None,
     top_k: int | None,
+    reject: str | None,
     **flags: Any,
 ) -> None:
     """Label INPUT: a table, an image, a folder of images, an .npz, an .npy, or a .txt of texts.
 
+    A run of `camels fit` adds the column `known`, which is higher for inputs like those learned.
     If INPUT has labels, the accuracy or the error is shown too.
     """
     if out and embeddings and out.resolve() == embeddings.resolve():
@@ -87,27 +130,38 @@ def predict(
 
     from camels_train.config.unused import describe_unused, unread
     from camels_train.data.targets import Classes, Estimate
+    from camels_train.serving.class_names import ClassNames
+    from camels_train.serving.opening import open_run
     from camels_train.store.files import replacing
 
     given = _flags.given(flags)
-    predictor = api.load(run, device=given.pop("device", "cpu"), stage=stage)
+    opened = open_run(run, given.pop("device", "cpu"))
+    predictor = opened.model(stage)
+    threshold = predictor.threshold_for(reject)
     with display.progress():
         query = predictor.read_query(source, given)
         found: Any
         if top_k is None and not isinstance(predictor.target, Classes):
-            found = predictor.target.predict(*predictor.answer(query)[:2])
+            found = predictor.decide(query, threshold)
         else:
-            found = predictor.rank(query, 1 if top_k is None else top_k)
+            found = predictor.rank(query, 1 if top_k is None else top_k, threshold)
     for sentence in describe_unused(given, [unread(query.settings_read, str(source))]):
         warnings.warn(sentence, stacklevel=1)
     if flags["label_column"] and query.labels is None:
         raise UserError(f"{source} has no column named {flags['label_column']!r}.")
+    remarks = [] if threshold is None else [_on_rejecting(found.known, threshold)]
     if isinstance(found, Estimate):
         rows = _value_rows(query.names, found.values.tolist())
-        score = _error(found.values.tolist(), query.labels)
+        remarks += _on_values(found.values.tolist(), query.labels)
     else:
         rows = _label_rows(query.names, found)
-        score = _accuracy([labels[0] for labels in found.labels], query.labels, predictor.classes)
+        if query.labels is not None:
+            names, number = ClassNames(opened.records), stage or len(opened.ids)
+            best = names.of_stage([labels[0] for labels in found.labels], number)
+            classes = names.of_stage(predictor.classes, number)
+            remarks += _on_labels(best, names.of_data(list(query.labels)), classes)
+    if found.known is not None:
+        rows = _with_known(rows, found.known.tolist())
     if not out and terminal.is_watched():
         rows = (list(map(cells.escaped, row)) for row in rows)
     table = cells.as_csv(rows)
@@ -119,5 +173,5 @@ def predict(
             np.save(files.enter_context(replacing(embeddings)), found.embeddings.numpy())
     if not out:
         terminal.write_data(table)
-    if score:
-        terminal.tell(score)
+    for remark in remarks:
+        terminal.tell(remark)

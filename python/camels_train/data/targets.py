@@ -1,6 +1,7 @@
 """What a model predicts: labels become numbers here, and outputs become answers and scores."""
 
 import abc
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, Self
@@ -18,17 +19,48 @@ from camels_train.metrics import ACCURACY, ERROR, Measure
 _MANY_CLASSES = 20
 
 
-class Prediction(NamedTuple):
+class Answers:
+    """A named tuple with ``known`` beside its fields, so that it unpacks without that.
+
+    Attributes:
+        known: For each input, higher the more it is like those learned. None if the model cannot
+            tell, as that of `camels train` cannot.
+    """
+
+    known: Tensor | None = None
+
+    def with_known(self, known: Tensor | None) -> Self:
+        self.known = known
+        return self
+
+
+class _Prediction(NamedTuple):
     labels: list[str]
     confidence: Tensor  # the softmax of the chosen class
     embeddings: Tensor  # unit rows
 
 
-class Estimate(NamedTuple):
-    """What a model with a numeric target predicts."""
+class Prediction(_Prediction, Answers):
+    """A rejected input has the label "" and a confidence of NaN."""
 
+
+class _Ranking(NamedTuple):
+    labels: list[list[str]]
+    confidence: Tensor  # (inputs, k)
+    embeddings: Tensor
+
+
+class Ranking(_Ranking, Answers):
+    """The likeliest classes of each input, the best first. Rejected ones are as in `Prediction`."""
+
+
+class _Estimate(NamedTuple):
     values: Tensor  # in the target's own units
     embeddings: Tensor
+
+
+class Estimate(_Estimate, Answers):
+    """What a model with a numeric target predicts. A rejected input has the value NaN."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +94,9 @@ class Target(abc.ABC):
         """Probabilities, or values in the user's units."""
 
     @abc.abstractmethod
-    def predict(self, outputs: Tensor, embeddings: Tensor) -> Prediction | Estimate: ...
+    def predict(
+        self, outputs: Tensor, embeddings: Tensor, is_rejected: Tensor
+    ) -> Prediction | Estimate: ...
 
     @abc.abstractmethod
     def scores(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -96,9 +130,19 @@ class Classes(Target):
     def decode(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(dim=1)
 
-    def predict(self, outputs: Tensor, embeddings: Tensor) -> Prediction:
+    def predict(self, outputs: Tensor, embeddings: Tensor, is_rejected: Tensor) -> Prediction:
         confidence, chosen = self.decode(outputs).max(dim=1)
-        return Prediction([self.names[index] for index in chosen.tolist()], confidence, embeddings)
+        names = self._named(chosen.masked_fill(is_rejected, -1))
+        return Prediction(names, confidence.masked_fill(is_rejected, math.nan), embeddings)
+
+    def rank(self, outputs: Tensor, embeddings: Tensor, is_rejected: Tensor, k: int) -> Ranking:
+        confidence, chosen = self.decode(outputs).sort(dim=1, descending=True, stable=True)
+        is_empty = is_rejected[:, None]
+        names = list(map(self._named, chosen[:, :k].masked_fill(is_empty, -1)))
+        return Ranking(names, confidence[:, :k].masked_fill(is_empty, math.nan), embeddings)
+
+    def _named(self, places: Tensor) -> list[str]:
+        return [self.names[place] if place >= 0 else "" for place in places.tolist()]
 
     def scores(self, outputs: Tensor, y: Tensor) -> Tensor:
         return outputs.argmax(dim=1) == y
@@ -146,8 +190,8 @@ class Number(Target):
         centre, spread = torch.tensor([[self.centre], [self.spread]], dtype=torch.float64)
         return torch.addcmul(centre, outputs[:, 0].double(), spread)
 
-    def predict(self, outputs: Tensor, embeddings: Tensor) -> Estimate:
-        return Estimate(self.decode(outputs), embeddings)
+    def predict(self, outputs: Tensor, embeddings: Tensor, is_rejected: Tensor) -> Estimate:
+        return Estimate(self.decode(outputs).masked_fill(is_rejected, math.nan), embeddings)
 
     def scores(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs[:, 0] - y).abs() * self.spread

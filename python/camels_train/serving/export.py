@@ -18,6 +18,8 @@ from camels_train.predictor import ExportEntry, Predictor
 from camels_train.serving.table_graph import FromColumns, describe_columns
 from camels_train.store import files
 
+_REJECT_RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
+
 
 def _for_images(inputs: InputFormat) -> ExportEntry:
     example = torch.zeros(2, *inputs.shape, dtype=torch.uint8)
@@ -52,9 +54,29 @@ class _Graph(nn.Module):
         super().__init__()
         self.network, self._convert, self._model = model.network, convert, model
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, z, _ = self._model.forward(self._convert(*inputs))
-        return self._model.target.decode(outputs), F.normalize(z)
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs, z, known = self._model.forward(self._convert(*inputs))
+        usual = self._model.target.decode(outputs), F.normalize(z)
+        return usual if known is None else (*usual, known)
+
+
+def _thresholds(model: Predictor) -> dict[str, float]:
+    try:
+        return {str(rate): model.known_threshold(rate) for rate in _REJECT_RATES}
+    except UserError:  # it has had too few rows to set one by
+        return {}
+
+
+def _metadata(model: Predictor, entry: ExportEntry, has_known: bool) -> dict[str, str]:
+    about = {
+        # Version 2 adds preprocessing by a library. Files without that are as they were.
+        "camels_format_version": 2 if "library" in entry.preprocessing else 1,
+        "classes": model.classes,
+        "preprocessing": entry.preprocessing,
+    }
+    if has_known:
+        about["known_thresholds"] = _thresholds(model)
+    return {name: json.dumps(value) for name, value in about.items()}
 
 
 @contextlib.contextmanager
@@ -77,22 +99,19 @@ def export(model: Predictor, out: Path, overwrite: bool) -> None:
     axes = {0: "rows"} | ({1: "tokens"} if entry.preprocessing["kind"] == "text" else {})
     try:
         with _quietly(), torch.no_grad():
+            graph, examples = _Graph(model, entry.convert).eval(), tuple(entry.examples.values())
+            names = [model.target.answer_name, "embeddings", "known"][: len(graph(*examples))]
             program = torch.onnx.export(
-                _Graph(model, entry.convert).eval(),
-                tuple(entry.examples.values()),
+                graph,
+                examples,
                 input_names=list(entry.examples),
-                output_names=[model.target.answer_name, "embeddings"],
+                output_names=names,
                 dynamic_shapes=(tuple(axes for _ in entry.examples),),
                 dynamo=True,
                 verbose=False,
             )
         assert program is not None
-        program.model.metadata_props.update(
-            # Version 2 adds preprocessing by a library. Files without that are as they were.
-            camels_format_version="2" if "library" in entry.preprocessing else "1",
-            classes=json.dumps(model.classes),
-            preprocessing=json.dumps(entry.preprocessing),
-        )
+        program.model.metadata_props.update(_metadata(model, entry, "known" in names))
         for node in program.model.graph:  # these name the files on this machine
             node.metadata_props.clear()
         content = program.model_proto.SerializeToString()
