@@ -85,8 +85,13 @@ class Predictor(abc.ABC):
         """For one batch on the model's device."""
 
     def prepare(self, samples: Samples, texts: list[str] | None) -> Samples:
-        """Does the work that is the same in all stages of the run."""
+        """Does the work that the stages of a run have in common."""
         return samples
+
+    @property
+    def preparation(self) -> object:
+        """Two stages of a run can share what `prepare` gave if this is equal."""
+        return self.inputs
 
     @abc.abstractmethod
     def outputs(self, prepared: Samples) -> Outputs:

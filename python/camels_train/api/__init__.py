@@ -216,9 +216,11 @@ def evaluate(
 
     Returns:
         ``scores`` has each stage's accuracy on the classes that it knew, or its mean absolute
-        error. ``classes`` has each class's ``name``, ``rows``, ``learned_in`` and ``scores``, and
-        ``groups`` the same for each stage's classes together. ``never_seen`` counts the rows of
-        the other classes. ``forgetting`` is None where nothing tells it.
+        error. It is None for a stage with no model, and ``stages`` numbers the others.
+        ``classes`` has each class's ``name`` of today, ``rows``, ``learned_in`` and ``scores``, and
+        ``groups`` the same for each stage's classes together. ``dropped`` counts the rows of the
+        classes that it no longer answers, and ``never_seen`` those of all others. ``forgetting``
+        is None where nothing tells it.
     """
     with warnings.catch_warnings():
         from camels_train.serving import evaluation
@@ -229,6 +231,24 @@ def evaluate(
         found = evaluation.evaluate(opened, source, settings)
         evaluation.keep_for_the_report(opened, found)
         return found
+
+
+def history(run: _Path) -> list[dict[str, Any]]:
+    """The changes of a run of `fit`, the oldest first. It loads no model.
+
+    Returns:
+        For each stage, what its change returned: ``stage``, ``change``, ``time``, ``rows`` and so
+        on. ``removed`` is None while its model is kept, and else says why that is gone.
+        ``can_be_undone`` says whether `undo` reaches it, and ``summary`` what it did, in sentences.
+    """
+    with warnings.catch_warnings():
+        from camels_train.learner.saving import read_manifest
+        from camels_train.report.history import entries
+        from camels_train.store.fit_folder import FitFolder
+
+        folder = FitFolder(Path(run).expanduser())
+        folder.require_a_run("history")
+        return entries(read_manifest(folder))
 
 
 def export(

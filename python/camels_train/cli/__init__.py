@@ -10,6 +10,7 @@ from camels_train.cli.doctor import doctor
 from camels_train.cli.evaluate import evaluate
 from camels_train.cli.export import export
 from camels_train.cli.fit import fit
+from camels_train.cli.history import history
 from camels_train.cli.learn import learn
 from camels_train.cli.predict import predict
 from camels_train.cli.report import report
@@ -51,6 +52,7 @@ camels.add_command(undo)
 camels.add_command(forget)
 camels.add_command(rename)
 camels.add_command(merge)
+camels.add_command(history)
 camels.add_command(predict)
 camels.add_command(evaluate)
 camels.add_command(export)

@@ -38,9 +38,9 @@ def evaluate(run: Path, data: Path, out: Path | None, overwrite: bool, **flags: 
     print(escaped(evaluation.title(found)))
     if out:
         write_atomically(out, evaluation.as_csv(found).encode(errors="replace"))
-    for rows in filter(
-        None, [None if out else evaluation.by_class(found), evaluation.overview(found)]
-    ):
+    stages = evaluation.shown_stages(found)
+    if not out and (rows := evaluation.by_class(found, stages)):
         display.print_rows(rows)
+    display.print_rows(evaluation.overview(found, stages))
     for sentence in evaluation.findings(found):
         print(escaped(sentence))

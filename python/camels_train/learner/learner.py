@@ -259,6 +259,10 @@ class Learner(Predictor):
         held = self.network.encoder.hold(samples, texts)
         return self.network.through_trunk(held, self.reading.image_cache)
 
+    @property
+    def preparation(self) -> object:
+        return self.inputs, list(self.network.trained)  # which say where the trunk ends
+
     def outputs(self, prepared: Samples) -> Outputs:
         z = self.network.embed(prepared)
         values, known = self.network.answers(z, step="scoring")
@@ -272,6 +276,11 @@ class Learner(Predictor):
     def known_threshold(self, rate: float) -> float:
         rate = Option(kind=float, above=0, below=1).checked("--reject", rate)
         if (threshold := self.network.head.known_threshold(rate)) is None:
+            if self.history[-1]["time"] is None:
+                raise UserError(
+                    "An earlier release stored this stage, with no threshold for --reject. The "
+                    "run's newest stage gets one once it has learned about 200 further rows."
+                )
             raise UserError(
                 "--reject needs 20 held-out rows to set its threshold by, and this model has had "
                 "fewer. Teach it about 200 further rows."

@@ -10,46 +10,68 @@ from camels_train.report import cells
 
 Rows = list[list[str]]
 
+_MOST_COLUMNS = 8
 
-def _measure(evaluation: Mapping[str, Any]) -> Measure:
+
+def measure_of(evaluation: Mapping[str, Any]) -> Measure:
     return ERROR if evaluation["measure"] == ERROR.name else ACCURACY
 
 
-def _cells(evaluation: Mapping[str, Any], scores: Sequence[float | None]) -> list[str]:
-    return ["" if score is None else _measure(evaluation).number(score, 1) for score in scores]
+def shown_stages(evaluation: Mapping[str, Any]) -> list[int]:
+    """Of many: the last two, and others at even distances from the first on."""
+    stages: list[int] = evaluation["stages"]
+    if len(stages) <= _MOST_COLUMNS:
+        return stages
+    distance = (len(stages) - 2) / (_MOST_COLUMNS - 2)
+    return [stages[round(place * distance)] for place in range(_MOST_COLUMNS - 1)] + stages[-1:]
 
 
-def _stages(evaluation: Mapping[str, Any]) -> list[str]:
-    return [f"stage {number}" for number in range(1, len(evaluation["scores"]) + 1)]
+def _cells(evaluation: Mapping[str, Any], scores: Sequence[Any], stages: list[int]) -> list[str]:
+    own = (scores[number - 1] for number in stages)
+    return ["" if score is None else measure_of(evaluation).number(score, 1) for score in own]
+
+
+def _header(first: str, stages: list[int]) -> list[str]:
+    return [first, "rows", *(f"stage {number}" for number in stages)]
+
+
+def _answered_rows(evaluation: Mapping[str, Any]) -> int:
+    """Those of the classes that the last stage has."""
+    others = [*evaluation["never_seen"].values(), *evaluation["dropped"].values()]
+    return int(evaluation["rows"] - sum(others))
 
 
 def title(evaluation: Mapping[str, Any]) -> str:
     rows = counted(evaluation["rows"], "row")
-    return f"{shown(evaluation['data'])}, {rows}: each stage's {_measure(evaluation).title}"
+    return f"{shown(evaluation['data'])}, {rows}: each stage's {measure_of(evaluation).title}"
 
 
-def overview(evaluation: Mapping[str, Any]) -> Rows:
+def overview(evaluation: Mapping[str, Any], stages: list[int]) -> Rows:
     """With its header, as `by_class` is."""
-    rows = [["", "rows", *_stages(evaluation)]]
+    rows = [_header("", stages)]
     for group in evaluation["groups"]:
         name = f"classes from stage {group['learned_in']}"
-        rows.append([name, f"{group['rows']:,}", *_cells(evaluation, group["scores"])])
-    known = evaluation["rows"] - sum(evaluation["never_seen"].values())
+        rows.append([name, f"{group['rows']:,}", *_cells(evaluation, group["scores"], stages)])
+    known = _answered_rows(evaluation)
     name = "all that it knew" if evaluation["classes"] else "all"
-    return [*rows, [name, f"{known:,}", *_cells(evaluation, evaluation["scores"])]]
+    return [*rows, [name, f"{known:,}", *_cells(evaluation, evaluation["scores"], stages)]]
 
 
-def by_class(evaluation: Mapping[str, Any]) -> Rows:
+def by_class(evaluation: Mapping[str, Any], stages: list[int]) -> Rows:
     rows = [
-        [each["name"], str(each["rows"]), *_cells(evaluation, each["scores"])]
+        [each["name"], str(each["rows"]), *_cells(evaluation, each["scores"], stages)]
         for each in evaluation["classes"]
         if each["rows"]
     ]
-    return [["class", "rows", *_stages(evaluation)], *rows] if rows else []
+    return [_header("class", stages), *rows] if rows else []
+
+
+def _with_rows(classes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({rows:,})" for name, rows in classes.items())
 
 
 def findings(evaluation: Mapping[str, Any]) -> Iterator[str]:
-    measure, never_seen = _measure(evaluation), evaluation["never_seen"]
+    measure, never_seen = measure_of(evaluation), evaluation["never_seen"]
     if (forgetting := evaluation["forgetting"]) is not None:
         if measure is ERROR:
             yield f"Forgetting: {measure.number(forgetting)}, the last error less the best before."
@@ -60,20 +82,34 @@ def findings(evaluation: Mapping[str, Any]) -> Iterator[str]:
                 "taking their rows counts too."
             )
     if never_seen:
-        names = ", ".join(f"{name} ({rows:,})" for name, rows in never_seen.items())
-        yield f"Classes that the model has never seen: {names}."
-        right = (evaluation["scores"][-1] or 0) * (
-            1 - sum(never_seen.values()) / evaluation["rows"]
-        )
+        yield f"Classes that the model has never seen: {_with_rows(never_seen)}."
+        rows = _answered_rows(evaluation)
+        right = (evaluation["scores"][-1] or 0) * rows / (rows + sum(never_seen.values()))
         yield f"With their rows counted as wrong, the last stage scores {measure.amount(right)}."
+    if dropped := evaluation["dropped"]:
+        yield (
+            f"Classes that it no longer answers: {_with_rows(dropped)}. Their rows count only for "
+            "the stages that had them, and not as forgetting."
+        )
     if absent := sum(not each["rows"] for each in evaluation["classes"]):
         yield f"The data has no rows for {absent:,} of the model's classes, left unscored."
+    scored, in_tables = len(evaluation["stages"]), len(shown_stages(evaluation))
+    if removed := len(evaluation["scores"]) - scored:
+        yield f"Unscored, for lack of a model: {counted(removed, 'stage')}. See `camels history`."
+    if in_tables < scored:
+        yield (
+            f"The tables show {in_tables} of the {scored:,} stages that were scored. "
+            "`camels evaluate --out` writes them all."
+        )
 
 
 def as_csv(evaluation: Mapping[str, Any]) -> str:
-    header, *rows = by_class(evaluation) or [
-        [c.replace(",", "") for c in row] for row in overview(evaluation)
+    stages = evaluation["stages"]
+    header, *rows = by_class(evaluation, stages) or [
+        [c.replace(",", "") for c in row] for row in overview(evaluation, stages)
     ]
-    blank = [""] * len(evaluation["scores"])
-    rows += [[name, str(count), *blank] for name, count in evaluation["never_seen"].items()]
+    scored, blank = {each["name"] for each in evaluation["classes"]}, [""] * len(stages)
+    for name, count in (evaluation["dropped"] | evaluation["never_seen"]).items():
+        if name not in scored:
+            rows.append([name, str(count), *blank])
     return cells.as_csv([header, *rows])

@@ -1,6 +1,7 @@
 """The report's figures. They use no pyplot, so they need no display and leave no global state."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from camels_train.metrics import ACCURACY
+from camels_train.metrics import ACCURACY, Measure
 from camels_train.report import measures
 from camels_train.report.measures import Run
 
@@ -84,6 +85,23 @@ def accuracy(run: Run) -> Figure:
     curves.set(title="Each task, once learned", xlabel="after task", ylabel=title)
     _whole_ticks(curves.xaxis)
     _legend(curves, lines, _task_numbers(run), "task")
+    return figure
+
+
+def stage_scores(evaluation: Mapping[str, Any], measure: Measure) -> Figure:
+    """From `camels evaluate`. A stage with no score is a gap."""
+    figure, ((axes,),) = _grid(1, 1, width=9, height=3)
+    courses = {"all that it knew": evaluation["scores"]}
+    if len(evaluation["groups"]) > 1:
+        oldest = evaluation["groups"][0]
+        courses[f"classes from stage {oldest['learned_in']}"] = oldest["scores"]
+    for label, scores in courses.items():
+        values = [math.nan if score is None else measure.scale * score for score in scores]
+        axes.plot(range(1, len(values) + 1), values, ".-", label=label, linewidth=1, markersize=3)
+    axes.set(xlabel="stage", ylabel=measure.title)
+    _whole_ticks(axes.xaxis)
+    if len(courses) > 1:
+        axes.legend(frameon=False)
     return figure
 
 

@@ -14,10 +14,9 @@ from matplotlib.figure import Figure
 from camels_train.errors import UserError
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.stored import from_stored
-from camels_train.learner import summary
 from camels_train.learner.saving import read_manifest
 from camels_train.metrics import shared_measure
-from camels_train.report import evaluation, figures, measures
+from camels_train.report import evaluation, figures, history, measures
 from camels_train.serving.evaluation import has_evaluation, kept
 from camels_train.serving.opening import OpenRun, open_run
 from camels_train.store.files import write_atomically
@@ -64,14 +63,33 @@ def _render(template: str, **values: Any) -> str:
     return environment.get_template(template).render(**values)
 
 
+def _png(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": SOFTWARE})
+    return png.getvalue()
+
+
+def _inline(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
 def _evaluation(run: OpenRun) -> dict[str, Any] | None:
     if (found := kept(run)) is None:
         return None
     findings = list(evaluation.findings(found))
     if (scored := len(found["scores"])) < len(run.ids):
         findings.append(f"Stages after {scored} came later. Run `camels evaluate` again for them.")
-    tables = {"overview": evaluation.overview(found), "by_class": evaluation.by_class(found)}
-    return {"title": evaluation.title(found), "findings": findings, **tables}
+    stages, chart = evaluation.shown_stages(found), None
+    if stages != found["stages"]:
+        with matplotlib.rc_context(figures.STYLE):
+            chart = _inline(_png(figures.stage_scores(found, evaluation.measure_of(found))))
+    return {
+        "title": evaluation.title(found),
+        "findings": findings,
+        "overview": evaluation.overview(found, stages),
+        "by_class": evaluation.by_class(found, stages),
+        "chart": chart,
+    }
 
 
 def _fit_page(paths: Sequence[Path]) -> str:
@@ -79,18 +97,15 @@ def _fit_page(paths: Sequence[Path]) -> str:
     for path, name in zip(paths, _names(paths), strict=True):
         manifest = read_manifest(FitFolder(path))
         settings = ([key, str(value)] for key, value in manifest["settings"].items())
-        stages = [
-            each | {"sentences": list(summary.sentences(each))} for each in manifest["stages"]
-        ]
         runs.append(
             {
                 "name": name,
-                "stages": stages,
+                "stages": history.entries(manifest),
                 "settings": [["setting", "value"], *settings],
                 "evaluation": _evaluation(open_run(path)),
             }
         )
-    return _render("fit_page.html", runs=runs)
+    return _render("fit_page.html", runs=runs, history=history)
 
 
 def _training_page(paths: Sequence[Path], out: Path) -> tuple[str, dict[Path, bytes]]:
@@ -105,10 +120,8 @@ def _training_page(paths: Sequence[Path], out: Path) -> tuple[str, dict[Path, by
     images: dict[Path, bytes] = {}
 
     def save(name: str, figure: Figure) -> str:
-        png = io.BytesIO()
-        figure.savefig(png, format="png", metadata={"Software": SOFTWARE})
-        images[out / f"{name}.png"] = png.getvalue()
-        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+        png = images[out / f"{name}.png"] = _png(figure)
+        return _inline(png)
 
     with matplotlib.rc_context(figures.STYLE):
         shared = {"theorem": save("theorem", figures.theorem(runs))}

@@ -1,8 +1,11 @@
 """Scoring every stage of a run on one labelled file, class by class."""
 
+import contextlib
 import json
 import warnings
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,17 +13,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from camels_train import progress
 from camels_train.config.options import changed
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
 from camels_train.data import InMemory, Prior, Samples, folders, load_source
+from camels_train.data.labels import Labels
 from camels_train.data.source import Part
 from camels_train.data.targets import Classes
 from camels_train.errors import UserError
 from camels_train.predictor import Predictor
+from camels_train.serving.class_names import ClassNames
 from camels_train.serving.opening import OpenRun
 from camels_train.store import files
 
 Evaluation = dict[str, Any]
+Counts = dict[str, int]  # of rows, by their class
 
 _VERSION = 1
 _FILE, _FORMAT = "evaluation.json", "camels_evaluation"
@@ -49,49 +56,107 @@ def _labelled(model: Predictor, data: Any, given: Settings) -> Part:
     return source.test or source.train
 
 
-def _by_class(is_right: Tensor, y: Tensor, known: int) -> list[float | None]:
-    """None for a class that has no rows."""
-    sizes = y.bincount(minlength=known)[:known].tolist()
-    right = y[is_right].bincount(minlength=known)[:known].tolist()
-    return [count / size if size else None for count, size in zip(right, sizes, strict=True)]
+@contextlib.contextmanager
+def _showing_progress_of(name: str) -> Iterator[None]:
+    show = progress.listener.get()
+    token = progress.listener.set(show and (lambda step, *done: show(f"{name}: {step}", *done)))
+    try:
+        yield
+    finally:
+        progress.listener.reset(token)
 
 
-def _over(scores: Sequence[float | None], sizes: Sequence[int], classes: range) -> float | None:
-    rows = sum(sizes[each] for each in classes)
-    return sum((scores[each] or 0) * sizes[each] for each in classes) / rows if rows else None
+def _outputs(
+    run: OpenRun, newest: Predictor, part: Part
+) -> Iterator[tuple[int, Predictor, Tensor]]:
+    """Of each stage that has a model. Stages that read their inputs alike share that work."""
+    rows = torch.arange(part.count)
+    prepared: Samples | None = None
+    preparation = None
+    for number in run.stages_with_models():
+        model = newest if number == len(run.ids) else run.model(number)
+        if prepared is None or model.preparation != preparation:
+            preparation = model.preparation
+            prepared = model.prepare(part.samples(model.inputs, rows), part.texts)
+        with _showing_progress_of(f"stage {number} of {len(run.ids)}"):
+            outputs = model.outputs(prepared).values
+        if not outputs.amax(dim=1).isfinite().all():
+            raise UserError(f"A sample of {part.name} is too far from the training data's range.")
+        yield number, model, outputs
 
 
-def _of_classes(names: list[str], y: Tensor, scores: list[list[float | None]]) -> Evaluation:
-    """``scores`` has each stage's accuracy on each class that it knows."""
-    sizes, ends = y.bincount(minlength=len(names)).tolist(), list(map(len, scores))
-    spans = map(range, [0, *ends], ends)
-    groups: list[Evaluation] = [
-        {
-            "learned_in": first,
-            "rows": sum(sizes[each] for each in span),
-            "scores": [
-                _over(own, sizes, span) if len(own) >= span.stop else None for own in scores
-            ],
-        }
-        for first, span in enumerate(spans, start=1)
-        if any(sizes[each] for each in span)
-    ]
+def _of_a_number(run: OpenRun, newest: Predictor, part: Part) -> Evaluation:
+    errors = {
+        number: float(model.target.scores(outputs, model.target.encode(part)).mean())
+        for number, model, outputs in _outputs(run, newest, part)
+    }
+    *earlier, last = errors.values()
+    return {
+        "scores": [errors.get(number) for number in range(1, len(run.ids) + 1)],
+        "forgetting": last - min(earlier) if earlier else None,
+        "groups": [],
+        "classes": [],
+        "dropped": {},
+        "never_seen": {},
+    }
+
+
+def _accuracy(right: Counts, sizes: Counts, names: Collection[str]) -> float | None:
+    """None if those classes have no rows, or the stage lacks one that has."""
+    with_rows = [name for name in names if sizes[name]]
+    if not with_rows or any(name not in right for name in with_rows):
+        return None
+    return sum(right[name] for name in with_rows) / sum(sizes[name] for name in with_rows)
+
+
+def _counts(y: Tensor, names: Sequence[str]) -> Counts:
+    return dict(zip(names, y.bincount(minlength=len(names)).tolist(), strict=True))
+
+
+def _of_classes(run: OpenRun, newest: Predictor, part: Part) -> Evaluation:
+    """Labels and answers are compared under today's names, so that all stages have one task."""
+    assert isinstance(part.y, Labels)
+    names = ClassNames(run.records)
+    part = replace(part, y=replace(part.y, names=names.of_data(part.y.names)))
+    ever = dict.fromkeys([*newest.classes, *names.learned_in, *run.retired()])
+    target = Classes(list(ever)).extended(part)
+    y, places = target.encode(part), {name: place for place, name in enumerate(target.names)}
+    sizes, learned_in = _counts(y, target.names), dict(names.learned_in)
+
+    # For each stage, the right answers of each class that it has.
+    rights: list[Counts] = [{} for _ in run.ids]
+    for number, model, outputs in _outputs(run, newest, part):
+        own = names.of_stage(model.classes, number)
+        answers = torch.tensor([places.get(name, -1) for name in own])[outputs.argmax(dim=1)]
+        right = _counts(y[answers == y], target.names)
+        rights[number - 1] = {name: right[name] for name in own if name in right}
+        for name in own:
+            learned_in[name] = min(learned_in.get(name, number), number)
+
+    def scored(classes: Collection[str]) -> Evaluation:
+        scores = [_accuracy(right, sizes, classes) for right in rights]
+        return {"rows": sum(sizes[name] for name in classes), "scores": scores}
+
+    by_stage = defaultdict(list)
+    for name in newest.classes:
+        if sizes[name]:
+            by_stage[learned_in[name]].append(name)
+    groups = [{"learned_in": first} | scored(by_stage[first]) for first in sorted(by_stage)]
     courses = ([score for score in group["scores"] if score is not None] for group in groups)
     drops = [max(course[:-1]) - course[-1] for course in courses if course[1:]]
+    others = [name for name in target.names[len(newest.classes) :] if sizes[name]]
+    dropped = {name: sizes[name] for name in others if name in ever or name in learned_in}
     return {
-        "scores": [_over(own, sizes, range(len(own))) for own in scores],
+        "scores": [_accuracy(right, sizes, right) for right in rights],
         "forgetting": fmean(drops) if drops else None,
         "groups": groups,
         "classes": [
-            {
-                "name": name,
-                "rows": sizes[each],
-                "learned_in": next(n for n, end in enumerate(ends, start=1) if each < end),
-                "scores": [own[each] if each < len(own) else None for own in scores],
-            }
-            for each, name in enumerate(names[: ends[-1]])
+            {"name": name, "learned_in": learned_in[name]} | scored([name])
+            for name in (*newest.classes, *dropped)
+            if name in learned_in
         ],
-        "never_seen": dict(zip(names[ends[-1] :], sizes[ends[-1] :], strict=True)),
+        "dropped": dropped,
+        "never_seen": {name: sizes[name] for name in others if name not in dropped},
     }
 
 
@@ -99,31 +164,13 @@ def _of_classes(names: list[str], y: Tensor, scores: list[list[float | None]]) -
 def evaluate(run: OpenRun, data: Any, given: Settings) -> Evaluation:
     newest = run.model()
     part = _labelled(newest, data, given)
-    target = newest.target.extended(part)
-    y, form = target.encode(part), None
-    prepared: Samples | None = None
-    scores: list[Any] = []
-    for number in range(1, len(run.ids) + 1):
-        model = newest if number == len(run.ids) else run.model(number)
-        if prepared is None or model.inputs != form:  # a later stage may know more categories
-            form = model.inputs
-            prepared = model.prepare(part.samples(form, y), part.texts)
-        outputs = model.outputs(prepared).values
-        if not outputs.amax(dim=1).isfinite().all():
-            raise UserError(f"A sample of {part.name} is too far from the training data's range.")
-        each = target.scores(outputs, y)
-        is_classes = isinstance(target, Classes)
-        scores.append(_by_class(each, y, len(model.classes)) if is_classes else float(each.mean()))
-    record = {"data": shown(part.name), "rows": len(y), "measure": target.measure.name}
-    if isinstance(target, Classes):
-        return record | _of_classes(target.names, y, scores)
-    forgetting = scores[-1] - min(scores[:-1]) if scores[1:] else None
-    return record | {
-        "scores": scores,
-        "forgetting": forgetting,
-        "groups": [],
-        "classes": [],
-        "never_seen": {},
+    score = _of_classes if isinstance(newest.target, Classes) else _of_a_number
+    return {
+        "data": shown(part.name),
+        "rows": part.count,
+        "measure": newest.target.measure.name,
+        "stages": run.stages_with_models(),
+        **score(run, newest, part),
     }
 
 
@@ -154,4 +201,7 @@ def kept(run: OpenRun) -> Evaluation | None:
     with files.reading(path := run.path / _FILE):
         content: Evaluation = json.loads(path.read_bytes())
         files.check_version(content, _VERSION, path)
-        return content if content["stage_ids"] == run.ids[: len(content["stage_ids"])] else None
+        count = len(content["stage_ids"])
+        # In what an earlier release stored, every stage has a model and every class stays.
+        content = {"stages": list(range(1, count + 1)), "dropped": {}} | content
+        return content if content["stage_ids"] == run.ids[:count] else None
