@@ -24,6 +24,7 @@ TEXT, IMAGES, STREAMS = (
     ("CIFAR-100", "EuroSAT"),
     ("taxi fares", "electricity"),
 )
+_HALF_LIVES = (500, 1000, 2000, 4000)  # in rows
 # The learning rate, the logits' weight, the old-class margin, and the share of rows that it stores.
 _DERPP_ON_A_RESNET = [
     (3e-3, 0.2, 0.55, 1),
@@ -62,13 +63,18 @@ def grid(**values: Sequence[Any]) -> list[dict[str, Any]]:
 def methods_of(work: str) -> dict[str, Method]:
     if work in STREAMS:
         losses = {"loss": ["squared_error", "absolute_error"]} if work == "taxi fares" else {}
-        return {
+        trees = {"max_leaf_nodes": [4, 31], "max_iter": [100, 300]}
+        on_streams = {
             "fit": Method(by_time.frozen),
-            "boosting": Method(
-                by_time.boosting, grid(max_leaf_nodes=[4, 31], max_iter=[100, 300], **losses)
-            ),
+            "boosting": Method(by_time.boosting, grid(**trees, **losses)),
             "DER++": Method(by_time.derpp, grid(lr=[3e-4, 1e-3, 3e-3])),
         }
+        if work == "electricity":
+            on_streams["fading fit"] = Method(by_time.frozen, grid(half_life=_HALF_LIVES))
+            on_streams["fading boosting"] = Method(
+                by_time.boosting, grid(half_life=_HALF_LIVES, **trees)
+            )
+        return on_streams
     tried = _DERPP_ON_A_RESNET if work in IMAGES else _DERPP_ON_AN_MLP
     derpp = [dict(zip(("lr", "alpha", "margin", "share"), each, strict=True)) for each in tried]
     methods = {
@@ -144,6 +150,16 @@ def print_tables(out: Path) -> None:
         for w in STREAMS
     ]
     print_table(["work", *names], rows)
+    print_table(
+        ["electricity, with a half-life", "the last two blocks", "every block"],
+        [
+            [
+                name,
+                *(cell(out, "electricity", f"fading {name}", k) for k in ("score", "every block")),
+            ]
+            for name in ("fit", "boosting")
+        ],
+    )
     keys = "score", "adapted alone", "not carried"
     ablations = ("CIFAR-100", "--adapt"), ("CIFAR-100", "no anchor"), ("EuroSAT", "--adapt")
     print_table(

@@ -45,10 +45,11 @@ def load(name: str, root: Path, validating: bool) -> Stream:
     return Stream(blocks, label, settings, slice(-_TEST_BLOCKS, None))
 
 
-def frozen(stream: Stream, seed: int) -> dict[str, float]:
+def frozen(stream: Stream, seed: int, **settings: Any) -> dict[str, float]:
     first, *later = stream.blocks
+    settings |= stream.settings
     with tempfile.TemporaryDirectory() as run:
-        camels_train.fit(run, first, label_column=stream.label, seed=seed, **stream.settings)
+        camels_train.fit(run, first, label_column=stream.label, seed=seed, **settings)
         scores = [camels_train.learn(run, block)["ahead"]["score"] for block in later]
     return stream.figures(scores if stream.is_numeric else [100 * score for score in scores])
 
@@ -70,7 +71,9 @@ def derpp(stream: Stream, seed: int, **settings: Any) -> dict[str, float]:
     return stream.figures([scale * row[stage] for stage, row in enumerate(results[matrix])])
 
 
-def boosting(stream: Stream, seed: int, **settings: Any) -> dict[str, float]:
+def boosting(
+    stream: Stream, seed: int, half_life: float = np.inf, **settings: Any
+) -> dict[str, float]:
     """Refitted on all the past. It gets the times as `fit` derives them."""
     x = pd.concat(stream.blocks)
     y = x.pop(stream.label)
@@ -83,7 +86,8 @@ def boosting(stream: Stream, seed: int, **settings: Any) -> dict[str, float]:
     kind = HistGradientBoostingRegressor if stream.is_numeric else HistGradientBoostingClassifier
     scores, past = [], len(stream.blocks[0])
     for block in stream.blocks[1:]:
-        model = kind(random_state=seed, **settings).fit(x.iloc[:past], y.iloc[:past])
+        weights = None if half_life == np.inf else 0.5 ** (np.arange(past)[::-1] / half_life)
+        model = kind(random_state=seed, **settings).fit(x.iloc[:past], y.iloc[:past], weights)
         scores.append(stream.score(block, model.predict(x.iloc[past : past + len(block)])))
         past += len(block)
     return stream.figures(scores)

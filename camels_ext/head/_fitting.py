@@ -19,6 +19,7 @@ _MOST_WAITING = 2048
 # For a quick solve, the rows since the last solve and since the last factor, and the share of all
 # rows since the penalty was chosen.
 _MOST_UNSOLVED, _MOST_UNFACTORED, _MOST_UNTUNED = 64, 256, 0.1
+_PER_RELABELLED = 10  # rows. New labels change the noise, and so move the penalty far more.
 _ENCODERS_ROUNDING = 2**-11  # several times what it leaves in the sums of a row that is taken out
 _MOST_ROUNDING = 0.01  # that may move an eigenvalue, in penalties
 _SAME_ROW = 1e-2  # a distance, at unit length
@@ -61,9 +62,12 @@ class Fit:
     calibration: Calibration | None = None
     inverse: Inverse | None = None  # for a quick solve. It is never stored.
 
-    def note_change(self, rows: float = math.inf, **flags: bool) -> None:
+    def note_change(
+        self, rows: float = math.inf, are_relabelled: bool = False, **flags: bool
+    ) -> None:
         """Before the sums change. ``flags`` are those of `Tuning`."""
-        unsolved, untuned = self.tuning.unsolved + rows, self.tuning.untuned + rows
+        unsolved = self.tuning.unsolved + rows
+        untuned = self.tuning.untuned + rows * (_PER_RELABELLED if are_relabelled else 1)
         self.tuning = replace(self.tuning, unsolved=unsolved, untuned=untuned, **flags)
         unfactored = self.inverse.corrections.shape[1] + rows if self.inverse else 0
         if unsolved > _MOST_UNSOLVED or unfactored > _MOST_UNFACTORED:

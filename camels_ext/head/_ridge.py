@@ -253,7 +253,8 @@ class RidgeHead(nn.Module):
                 self._check_has(old, held_out)
             sums = (self._sums if is_shared else self._unshared) or self._no_sums()
             sides = [(sign, y) for sign, y in [(-1, old), (1, new)] if y is not None]
-            self._fit.note_change(len(z) if new is not None and is_shared else math.inf)
+            can_be_quick = new is not None and is_shared
+            self._fit.note_change(len(z) if can_be_quick else math.inf, old is not None)
             for sign, y in sides:
                 sums.widen(y.shape[1] if y.is_floating_point() else int(y.max()) + 1)
                 sums.count(y, held_out, sign)
@@ -371,7 +372,7 @@ class RidgeHead(nn.Module):
         Args:
             quick: Keeps a factor as large as the sums. With it, up to 64 rows that were added or
                 relabelled take milliseconds each. The penalty and the trial solution then stay,
-                until a tenth of the rows has changed.
+                until a tenth of the rows is new, or a hundredth has new labels.
         """
         self._follow_device()
         if self._unshared or _ranks.position()[1] > 1:

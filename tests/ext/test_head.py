@@ -140,11 +140,8 @@ def test_its_bytes_are_as_stated_and_hold_no_row():
         head.solve()
         sizes.append(head.nbytes)
     width = 256 + 32 + 1
-    assert (
-        sizes[0]
-        == sizes[1]
-        == pytest.approx(8 * width**2 + 24 * width * 10 + 4 * 32 * 256, rel=0.01)
-    )
+    stated = 8 * width**2 + 24 * width * 10 + 4 * 32 * 256 + 8 * 32 * 10 + 10_000
+    assert sizes[0] == sizes[1] == pytest.approx(stated, rel=0.01)
     assert not any(key.startswith("waiting") for key in head.state_dict())
 
 

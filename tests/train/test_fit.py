@@ -88,10 +88,13 @@ def test_what_is_stored_grows_by_a_fingerprint_for_each_row(tmp_path):
         [path.stat().st_size for path in sorted((tmp_path / name).rglob("*.pt"))]
         for name in ("few", "many")
     )
-    assert many == [few[0], few[1] + 8 * (1200 - 32)]
-    camels_train.learn(tmp_path / "few", (x[32:], Y[32:]))
-    stored = sorted(path.name for path in (tmp_path / "few").rglob("*.pt"))
-    assert stored == ["stage-1.pt", "stage-2.pt", "sums-2.pt"]
+    assert many[:2] == few[:2]
+    assert many[2] - few[2] == pytest.approx(15 * (1200 - 32), abs=256)  # of the file's alignment
+    for rows in (slice(32, 100), slice(100, None)):
+        camels_train.learn(tmp_path / "few", (x[rows], Y[rows]))
+    features, *stored = sorted(path.stem for path in (tmp_path / "few").rglob("*.pt"))
+    assert features.startswith("features-")
+    assert stored == ["stage-1", "stage-2", "stage-3", "sums-2", "sums-3"]
 
 
 def test_fractions_are_learned_as_a_number_and_new_categories_count(tmp_path):

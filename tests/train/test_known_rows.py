@@ -111,7 +111,9 @@ def test_a_stated_id_column_is_no_input_and_counts_within_a_file(tmp_path):
     assert (first["rows"], first["known_rows"]) == (300, 40)
     assert first.model.inputs.columns == ["size", "city"]
     frame.loc[:9, "label"] = 1 - frame.loc[:9, "label"]
-    assert camels_train.learn(tmp_path, frame, on_note=notes.append)["rows"] == 10
+    frame.loc[10:19, "city"] = "Lyon"
+    stage = camels_train.learn(tmp_path, frame, on_note=notes.append)
+    assert (stage["corrected_rows"], stage["rows"]) == (10, 10)
     assert "10 rows with a known 'who' and other values" in " ".join(notes)
     with pytest.raises(ValueError, match="--id-column names 'who'"):
         camels_train.learn(tmp_path, survey(50))
@@ -156,12 +158,12 @@ def test_a_month_column_does_not_make_repeats_an_overlap(tmp_path):
     assert counts(tmp_path, first, later) == (400, 0)
 
 
-def test_snapshots_of_the_same_customers_stop_the_stage_and_a_few_corrections_do_not(tmp_path):
+def test_snapshots_of_the_same_customers_stop_the_stage_and_a_few_changes_do_not(tmp_path):
     frame = survey(900).assign(customer_id=range(900))
-    flipped = frame.assign(label=frame["label"] ^ (frame.index % 10 == 0))
+    moved = frame.assign(city=frame["city"].mask(frame.index % 10 == 0, "Lyon"))
     with pytest.raises(ValueError, match=r"50 of those have other values.* --known-rows learn"):
-        counts(tmp_path, frame[:500], flipped[:500])
-    assert camels_train.learn(tmp_path, flipped[400:])["known_rows"] == 90
+        counts(tmp_path, frame[:500], moved[:500])
+    assert camels_train.learn(tmp_path, moved[400:])["known_rows"] == 90
 
 
 def test_an_id_that_many_rows_share_is_not_taken_for_the_rows(tmp_path):
@@ -214,11 +216,11 @@ def test_an_unclear_overlap_stops_and_names_the_flags():
     assert not find(old, new, "learn").any()
 
 
-@pytest.mark.parametrize(("has_ids", "size"), [(False, 8), (True, 16)])
+@pytest.mark.parametrize(("has_ids", "size"), [(False, 15), (True, 23)])
 def test_a_fingerprint_has_the_stated_bytes_and_the_runs_own_salt(tmp_path, has_ids, size):
     frame, found = measured(100).assign(**{"id": range(100)} if has_ids else {}), []
     for run in (tmp_path / "a", tmp_path / "b"):
         camels_train.fit(run, frame, **TINY)
-        found.append(torch.load(run / "model-1" / "sums-1.pt")["seen"]["fingerprints"])
+        found.append(torch.load(run / "model-1" / "sums-1.pt")["seen"]["ledger"])
     assert sum(each.nbytes for each in found[0].values() if torch.is_tensor(each)) == 100 * size
-    assert not torch.isin(found[0]["contents"], found[1]["contents"]).any()
+    assert not torch.isin(found[0]["inputs"], found[1]["inputs"]).any()

@@ -11,7 +11,7 @@ from camels_train.data.inputs import Array
 from camels_train.learner.fingerprints import Identities, canonical, mixed
 
 SHARE = 1 / 8
-STRETCH = float(__import__("os").environ.get("STRETCH", 0.25))
+_STRETCH = 1 / 4  # of the half-life
 
 
 def by_contents(rows: Identities, y: labels.Labels | Array, repeats: Array, seed: int) -> Tensor:
@@ -32,5 +32,5 @@ def by_contents(rows: Identities, y: labels.Labels | Array, repeats: Array, seed
 
 def by_time(positions: Array, half_life: float) -> Tensor:
     """For data that drifts: whole stretches, since a row's neighbours would give it away."""
-    stretches = np.floor(positions / max(STRETCH * half_life, 1))
+    stretches = np.floor(positions / max(_STRETCH * half_life, 1))
     return torch.from_numpy(stretches % round(1 / SHARE) == 1)
