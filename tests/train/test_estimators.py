@@ -27,7 +27,7 @@ from support.fitted_runs import NAMES, SMALL, TEST, TRAIN, X, Y, digits, trips
 EXCEPTIONS = dict.fromkeys(
     ["check_methods_subset_invariance", "check_methods_sample_order_invariance"], "float32"
 )
-# A row is held out or not as a whole, and its repeats one by one, so the two choose other penalties.
+# A row is held out or not as a whole, and its repeats one by one, so the penalties differ.
 EXCEPTIONS["check_sample_weight_equivalence_on_dense_data"] = "a weight is no count of rows"
 
 

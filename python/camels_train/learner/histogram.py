@@ -53,12 +53,28 @@ class Histogram:
 
     def plus(self, values: Array) -> "Histogram":
         """NaN is left out."""
+        if len(values) == 1 and (changed := self._with_one_inside(float(values[0]))):
+            return changed
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         if len(distinct) == 0:
             return self
         zeros = np.zeros(len(counts))
         new = np.column_stack([distinct, zeros, counts, np.sqrt(counts), zeros])
         return self._rebinned(new, are_rows=True)
+
+    def _with_one_inside(self, value: float) -> "Histogram | None":
+        """The quick way for a stage of one row. None unless the value lies within a common bin."""
+        if len(self.bins) == 0:
+            return None
+        place = np.abs(self.values - value).argmin()
+        mean, variance, count, votes, blur = self.bins[place].tolist()
+        if count < _FEWEST_EXACT or not (value - mean) ** 2 <= 3 * variance:
+            return None
+        share, bins = 1 / (count + 1), self.bins.copy()
+        variance = (1 - share) * (variance + share * (value - mean) ** 2)
+        mean += share * (value - mean)
+        bins[place] = mean, variance, count + 1, votes + 1, (1 - share) * blur
+        return Histogram(bins)
 
     def joined(self, other: "Histogram") -> "Histogram":
         return self._rebinned(other.bins, are_rows=False) if len(other.bins) else self

@@ -1,5 +1,6 @@
 """Revising a table's coding for each change of its rows, and taking the head's sums along."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -64,7 +65,12 @@ class ColumnCoder(Coder):
         before, earlier = _with_words_as_empty(self._coding.slots, self._inputs), self._summary
         chooser = Chooser(before, earlier, summary, self._inputs, self._fewest_rows)
         are_directions = all(slot.part in ("direction", "length") for slot in others)
-        if self.takes_directions and are_directions and chooser.look_like_embeddings():
+        is_slight = _rung(earlier.rows) == _rung(summary.rows)
+        if (
+            self.takes_directions
+            and are_directions
+            and (is_slight or chooser.look_like_embeddings())
+        ):
             after = chooser.for_directions()
         else:
             after = chooser.for_columns(x, others)
@@ -197,6 +203,11 @@ class ColumnCoder(Coder):
         if sums:
             self._summary = Summary.restored(sums["summary"])
             self._past = Past.restored(sums["past"])
+
+
+def _rung(rows: int) -> int:
+    """Rises with each further 1% of rows. Judging all columns anew takes long beside one row."""
+    return round(100 * math.log(rows + 1))
 
 
 def _with_words_as_empty(slots: list[Slot], inputs: InputFormat) -> list[Slot]:
