@@ -141,7 +141,9 @@ def _of_classes(run: OpenRun, newest: Predictor, part: Part) -> Evaluation:
     for name in newest.classes:
         if sizes[name]:
             by_stage[learned_in[name]].append(name)
-    groups = [{"learned_in": first} | scored(by_stage[first]) for first in sorted(by_stage)]
+    groups: list[Evaluation] = [
+        {"learned_in": first} | scored(by_stage[first]) for first in sorted(by_stage)
+    ]
     courses = ([score for score in group["scores"] if score is not None] for group in groups)
     drops = [max(course[:-1]) - course[-1] for course in courses if course[1:]]
     others = [name for name in target.names[len(newest.classes) :] if sizes[name]]
