@@ -88,7 +88,7 @@ test-lowest: $(LOWEST_VENV)/.tools
 	echo "packaging>=24.2" | "$(LOWEST_BIN)/uv" pip compile -q --upgrade --resolution lowest-direct \
 		--all-extras pyproject.toml - -o "$(LOWEST_VENV)/lowest.txt"
 	"$(LOWEST_BIN)/uv" pip install -q -r "$(LOWEST_VENV)/lowest.txt" \
-		ninja hypothesis onnxruntime openpyxl peft pytest
+		httpx ninja hypothesis onnxruntime openpyxl peft pytest
 	rm -rf build/lib.*
 	CAMELS_BUILD_CUDA=0 "$(LOWEST_BIN)/uv" pip install -q --no-build-isolation --no-deps --reinstall .
 	OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 PYTHONPATH= "$(LOWEST_BIN)/pytest" -q -m "not cuda_host" \

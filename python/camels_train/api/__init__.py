@@ -16,6 +16,7 @@ from camels_train.api.changes import forget as forget
 from camels_train.api.changes import merge as merge
 from camels_train.api.changes import rename as rename
 from camels_train.api.changes import undo as undo
+from camels_train.api.serving import serve as serve
 from camels_train.config.fitting import FIT_FLAGS, MAY_CHANGE, checked
 from camels_train.config.settings import FROM_PYTHON
 from camels_train.errors import UserError

@@ -15,6 +15,7 @@ from camels_train.cli.learn import learn
 from camels_train.cli.predict import predict
 from camels_train.cli.report import report
 from camels_train.cli.reproduce import reproduce
+from camels_train.cli.serve import serve
 from camels_train.cli.table import table
 from camels_train.cli.train import train
 from camels_train.errors import UserError, is_out_of_memory
@@ -56,6 +57,7 @@ camels.add_command(history)
 camels.add_command(predict)
 camels.add_command(evaluate)
 camels.add_command(export)
+camels.add_command(serve)
 camels.add_command(reproduce)
 camels.add_command(table)
 camels.add_command(report)

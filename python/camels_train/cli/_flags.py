@@ -8,6 +8,7 @@ import click
 
 from camels_train.config.fitting import FIT_FLAGS, FOR_EACH_STAGE, FitSettings
 from camels_train.config.options import Option
+from camels_train.config.serving import ServeSettings
 from camels_train.config.settings import FLAGS, MODELS, flag
 from camels_train.experiments import methods
 
@@ -70,6 +71,14 @@ def later_fit_flags(command: Command) -> Command:
     for name in reversed(FOR_EACH_STAGE):
         setting = FIT_FLAGS[name]
         setting = replace(setting, help=f"{setting.help} For a run of `camels fit`.")
+        command = _with_flag(command, name, setting)
+    return command
+
+
+def serve_flags(command: Command) -> Command:
+    for name, setting in reversed(ServeSettings.declared().items()):
+        if setting.default:
+            setting = replace(setting, help=f"{setting.help}  [default: {setting.default}]")
         command = _with_flag(command, name, setting)
     return command
 

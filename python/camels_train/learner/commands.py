@@ -80,6 +80,13 @@ class Editor:
             self._learner = None
         return self._stored
 
+    def prepare(self) -> None:
+        """Does now the slow work that the next small change would otherwise begin with."""
+        stored = self._opened()
+        self._learner = self._learner or stored.newest()
+        if self._learner.network.adapter is None:  # which rules out a quick solve
+            self._learner.network.head.prepare()
+
     @contextlib.contextmanager
     def _changing(self) -> Iterator[Learner]:
         with locked(self._folder.path):

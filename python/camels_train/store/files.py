@@ -27,6 +27,16 @@ def remove(path: Path) -> None:
         raise UserError(f"Could not remove {path} ({error.strerror}).") from error
 
 
+def _sync_folder(folder: Path) -> None:
+    """Otherwise a power cut could take back a file's new name."""
+    with contextlib.suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextlib.contextmanager
 def replacing(
     path: Path, outdated: Iterable[Path] = (), partial: Path | None = None
@@ -45,6 +55,7 @@ def replacing(
         for each in outdated:
             remove(each)
         partial.replace(path)
+        _sync_folder(path.parent)
     except OSError as error:
         raise write_failed(path, error) from error
     finally:

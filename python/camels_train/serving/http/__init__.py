@@ -1,0 +1,1 @@
+"""`camels serve`: a run behind FastAPI and uvicorn."""
