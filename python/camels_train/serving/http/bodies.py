@@ -16,13 +16,12 @@ _MOST_FAULTS = 5
 _Body = TypeVar("_Body", bound=Body)
 
 
-class TooLarge(UserError):
+class TooLarge(HTTPException):
     """A request exceeds one of the server's limits."""
 
     def __init__(self, limit: int, unit: str, flag: str) -> None:
-        super().__init__(
-            f"The request has over {limit:,} {unit}, which is the limit ({flag}). Send it in parts."
-        )
+        cause = f"The request has over {limit:,} {unit}, which is the limit ({flag})."
+        super().__init__(413, f"{cause} Send it in parts.")
 
 
 async def read(request: Request, most_bytes: int) -> bytes:

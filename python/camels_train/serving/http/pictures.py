@@ -40,7 +40,7 @@ def decoded(texts: list[str], most_pixels: int) -> list[Image.Image]:
             if (left := left - image.width * image.height) < 0:
                 raise too_large
             _load(image, place)
-        except UserError:
+        except (UserError, TooLarge):
             raise
         except Image.DecompressionBombError:
             raise too_large from None

@@ -69,8 +69,6 @@ class Service:
             yield
         except UserError as error:
             cause = self._without_paths(str(error))
-            if isinstance(error, bodies.TooLarge):
-                raise HTTPException(413, cause) from None
             if isinstance(error, AlreadyLearned | NothingToUndo | RunInUse):
                 raise HTTPException(409, cause) from None
             # An error that names a file is the folder's fault, as no client can name one.
