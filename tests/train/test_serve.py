@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 
 import camels_train
+from camels_train.errors import UserError
 from camels_train.learner import saving
 from camels_train.store import files
 from camels_train.store.lock import locked
@@ -66,16 +67,16 @@ def client(run):
 
 def test_it_answers_as_the_stored_model_does(run, client):
     model, inputs = camels_train.load(run), np.vstack([ROWS[-20:], 16 - ROWS[:1]])
-    expected, known = model.top_k(inputs, 2), model.answer(model.read_query(inputs, {})).known
-    options = {"top_k": 2, "embeddings": True, "reject": 0.05}
-    found = client.ok("/predict", inputs=inputs.tolist(), **options)["predictions"]
+    expected = model.top_k(inputs, 2)
+    found = client.ok("/predict", inputs=inputs.tolist(), top_k=2, embeddings=True)["predictions"]
     assert [[own["label"] for own in each["top"]] for each in found] == expected.labels
     assert [each["confidence"] for each in found] == pytest.approx(expected.confidence[:, 0], 1e-4)
-    assert [each["known"] for each in found] == pytest.approx(known, 1e-4)
+    assert [each["known"] for each in found] == pytest.approx(expected.known, 1e-4)
     assert np.allclose([each["embedding"] for each in found], expected.embeddings, atol=1e-5)
-    is_rejected = [each["label"] is None for each in found]
-    assert is_rejected == (known < model.known_threshold(0.05)).tolist()
-    assert is_rejected[-1]
+    found = client.ok("/predict", inputs=inputs.tolist(), top_k=2, reject=0.05)["predictions"]
+    assert [each["label"] or "" for each in found] == model.predict(inputs, reject=0.05).labels
+    known = pytest.approx(float(expected.known[-1]), 1e-4)
+    assert found[-1] == {"label": None, "confidence": None, "known": known, "top": []}
     (plain,) = client.ok("/predict", inputs=PROBES[:1])["predictions"]
     assert plain.keys() == {"label", "confidence", "known"}
     about = client.get("/model").json()
@@ -138,6 +139,19 @@ def test_a_change_that_cannot_be_stored_leaves_no_trace(run, client, monkeypatch
     assert cause.startswith("Could not write RUN/model-1/")
     assert client.answers(PROBES, "confidence") == before
     assert client.ok("/learn", **rows(400, 450))["record"]["rows"] == 50
+
+
+def test_a_failure_after_the_swap_leaves_memory_and_disk_agreeing(run, client, monkeypatch):
+    def fail(path):
+        raise UserError(f"Could not remove {path}.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "remove", fail)
+        assert "Could not remove RUN/" in client.refused(503, "/forget", **rows(0, 5))
+    assert client.get("/health").json()["stage"] == 2
+    assert client.answers(PROBES, "confidence") == stored_confidence(run)
+    assert client.ok("/forget", **rows(0, 5))["record"]["never_learned"] == 5
+    assert not list(run.glob("*/*-1.pt"))
 
 
 def test_predictions_go_on_during_a_change_and_do_not_see_it(client, monkeypatch):
@@ -213,13 +227,17 @@ def test_a_files_new_name_is_synced_too(tmp_path, monkeypatch):
 
 
 def test_a_table_with_ids_and_a_numeric_target(tmp_path):
-    table = trips(320).round(3).assign(trip_id=2**60 + np.arange(320))
+    table = trips(320).round({"km": 3, "fare": 3}).assign(trip_id=2**60 + np.arange(320))
     settings = {"label_column": "fare", "id_column": "trip_id", **SMALL}
     camels_train.fit(run := tmp_path / "run", table[:300], **settings)
     later, unlabelled = records(table[300:]), records(table[300:].drop(columns="fare"))
     with serving(run) as client:
         expected = camels_train.load(run).predict(table[300:]).values
         assert client.answers(unlabelled, "value") == pytest.approx(expected)
+        is_rejected = camels_train.load(run).predict(table[300:], reject=0.5).values.isnan()
+        assert 0 < is_rejected.sum() < 20
+        values = client.answers(unlabelled, "value", reject=0.5)
+        assert [value is None for value in values] == is_rejected.tolist()
         assert client.ok("/learn", inputs=later[:10])["record"]["rows"] == 10
         fares = table["fare"][310:].tolist()
         assert client.ok("/learn", inputs=unlabelled[10:], labels=fares)["record"]["rows"] == 10
@@ -275,6 +293,20 @@ def test_a_run_of_train_predicts_for_images_and_takes_no_change(tmp_path):
             assert cause in client.refused(422, "/predict", inputs=[text])
         assert "1,000 pixels" in client.refused(413, "/predict", inputs=[encoded(images[0])] * 16)
         assert "can only predict" in client.refused(409, "/undo")
+
+
+def test_an_adapted_encoder_learns_on_and_forgets_only_once_frozen(tmp_path):
+    module = torch.nn.Linear(64, 16)
+    classifier = camels_train.Classifier(encoder=module, adapt=True, epochs=1, **SMALL)
+    classifier.fit(ROWS[:200], LABELS[:200]).save(run := tmp_path / "run")
+    with serving(run, model=module) as client:
+        assert client.ok("/learn", **rows(200, 230))["record"]["rows"] == 30
+        expected = camels_train.load(run, model=module).predict(np.array(PROBES)).confidence
+        assert client.answers(PROBES, "confidence") == pytest.approx(expected)
+        assert "The encoder has adapted" in client.refused(422, "/forget", **rows(0, 2))
+        assert client.ok("/forget", **rows(0, 2), frozen=True)["record"]["is_frozen"]
+        expected = camels_train.load(run, model=module).predict(np.array(PROBES)).confidence
+        assert client.answers(PROBES, "confidence") == pytest.approx(expected)
 
 
 def test_an_own_module_is_served_and_a_function_is_not(tmp_path):

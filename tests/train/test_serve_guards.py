@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import socket
+import sys
 
 import numpy as np
 import pytest
@@ -124,6 +125,11 @@ def test_the_command_says_why_it_cannot_start(run, client, command):
     assert "holds no run" in command.error("serve . --port 0")
 
 
+def test_a_missing_extra_is_named(run, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    assert "camels-ext[serve] (uvicorn not found)" in command.error(f"serve {run}")
+
+
 def test_the_openapi_page_has_every_route_and_loads_nothing_from_elsewhere(client):
     links = re.findall(r'(?:src|href)="(.*?)"', client.get("/docs").text)
     assert links
@@ -152,10 +158,11 @@ def test_the_limits_hold_before_a_body_has_ended(client):
 
 def test_stalled_and_surplus_requests_are_turned_away(client, monkeypatch):
     monkeypatch.setattr(guard, "MOST_REQUESTS", 1)
-    monkeypatch.setattr(bodies, "SECONDS_TO_SEND", 0.5)
+    monkeypatch.setattr(bodies, "SECONDS_TO_SEND", 2)
     with unfinished(client, "Content-Length: 10\nExpect: 100-continue") as response:
         assert b" 100 " in response.readline()
         assert "busy" in client.refused(503, "/predict", **ONE)
+        assert "Nothing can be undone" in client.refused(409, "/undo")  # changes count apart
         assert any(b" 408 " in line for line in response)
     client.ok("/predict", **ONE)
 

@@ -5,6 +5,7 @@ import hmac
 import ipaddress
 import logging
 import traceback
+from collections import Counter
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -13,7 +14,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from camels_train.serving.http.tokens import HOW_TO_GIVE
 
-MOST_REQUESTS = 128  # at once. Each may hold a whole body while it waits.
+# At once, since each may hold a whole body while it waits. Changes are counted apart, so that a
+# queue of them never keeps a prediction out.
+MOST_REQUESTS = 128
 _READING = ("GET", "HEAD")
 _log = logging.getLogger("camels_train.serve")
 
@@ -48,6 +51,10 @@ def _given_token(headers: Headers, is_reading: bool) -> bytes:
     return b""
 
 
+def _is_a_change(scope: Scope) -> bool:
+    return scope["method"] not in _READING and scope["path"] != "/predict"
+
+
 def refusal(status: int, cause: str, headers: dict[str, str] | None = None) -> Response:
     return JSONResponse({"detail": cause}, status, headers)
 
@@ -57,13 +64,14 @@ class Guard:
 
     def __init__(self, app: ASGIApp, token: str | None, is_public: bool) -> None:
         self._app, self._token, self._is_public = app, token, is_public
-        self._requests = 0
+        self._requests: Counter[bool] = Counter()  # by whether they are changes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if refused := self._refusal(scope):
             await refused(scope, receive, send)
             return
-        self._requests += 1
+        is_a_change = _is_a_change(scope)
+        self._requests[is_a_change] += 1
         try:
             await self._app(scope, receive, send)
         except Exception as error:  # its message may quote a user's row, so that is not logged
@@ -71,7 +79,7 @@ class Guard:
             _log.error("A request failed with %s:\n%s", type(error).__name__, frames.rstrip())
             await refusal(500, "The server failed. Its log says where.")(scope, receive, send)
         finally:
-            self._requests -= 1
+            self._requests[is_a_change] -= 1
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers, is_reading = Headers(scope=scope), scope["method"] in _READING
@@ -79,9 +87,9 @@ class Guard:
         if not (self._token and hmac.compare_digest(given, self._token.encode())):
             if not self._is_public and not _is_addressed_locally(headers):
                 return refusal(403, "Through a proxy or another name, a request needs the token.")
-            if self._is_public or not (is_reading or scope["path"] == "/predict"):
+            if self._is_public or _is_a_change(scope):
                 return self._lacks_the_token(bool(given), is_reading)
-        if self._requests >= MOST_REQUESTS:
+        if self._requests[_is_a_change(scope)] >= MOST_REQUESTS:
             cause = f"The server is busy with {MOST_REQUESTS} requests. Try again."
             return refusal(503, cause, {"Retry-After": "1"})
         return None

@@ -1,7 +1,6 @@
 """The newest model of a run whose folder may change at any time."""
 
 import contextlib
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from camels_train.errors import UserError

@@ -25,7 +25,8 @@ def check_sides(height: int, width: int, place: str) -> None:
 
 
 def decoded(texts: list[str], most_pixels: int) -> list[Image.Image]:
-    images, left = [], most_pixels
+    images: list[Image.Image] = []
+    left = most_pixels
     too_large = TooLarge(most_pixels, "pixels", "--max-pixels")
     for row, text in enumerate(texts):
         place = f"inputs[{row}]"

@@ -40,7 +40,10 @@ class Predict(Body):
     inputs: list[Any] = Field(min_length=1, description=_INPUTS)
     top_k: int | None = Field(None, ge=1, le=100, description="Also list this many best classes.")
     reject: float | None = Field(
-        None, gt=0, lt=1, description="Answer null for the least known, at this rate of alarms."
+        None,
+        gt=0,
+        lt=1,
+        description="Answer null for the least known, and for about this share of familiar inputs.",
     )
     embeddings: bool = Field(False, description="Also give each input's unit embedding.")
 
@@ -94,10 +97,10 @@ class Candidate(BaseModel):
 
 class Answer(BaseModel):
     label: str | None = Field(None, description="Of a classifier. It is null if rejected.")
-    confidence: float | None = None
+    confidence: float | None = Field(None, description="Of the label.")
     value: float | None = Field(None, description="For a numeric target. It is null if rejected.")
     known: float | None = Field(None, description="Higher for inputs like those learned.")
-    top: list[Candidate] | None = None
+    top: list[Candidate] | None = Field(None, description="It is empty if rejected.")
     embedding: list[float] | None = None
 
 

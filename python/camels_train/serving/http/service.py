@@ -82,8 +82,9 @@ class Service:
 
     async def snapshot(self) -> Snapshot:
         """It waits behind predictions only if the run has changed."""
-        loaded = self._newest.if_loaded()
-        return loaded or await asyncio.wrap_future(self._reader.submit(self._snapshot))
+        if loaded := self._newest.if_loaded():
+            return loaded
+        return await asyncio.wrap_future(self._reader.submit(self._snapshot))
 
     async def about(self) -> schemas.About:
         model, stage, _ = await self.snapshot()
@@ -126,7 +127,7 @@ class Service:
         return schemas.Changed(
             stage=record["stage"],
             summary=list(summary.sentences(record)),
-            notes=[note.strip() for note in notes],
+            notes=[self._without_paths(note).strip() for note in notes],
             warnings=list(map(self._without_paths, warned)),
             record={key: value for key, value in record.items() if key != "digests"},
         )
