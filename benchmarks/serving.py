@@ -136,7 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with banking77/train.csv and test.csv")
     parser.add_argument("--seconds", type=float, default=10, help="for each load")
-    parser.add_argument("--repeats", type=int, default=20, help="of each change")
+    parser.add_argument("--repeats", type=int, default=10, help="of each change")
     arguments = parser.parse_args()
     train, test = (
         pd.read_csv(arguments.data / "banking77" / f"{name}.csv") for name in ("train", "test")
