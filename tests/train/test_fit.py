@@ -129,6 +129,7 @@ def test_a_failed_write_leaves_the_run_as_it_was(run, failing, is_overwriting):
     before, outcomes = contents(run), [*[None] * failing, OSError(28, "No space left on device")]
     with (
         mock.patch.object(files.os, "fsync", side_effect=outcomes),
+        mock.patch.object(files, "_sync_folder"),  # so that `failing` counts files alone
         pytest.raises(ValueError, match="No space"),
     ):
         step()

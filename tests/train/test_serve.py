@@ -1,6 +1,7 @@
 """What a real server answers, and how it changes each kind of run."""
 
 import base64
+import errno
 import io
 import json
 import os
@@ -224,6 +225,18 @@ def test_a_files_new_name_is_synced_too(tmp_path, monkeypatch):
         (False, False),
         (True, True),
     ]
+
+
+def test_a_change_whose_folder_fails_to_sync_is_not_acknowledged(client, monkeypatch):
+    def sync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    code = errno.EIO
+    assert "Could not sync RUN" in client.refused(503, "/learn", **rows(400, 402))
+    code = errno.EINVAL  # from a file system that cannot
+    assert client.ok("/learn", **rows(400, 402))["stage"] == 2
 
 
 def test_a_table_with_ids_and_a_numeric_target(tmp_path):

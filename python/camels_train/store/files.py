@@ -1,6 +1,7 @@
 """Writing and reading single files, so that none is ever left half written or misread."""
 
 import contextlib
+import errno
 import os
 import textwrap
 import zipfile
@@ -14,6 +15,8 @@ from camels_train.errors import UserError, is_out_of_memory
 
 PARTIAL = ".camels-partial"  # ends the name of a file while it is being written
 _IS_A_FOLDER = 0x10  # of a zip entry's attributes
+# What Windows and some network file systems answer, which cannot sync a folder.
+_CANNOT_SYNC = (errno.EACCES, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
 def write_failed(path: Path, error: OSError) -> UserError:
@@ -29,12 +32,18 @@ def remove(path: Path) -> None:
 
 def _sync_folder(folder: Path) -> None:
     """Otherwise a power cut could take back a file's new name."""
-    with contextlib.suppress(OSError):  # Windows and some network file systems cannot
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise UserError(
+                f"Could not sync {folder} ({error.strerror}). What was last written there may not "
+                "outlast a power cut."
+            ) from error
 
 
 @contextlib.contextmanager
