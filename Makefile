@@ -28,7 +28,8 @@ LOWEST_TESTS ?= $(QUICK) \
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
 	test-integrations test-lowest host-runner cuda-cost lint format bench bench-sweep \
 	bench-end-to-end bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit \
-	bench-fit-cost bench-fit-encoders bench-stages bench-orthogonality doc-tables clean
+	bench-fit-cost bench-fit-encoders bench-stages bench-orthogonality bench-year bench-unknown \
+	doc-tables clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -125,6 +126,13 @@ bench-fit: $(VENV)/.integrations
 bench-stages: $(VENV)/.dev
 	"$(BIN)/python" benchmarks/staged_tables.py random
 	"$(BIN)/python" benchmarks/staged_tables.py letter --data-dir "$(DATA_DIR)"
+	"$(BIN)/python" benchmarks/staged_tables.py changes --data-dir "$(DATA_DIR)"
+
+bench-year: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.year --data-dir "$(DATA_DIR)" --out build/year
+
+bench-unknown: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.unknown --data-dir "$(DATA_DIR)"
 
 bench-fit-cost: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.cost --data-dir "$(DATA_DIR)"

@@ -2,6 +2,7 @@
 
 python benchmarks/staged_tables.py random
 python benchmarks/staged_tables.py letter --data-dir data
+python benchmarks/staged_tables.py changes --data-dir data
 """
 
 import argparse
@@ -19,11 +20,19 @@ from random_tables import TWISTS, Table, random_table
 _SEEDS, _LETTER_ROWS = 5, 16_000
 
 
-def score(stages: list[pd.DataFrame], test: pd.DataFrame, features: int) -> float:
+def fitted(stages: list[pd.DataFrame], features: int = 3072) -> Classifier:
     model = Classifier(random_features=features)
     for stage in stages:
         model.partial_fit(stage.drop(columns="label"), stage["label"])
+    return model
+
+
+def accuracy(model: Classifier, test: pd.DataFrame) -> float:
     return 100 * float(model.score(test.drop(columns="label"), test["label"]))
+
+
+def score(stages: list[pd.DataFrame], test: pd.DataFrame, features: int) -> float:
+    return accuracy(fitted(stages, features), test)
 
 
 def random_tables() -> None:
@@ -66,13 +75,35 @@ def letter(root: Path) -> None:
         print(f"| {name} | {staged:.1f} | {at_once:.1f} |", flush=True)
 
 
+def changes(root: Path) -> None:
+    frame = pd.read_csv(root / "letter" / "letter.csv").rename(columns={"Letter": "label"})
+    train, test = frame[:_LETTER_ROWS], frame[_LETTER_ROWS:]
+    gone = train.sample(frac=0.3, random_state=0)
+    print(
+        "| Letter Recognition, in two halves | merged | then 30% forgotten |\n| --- | --- | --- |"
+    )
+    whole, rest = (score([rows], test, 3072) for rows in (train, train.drop(gone.index)))
+    print(f"| a fit on the right rows | {whole:.1f} | {rest:.1f} |", flush=True)
+    for name, rows in [
+        ("at random", train),
+        ("by class", train.sort_values("label")),
+        ("by a column", train.sort_values(train.columns[8])),
+    ]:
+        model = fitted([rows[: len(rows) // 2]]).merge(fitted([rows[len(rows) // 2 :]]))
+        merged = accuracy(model, test)
+        model.forget(gone.drop(columns="label"), gone["label"])
+        print(f"| {name} | {merged:.1f} | {accuracy(model, test):.1f} |", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["random", "letter"])
+    parser.add_argument("work", choices=["random", "letter", "changes"])
     parser.add_argument("--data-dir", type=Path, default=Path("data"))
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*(read as|Left out)")
     if arguments.work == "random":
         random_tables()
-    else:
+    elif arguments.work == "letter":
         letter(arguments.data_dir)
+    else:
+        changes(arguments.data_dir)
