@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 from camels_ext.head._features import CONSTANT, take
 
 NO_CLASS = -1  # the label of a row whose class has been dropped
-_BLOCK = 512
+_BLOCK, _BAND = 512, 32
 _LARGEST_PACKED = 2**31 - 2**10
 
 
@@ -192,8 +193,12 @@ class Sums:
         # The floor leaves room for the rounding errors around a feature that is always 0.
         floor = diagonals[:, :-1].mean(dim=1, keepdim=True) / 100
         units = (2 * (diagonals.abs() + floor.abs()) / _LARGEST_PACKED).sqrt().clamp(min=1e-100)
-        shares = (grams / _products(units)).round_().clamp_(-_LARGEST_PACKED, _LARGEST_PACKED)
-        return shares.int(), units
+        shares = torch.empty_like(grams, dtype=torch.int32)
+        for band, products in _products(units):
+            shares[band] = (
+                (grams[band] / products).round_().clamp_(-_LARGEST_PACKED, _LARGEST_PACKED)
+            )
+        return shares, units
 
     def packing_error(self) -> float:
         """About how far `packed` moves an eigenvalue."""
@@ -205,13 +210,19 @@ FIELDS = ("grams", "cross", "rows", "sizes", "squares")
 
 
 def unpacked(shares: Tensor, units: Tensor) -> Tensor:
-    return _products(units).mul_(shares)
+    grams = shares.double()
+    for band, products in _products(units):
+        grams[band] *= products
+    return grams
 
 
-def _products(units: Tensor) -> Tensor:
-    """Each pair's product, laid out as `grams` is."""
-    upper = F.pad(units[0], (0, 1)).outer(units[0]).triu_()
-    return upper.add_(F.pad(units[1], (1, 0)).outer(units[1]).tril_(-1))
+def _products(units: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Each pair's product, laid out as `grams` is, in bands of rows that fit in the cache."""
+    upper, lower = F.pad(units[0], (0, 1)), F.pad(units[1], (1, 0))
+    for start in range(0, len(upper), _BAND):
+        band = slice(start, start + _BAND)
+        products = upper[band].outer(units[0]).triu_(start)
+        yield band, products.add_(lower[band].outer(units[1]).tril_(start - 1))
 
 
 def _upper_triangle(grams: Tensor, part: int) -> Tensor:

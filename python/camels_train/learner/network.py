@@ -24,6 +24,8 @@ from camels_train.learner.ledger import Entries
 _CHECK_SHARE = 1 / 4  # of the replay memory's size
 _RANDOM_MATRICES = ("features.projection", "features.narrowing")  # of a head's state
 
+_REPLACED = ("adapter", "checks", "trained", "mixture", "trunk", "tail")  # by a change, as wholes
+
 
 class Embedded(NamedTuple):
     frozen: Tensor
@@ -248,17 +250,17 @@ class Network(nn.Module):
 
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that brings back today's state. The sums are not copied for it."""
-        modules = [self, *([self.adapter] if self.adapter else [])]
-        states = [vars(each) | {"_modules": dict(each._modules)} for each in modules]
-        for state in states:
-            state["_modules"]["head"] = copy.copy(state["_modules"]["head"])
-        states[0]["coder"] = copy.copy(self.coder)
+        attributes = [(self, name, getattr(self, name)) for name in _REPLACED]
+        attributes += [(self, name, copy.copy(getattr(self, name))) for name in ("head", "coder")]
+        if adapter := self.adapter:
+            attributes += [(adapter, "head", copy.copy(adapter.head))]
+            attributes += [(adapter, "memory", adapter.memory)]
         trained = [(weight, weight.detach().clone()) for weight in self.trained.values()]
         memories = [(each, each.state_dict()) for each in self._memories().values()]
 
         def bring_back() -> None:
-            for module, state in zip(modules, states, strict=True):
-                module.__dict__ = state
+            for module, name, value in attributes:
+                setattr(module, name, value)
             for weight, before in trained:
                 weight.detach().copy_(before)
             for memory, contents in memories:

@@ -38,9 +38,10 @@ def _on_learning(stage: Stage) -> Iterator[str]:
     if not stage["rows"] and not stage["corrected_rows"]:
         yield f"It knew all {counted(stage['known_rows'], 'row')} already, so no stage was added."
         return
-    yield f"Stage {stage['stage']} learned {counted(stage['rows'], 'row')}."
+    done = [f"learned {counted(stage['rows'], 'row')}"] if stage["rows"] else []
     if corrected := stage["corrected_rows"]:
-        yield f"It corrected the label of {counted(corrected, 'known row')}."
+        done.append(f"corrected the label of {counted(corrected, 'known row')}")
+    yield f"Stage {stage['stage']} {', and '.join(done)}."
     if known := stage["known_rows"]:
         yield f"It knew {counted(known, 'further row')} already, and did not count them again."
     if measure is ACCURACY:
@@ -145,9 +146,9 @@ def _on_undoing(stage: Stage) -> Iterator[str]:
     undone = stage["undone"]
     what = {"retire": "the retiring of a class", "rename": "the renaming of a class"}
     if undone["change"] == "learn":
-        what["learn"] = f"the learning of {counted(undone['rows'], 'row')} from {undone['data']}"
-        if corrected := undone["corrected_rows"]:
-            what["learn"] += f", and the correction of {corrected:,}"
+        counts = {"learning": undone["rows"], "correction": undone["corrected_rows"]}
+        done = [f"the {name} of {counted(count, 'row')}" for name, count in counts.items() if count]
+        what["learn"] = f"{' and '.join(done)} from {undone['data']}"
     yield f"Stage {stage['stage']} took back {what[undone['change']]}."
 
 
