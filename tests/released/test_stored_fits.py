@@ -98,6 +98,19 @@ def test_the_data_of_a_stored_stage_is_still_refused(release, name):
         fits.learn_on(name, "second")
 
 
+def test_a_stored_run_has_a_history_and_says_where_it_cannot_reject(release):
+    first, second = (camels_train.load("runs/table", stage=stage) for stage in (1, 2))
+    assert first.predict("table-test.csv").known is None
+    assert second.predict("table-test.csv").known.isfinite().all()
+    for model in (first, second):
+        with pytest.raises(ValueError, match="An earlier release stored this stage"):
+            model.predict("table-test.csv", reject=0.05)
+    camels_train.rename("runs/table", second.classes[0], "renamed")
+    assert "renamed the class" in command("history runs/table")
+    scores = camels_train.evaluate("runs/table", "table-test.csv")["scores"]
+    assert scores[2] == pytest.approx(scores[1], abs=0.06)
+
+
 def test_a_stored_evaluation_is_reported(release):
     evaluation = json.loads(Path("runs/table/evaluation.json").read_text())
     command("report runs/table")

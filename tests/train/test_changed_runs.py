@@ -89,6 +89,16 @@ def test_the_command_leaves_out_removed_stages_and_retired_rows(run, command):
     assert "for lack of a model: 3 stages" in shown
 
 
+def test_the_last_stages_are_scored_alone(run, command):
+    whole, found = (camels_train.evaluate(run, LABELLED, last=last) for last in (99, 3))
+    assert found["scores"] == [None] * 6 + whole["scores"][6:]
+    assert [group["learned_in"] for group in found["groups"]] == [1, 2, 3]
+    shown = command("evaluate run test.csv --last 3").stdout
+    assert "of the forgetting too: 3 earlier stages" in shown
+    assert "for lack of a model: 3 stages" in shown
+    assert "at least 1" in command.error("evaluate run test.csv --last 0")
+
+
 @pytest.mark.parametrize(("stage", "why", "others"), [(4, "forgotten", "2 or 5"), (6, "undone", 5)])
 def test_a_removed_stage_says_why_and_names_the_nearest(run, command, stage, why, others):
     for line in ("predict run test.csv", "export run"):

@@ -109,3 +109,4 @@ def test_a_run_that_cannot_reject_says_so_before_anything_is_read(command, monke
     monkeypatch.delattr(Predictor, "read_query")
     assert "needs 20 held-out rows" in command.error("predict few . --reject 0.1")
     assert "for a run of `camels fit`" in command.error("predict trained . --reject 0.1")
+    assert "for a run of `camels fit`" in command.error("evaluate trained . --last 1")

@@ -207,17 +207,19 @@ def evaluate(
     run: _Path,
     data: Any,
     *,
+    last: int | None = None,
     device: "str | torch.device" = "cpu",
     model: "Backbone | None" = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Scores every stage of a run on labelled data, and keeps the result for `camels report`.
 
-    ``data`` is as for `fit`, and ``settings`` say how to read a file. The rest is as for `load`.
+    ``data`` is as for `fit`, and ``settings`` say how to read a file. ``last`` scores only
+    that many of the newest stages. The rest is as for `load`.
 
     Returns:
         ``scores`` has each stage's accuracy on the classes that it knew, or its mean absolute
-        error. It is None for a stage with no model, and ``stages`` numbers the others.
+        error. It is None for a stage that was not scored, and ``stages`` numbers the others.
         ``classes`` has each class's ``name`` of today, ``rows``, ``learned_in`` and ``scores``, and
         ``groups`` the same for each stage's classes together. ``dropped`` counts the rows of the
         classes that it no longer answers, and ``never_seen`` those of all others. ``forgetting``
@@ -229,7 +231,7 @@ def evaluate(
 
         opened = open_run(Path(run).expanduser(), str(device), model)
         source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else data
-        found = evaluation.evaluate(opened, source, settings)
+        found = evaluation.evaluate(opened, source, settings, last)
         evaluation.keep_for_the_report(opened, found)
         return found
 

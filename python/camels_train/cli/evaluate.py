@@ -21,8 +21,11 @@ from camels_train.report.cells import escaped
     help="A CSV file for the scores of each class, which are then not shown.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
+@click.option("--last", type=int, metavar="N", help="Score only the newest N stages.")
 @_flags.setting_flags(only=(*FOR_PREDICTING, "device"))
-def evaluate(run: Path, data: Path, out: Path | None, overwrite: bool, **flags: Any) -> None:
+def evaluate(
+    run: Path, data: Path, out: Path | None, overwrite: bool, last: int | None, **flags: Any
+) -> None:
     """Score every stage of RUN on labelled DATA, class by class, to see what it has forgotten.
 
     Of data with splits, the test part is used. `camels report` then shows the scores too.
@@ -34,7 +37,7 @@ def evaluate(run: Path, data: Path, out: Path | None, overwrite: bool, **flags: 
     from camels_train.store.files import write_atomically
 
     with display.progress():
-        found = api.evaluate(run, data, **_flags.given(flags))
+        found = api.evaluate(run, data, last=last, **_flags.given(flags))
     print(escaped(evaluation.title(found)))
     if out:
         write_atomically(out, evaluation.as_csv(found).encode(errors="replace"))

@@ -94,7 +94,9 @@ def findings(evaluation: Mapping[str, Any]) -> Iterator[str]:
     if absent := sum(not each["rows"] for each in evaluation["classes"]):
         yield f"The data has no rows for {absent:,} of the model's classes, left unscored."
     scored, in_tables = len(evaluation["stages"]), len(shown_stages(evaluation))
-    if removed := len(evaluation["scores"]) - scored:
+    if skipped := evaluation["skipped"]:
+        yield f"Left out by --last, of the forgetting too: {counted(skipped, 'earlier stage')}."
+    if removed := len(evaluation["scores"]) - scored - skipped:
         yield f"Unscored, for lack of a model: {counted(removed, 'stage')}. See `camels history`."
     if in_tables < scored:
         yield (

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from camels_train import progress
-from camels_train.config.options import changed
+from camels_train.config.options import Option, changed
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
 from camels_train.data import InMemory, Prior, Samples, folders, load_source
 from camels_train.data.labels import Labels
@@ -67,13 +67,13 @@ def _showing_progress_of(name: str) -> Iterator[None]:
 
 
 def _outputs(
-    run: OpenRun, newest: Predictor, part: Part
+    run: OpenRun, stages: list[int], newest: Predictor, part: Part
 ) -> Iterator[tuple[int, Predictor, Tensor]]:
-    """Of each stage that has a model. Stages that read their inputs alike share that work."""
+    """Of each of those stages. The ones that read their inputs alike share that work."""
     rows = torch.arange(part.count)
     prepared: Samples | None = None
     preparation = None
-    for number in run.stages_with_models():
+    for number in stages:
         model = newest if number == len(run.ids) else run.model(number)
         if prepared is None or model.preparation != preparation:
             preparation = model.preparation
@@ -85,10 +85,10 @@ def _outputs(
         yield number, model, outputs
 
 
-def _of_a_number(run: OpenRun, newest: Predictor, part: Part) -> Evaluation:
+def _of_a_number(run: OpenRun, stages: list[int], newest: Predictor, part: Part) -> Evaluation:
     errors = {
         number: float(model.target.scores(outputs, model.target.encode(part)).mean())
-        for number, model, outputs in _outputs(run, newest, part)
+        for number, model, outputs in _outputs(run, stages, newest, part)
     }
     *earlier, last = errors.values()
     return {
@@ -113,7 +113,7 @@ def _counts(y: Tensor, names: Sequence[str]) -> Counts:
     return dict(zip(names, y.bincount(minlength=len(names)).tolist(), strict=True))
 
 
-def _of_classes(run: OpenRun, newest: Predictor, part: Part) -> Evaluation:
+def _of_classes(run: OpenRun, stages: list[int], newest: Predictor, part: Part) -> Evaluation:
     """Labels and answers are compared under today's names, so that all stages have one task."""
     assert isinstance(part.y, Labels)
     names = ClassNames(run.records)
@@ -125,7 +125,7 @@ def _of_classes(run: OpenRun, newest: Predictor, part: Part) -> Evaluation:
 
     # For each stage, the right answers of each class that it has.
     rights: list[Counts] = [{} for _ in run.ids]
-    for number, model, outputs in _outputs(run, newest, part):
+    for number, model, outputs in _outputs(run, stages, newest, part):
         own = names.of_stage(model.classes, number)
         answers = torch.tensor([places.get(name, -1) for name in own])[outputs.argmax(dim=1)]
         right = _counts(y[answers == y], target.names)
@@ -163,7 +163,12 @@ def _of_classes(run: OpenRun, newest: Predictor, part: Part) -> Evaluation:
 
 
 @torch.no_grad()
-def evaluate(run: OpenRun, data: Any, given: Settings) -> Evaluation:
+def evaluate(run: OpenRun, data: Any, given: Settings, last: int | None = None) -> Evaluation:
+    stages = with_models = run.stages_with_models()
+    if last is not None:
+        if not run.records:
+            raise UserError("--last is for a run of `camels fit`.")
+        stages = stages[-Option(kind=int, at_least=1).checked("--last", last) :]
     newest = run.model()
     part = _labelled(newest, data, given)
     score = _of_classes if isinstance(newest.target, Classes) else _of_a_number
@@ -171,8 +176,9 @@ def evaluate(run: OpenRun, data: Any, given: Settings) -> Evaluation:
         "data": shown(part.name),
         "rows": part.count,
         "measure": newest.target.measure.name,
-        "stages": run.stages_with_models(),
-        **score(run, newest, part),
+        "stages": stages,
+        "skipped": len(with_models) - len(stages),
+        **score(run, stages, newest, part),
     }
 
 
@@ -205,5 +211,5 @@ def kept(run: OpenRun) -> Evaluation | None:
         files.check_version(content, _VERSION, path)
         count = len(content["stage_ids"])
         # In what an earlier release stored, every stage has a model and every class stays.
-        content = {"stages": list(range(1, count + 1)), "dropped": {}} | content
+        content = {"stages": list(range(1, count + 1)), "skipped": 0, "dropped": {}} | content
         return content if content["stage_ids"] == run.ids[:count] else None
