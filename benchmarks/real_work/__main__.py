@@ -24,7 +24,7 @@ TEXT, IMAGES, STREAMS = (
     ("CIFAR-100", "EuroSAT"),
     ("taxi fares", "electricity"),
 )
-_HALF_LIVES = (500, 1000, 2000, 4000)  # in rows
+_HALF_LIVES = (1000, 2000, 4000, 8000)  # in rows
 # The learning rate, the logits' weight, the old-class margin, and the share of rows that it stores.
 _DERPP_ON_A_RESNET = [
     (3e-3, 0.2, 0.55, 1),

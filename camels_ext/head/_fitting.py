@@ -29,6 +29,7 @@ class Options(NamedTuple):
     is_numeric: bool
     balance: bool
     normalize: bool
+    drifts: bool
 
 
 @dataclass
@@ -125,7 +126,8 @@ class Fit:
 
     def anew(self, sums: Sums, features: Features, options: Options, quick: bool) -> "Fit":
         def solution(inverse: Inverse, parts: slice) -> Solution:
-            return Solution.of(inverse, sums, parts, features.linear, *options)
+            kind = options.is_numeric, options.balance, options.normalize
+            return Solution.of(inverse, sums, parts, features.linear, *kind)
 
         tuning, rows = self.tuning, float(sums.rows.sum())
         is_slight = tuning.unsolved <= _MOST_UNSOLVED and tuning.untuned <= _MOST_UNTUNED * rows
@@ -135,7 +137,7 @@ class Fit:
         else:
             self.inverse = None  # to make room
             grams, untuned = [sums.gram(0), sums.gram(1)], 0.0
-            penalty = _solving.choose_penalty(sums, grams, options.is_numeric)
+            penalty = _solving.choose_penalty(sums, grams, options.is_numeric, options.drifts)
             trial = solution(Inverse.of(grams[0], sums.cross[0], penalty), TRAINED)
             inverse = Inverse.of(grams[0].add_(grams.pop()), sums.cross.sum(dim=0), penalty)
         solved = solution(inverse, ALL)

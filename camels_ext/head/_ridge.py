@@ -46,6 +46,7 @@ class RidgeHead(nn.Module):
             table, and standardise those.
         balance: Whether classes count alike whatever their sizes, as far as a row then counts
             for at most 10. Turn it off where the sizes say how likely each class is.
+        drifts: Whether later rows may be unlike earlier ones. The penalty then has a lower limit.
         seed: Seeds the random features. Every rank needs the same.
 
     Example:
@@ -68,6 +69,7 @@ class RidgeHead(nn.Module):
         random_features: int = 3072,
         normalize: bool = True,
         balance: bool = True,
+        drifts: bool = False,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -76,6 +78,7 @@ class RidgeHead(nn.Module):
         self.random_features = _checks.check_integer("random_features", random_features, minimum=2)
         self.normalize = bool(normalize)
         self.balance = bool(balance)
+        self.drifts = bool(drifts)
         # The state is not held in buffers, which .half() would round and DistributedDataParallel
         # would overwrite in each step. It follows this one to its device.
         self.register_buffer("_place", torch.empty(0), persistent=False)
@@ -86,7 +89,7 @@ class RidgeHead(nn.Module):
         self._fit = Fit()
 
     def extra_repr(self) -> str:
-        names = "in_features", "target", "random_features", "normalize", "balance"
+        names = "in_features", "target", "random_features", "normalize", "balance", "drifts"
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 
     @property
@@ -379,7 +382,7 @@ class RidgeHead(nn.Module):
             self._share()
         if self._sums is None or self._sums.totals()[:, -1].sum() <= 0 or not self._sums.rows.any():
             raise ValueError("the head has no rows to solve for: call update first")
-        options = Options(self.target == "numbers", self.balance, self.normalize)
+        options = Options(self.target == "numbers", self.balance, self.normalize, self.drifts)
         with self._in_float32():
             self._sums = self._fit.cleaned(self._sums, options)
             self._fit = self._fit.anew(self._sums, self._features, options, quick)

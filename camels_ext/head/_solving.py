@@ -19,6 +19,9 @@ _FOR_CLASSES, _FOR_NUMBERS = 1 / 4, 3
 # Noisy held-out rows must not flatten a weak trend, such as that of rare claims. So the linear
 # features are presumed to explain this share of a target's variance.
 _LEAST_EXPLAINED = 0.005
+# Held-out rows lie among the others, and cannot show how wild a close fit is a little way off,
+# where drifting rows will lie. This is a share of a row's squared features.
+_LEAST_UNDER_DRIFT = 1 / 50
 
 
 def _factor(gram: Tensor, penalty: float) -> Tensor | None:
@@ -137,14 +140,15 @@ def _best_power(grams: list[Tensor], cross: Tensor, unit: float) -> float:
     )
 
 
-def choose_penalty(sums: Sums, grams: list[Tensor], is_numeric: bool) -> float:
+def choose_penalty(sums: Sums, grams: list[Tensor], is_numeric: bool, drifts: bool) -> float:
     totals, weight = sums.totals(), sums.typical_weight
     mean_square = sum(float(gram.diagonal()[:-1].mean()) for gram in grams)
     unit = weight * mean_square / float(totals[:, -1].sum() / CONSTANT)
     if sums.rows.min() < _FEWEST_HELD_OUT:
         return unit * 10.0**_FIRST_POWER
+    least = _LEAST_UNDER_DRIFT * unit * len(grams[0]) if drifts else 0
     if not is_numeric:
-        return _FOR_CLASSES * unit * 10 ** _best_power(grams, sums.cross, unit)
+        return max(_FOR_CLASSES * unit * 10 ** _best_power(grams, sums.cross, unit), least)
     centred = sums.cross - totals[:, :, None] * target_means(sums)
-    penalty = _FOR_NUMBERS * unit * 10 ** _best_power(grams, centred, unit)
+    penalty = max(_FOR_NUMBERS * unit * 10 ** _best_power(grams, centred, unit), least)
     return min(penalty, weight * CONSTANT**2 / _LEAST_EXPLAINED)

@@ -230,3 +230,12 @@ def test_the_threshold_gives_about_its_rate_of_false_alarms():
     for rate in (0.05, 0.3):
         alarms = (head.answer(z[4000:])[1] < head.known_threshold(rate)).float().mean()
         assert alarms == pytest.approx(rate, rel=0.45)
+
+
+def test_under_drift_the_penalty_has_a_lower_limit():
+    """Rows without noise call for a close fit, which goes wild just beyond them."""
+    z = torch.randn(3000, 3) / 2
+    y = (z[:, 0] + (3 * z[:, 1]).sin() > 0).long()
+    plain, drifting = (fitted(z, y, normalize=False, drifts=each) for each in (False, True))
+    assert drifting.regularization > 10 * plain.regularization
+    assert (drifting(z).argmax(dim=1) == y).float().mean() > 0.9

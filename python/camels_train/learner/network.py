@@ -91,6 +91,7 @@ class Network(nn.Module):
             random_features=settings.random_features,
             normalize=encoder.are_embeddings,
             balance=settings.class_weights != "by-size",
+            drifts=settings.half_life > 0,
             seed=settings.seed,
         )
         self._class_weights = settings.class_weights

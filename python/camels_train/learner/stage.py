@@ -198,6 +198,7 @@ class Stage:
     def _teach_heads(self, own: _Rows, new: Learning, held_out: Tensor) -> None:
         network = self.network
         for head, z in zip(network.heads().values(), (own.z.frozen, own.z.newest), strict=False):
+            head.drifts = self.settings.half_life > 0
             if new.fading < 1:
                 head.fade(new.fading)
             for rows in torch.arange(len(z)).split(_ROWS_AT_ONCE):
