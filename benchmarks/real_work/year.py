@@ -112,15 +112,15 @@ def live(year: Year, compare: Callable[[str], None]) -> None:
 
 def compared(year: Year, off_topic: list[str]) -> dict[str, tuple[float, float]]:
     validation, test = year.scored()
-    model, rival = camels_train.load(year.run), Kept(year.rows, validation)
-    ours, ours_off = (model.predict(texts) for texts in (list(test["text"]), off_topic))
-    own, theirs = model.known_threshold(_REJECT), rival.threshold(_REJECT)
+    model, rival = camels_train.Classifier.load(year.run), Kept(year.rows, validation)
+    texts, threshold = list(test["text"]), rival.threshold(_REJECT)
     masks = {
-        "accuracy": [
-            found == test["label"] for found in (ours.labels, rival.predict(test["text"]))
+        "accuracy": [each.predict(texts) == test["label"] for each in (model, rival)],
+        "off-topic routed": [
+            model.is_known(off_topic, _REJECT),
+            rival.known(off_topic) >= threshold,
         ],
-        "off-topic routed": [ours_off.known >= own, rival.known(off_topic) >= theirs],
-        "on-topic rejected": [ours.known < own, rival.known(test["text"]) < theirs],
+        "on-topic rejected": [~model.is_known(texts, _REJECT), rival.known(texts) < threshold],
     }
     shares = {name: [100 * np.asarray(m).mean() for m in both] for name, both in masks.items()}
     return {name: (first, second) for name, (first, second) in shares.items()}

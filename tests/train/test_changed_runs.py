@@ -119,7 +119,8 @@ def test_names_that_are_swapped_or_used_again_mean_todays_classes(tmp_path):
     camels_train.fit(tmp_path, digits([0, 1]), **SMALL)
     for old, new in [("zero", "spare"), ("one", "zero"), ("spare", "one"), ("one", "nil")]:
         camels_train.rename(tmp_path, old, new)
-    camels_train.learn(tmp_path, digits([4]).assign(label="one"))
+    camels_train.learn(tmp_path, digits([4]))
+    camels_train.rename(tmp_path, "four", "one")
     test = digits([0, 1, 4], TEST).replace({"zero": "nil", "one": "zero", "four": "one"})
     found = camels_train.evaluate(tmp_path, test)
     assert min(found["scores"]) > 0.9

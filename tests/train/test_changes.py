@@ -58,6 +58,7 @@ def test_undo_reaches_as_far_as_its_depth_and_keeps_no_more(tmp_path, depth):
     with pytest.raises(ValueError, match="Nothing can be undone"):
         camels_train.undo(tmp_path)
     assert_like_a_refit(answers(tmp_path), *rows(0, 600 - 100 * depth))
+    assert [each["removed"] for each in camels_train.history(tmp_path)].count("undone") == depth
 
 
 def test_the_commands(command):
@@ -124,6 +125,16 @@ def test_classes_are_renamed_and_joined(run):
     y = np.where(np.isin(y, ["digit 3", "digit 8"]), "round", y)
     assert_like_a_refit(answers(run), x, y)
     assert camels_train.learn(run, (x[:100], y[:100]))["known_rows"] == 100
+
+
+def test_rows_under_a_former_name_go_to_todays_class(run):
+    camels_train.rename(run, "digit 3", "three")
+    camels_train.rename(run, "three", "digit 8")
+    notes, (x, y) = [], rows(0, 800)
+    stage = camels_train.learn(run, (x, y), on_note=notes.append)
+    assert (stage["rows"], stage["corrected_rows"], stage["new_classes"]) == (300, 0, [])
+    assert "'digit 3' is read as 'digit 8'" in " ".join(notes)
+    assert_like_a_refit(answers(run), x, np.where(y == "digit 3", "digit 8", y))
 
 
 def test_a_retired_class_is_never_answered_again(run):

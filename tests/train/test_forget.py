@@ -53,7 +53,8 @@ def test_no_file_gives_a_forgotten_row_back(command):
     secret /= np.linalg.norm(secret)
     run = command.folder / "run"
     camels_train.fit(run, rows(0, 300), undo_depth=3, **SMALL)
-    camels_train.learn(run, (secret, ["Jane's complaint"]))
+    np.savez("Jane.npz", x=secret, y=["Jane's complaint"])
+    camels_train.learn(run, "Jane.npz")
     camels_train.learn(run, rows(300, 400))
     camels_train.evaluate(run, (np.r_[secret, EMBEDDINGS[:9]], ["Jane's complaint", *LABELS[:9]]))
     assert command("report run").exit_code == 0

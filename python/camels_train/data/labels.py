@@ -39,6 +39,10 @@ class Labels:
     def of_each_sample(self) -> list[str]:
         return [self.names[code] for code in self.codes.tolist()]
 
+    def renamed(self, names: Sequence[str]) -> "Labels":
+        """``names`` has one for each of its own. Those that get the same are joined."""
+        return _merged(names, self.codes, self.place)
+
     def subset(self, rows: list[int]) -> "Labels":
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return Labels([self.names[code] for code in used], codes, lambda row: self.place(rows[row]))

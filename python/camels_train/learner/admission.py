@@ -11,15 +11,34 @@ from camels_train.config.fitting import FitSettings
 from camels_train.data import labels
 from camels_train.data.inputs import Array
 from camels_train.data.messages import counted, listed
+from camels_train.data.source import Source
 from camels_train.data.targets import Target
 from camels_train.errors import AlreadyLearned, UserError
 from camels_train.learner import fading, held_out, known_rows, matching, migration, wild_targets
 from camels_train.learner.fingerprints import Fingerprints, canonical, earlier_equals
+from camels_train.learner.history import Record, former_names
 from camels_train.learner.ledger import opened, sealed
 from camels_train.learner.seen import Seen
 from camels_train.learner.stage_data import Corrections, NewRows, StageData, is_numeric
 
 History = Sequence[Mapping[str, Any]]
+
+
+def under_todays_names(source: Source, today: Sequence[str], records: Sequence[Record]) -> Source:
+    """Files may go on using a class's former name, which must not start that class again."""
+    if not (former := former_names(records, today)):
+        return source
+    parts, met = {}, set[str]()
+    for name, part in [("train", source.train), ("test", source.test)]:
+        if part is not None and isinstance(part.y, labels.Labels):
+            names = labels.as_known(part.y.names, [*today, *former])
+            met |= set(names) & set(former)
+            parts[name] = replace(part, y=part.y.renamed([former.get(n, n) for n in names]))
+    notes = [
+        f"The label {old!r} is read as {former[old]!r}, its name today." for old in sorted(met)
+    ]
+    train, test = parts.get("train", source.train), parts.get("test", source.test)
+    return replace(source, train=train, test=test, notes=[*source.notes, *notes])
 
 
 def admit(

@@ -88,10 +88,15 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     if emptied := set(names) - set(learner.classes):
         counts["emptied_classes"] = len(emptied)
     staying = {*learner.classes, *seen.retired}
-    records = learner.history
-    kept = [n for n in history.class_names(records) if history.name_today(n, records) in staying]
-    learner.history = history.with_only(records, {*kept, *staying})
-    return learner.record("forget", removes_from=int(entries.steps.min()), **counts)
+    former = history.former_names(learner.history, staying)
+    learner.history = history.with_only(learner.history, {*former, *staying})
+    first, emptied_steps = (
+        int(entries.steps.min()),
+        np.setdiff1d(entries.steps, ledger.entries.steps),
+    )
+    return learner.record(
+        "forget", removes_from=first, emptied_steps=emptied_steps.tolist(), **counts
+    )
 
 
 def _identities(query: Query, id_column: str) -> Identities:
@@ -107,8 +112,9 @@ def _classes(learner: Learner, names: list[str]) -> Array:
     """A class may be given by any name that it has had."""
     places = dict.fromkeys(learner.seen.retired, NO_CLASS)
     places |= {name: place for place, name in enumerate(learner.classes)}
-    for name in history.class_names(learner.history) - set(places):
-        places[name] = places.get(history.name_today(name, learner.history), _OTHER_CLASS)
+    places |= {
+        old: places[new] for old, new in history.former_names(learner.history, places).items()
+    }
     known = labels.as_known(names, list(places))
     return np.array([places.get(name, _OTHER_CLASS) if name else _UNLABELLED for name in known])
 

@@ -9,12 +9,15 @@ from typing import Any, Literal
 Record = dict[str, Any]
 Change = Literal["learn", "forget", "retire", "rename", "merge", "undo"]
 
-_WHY_REMOVED = {"forget": "erased", "undo": "undone"}
+_ERASED_DATA = "erased data"  # a file of one person's rows may be named after that person
 _NAMES = ("name", "new_name")  # the entries that hold a class's name, beside "new_classes"
 
 
 def new_record(change: Change, records: Sequence[Record], step: int, **entries: Any) -> Record:
-    """With ``removes_from``, the models of that step and of later ones are not to be kept."""
+    """With ``removes_from``, the models of that step and of later ones are not to be kept.
+
+    ``emptied_steps`` are those that have no row left.
+    """
     time = datetime.now(UTC).isoformat(timespec="seconds")
     record = {"stage": len(records) + 1, "change": change, "step": step, "id": uuid.uuid4().hex}
     usual = {"time": time, "rows": 0, "new_classes": [], "digests": [], "removed": None}
@@ -25,15 +28,21 @@ def followed_by(records: Iterable[Record], record: Record) -> list[Record]:
     """The records, as that change leaves them, and then its own."""
     found = []
     for each in records:
-        if (
-            each["step"] >= record.get("removes_from", record["step"])
-            and each["removed"] != "undone"
-        ):
-            each = each | {"removed": _WHY_REMOVED[record["change"]], "digests": []}
+        is_removed = each["step"] >= record.get("removes_from", record["step"])
+        if is_removed and each["removed"] != "undone":
+            each = each | {"removed": _why_removed(each, record), "digests": []}
             if record["change"] == "undo":
                 each = _with_only(each, ())
+        if each["step"] in record.get("emptied_steps", ()) and "data" in each:
+            each = each | {"data": _ERASED_DATA}
         found.append(each)
     return [*found, record]
+
+
+def _why_removed(removed: Record, by: Record) -> str:
+    if by["change"] == "forget":
+        return "erased"
+    return "outdated" if removed["change"] == "undo" else "undone"
 
 
 def stands(record: Record) -> bool:
@@ -62,6 +71,15 @@ def name_today(name: str, later: Iterable[Record]) -> str:
         if each["change"] == "rename" and each["name"] == name and each["new_name"]:
             name = each["new_name"]
     return name
+
+
+def former_names(records: Sequence[Record], today: Collection[str]) -> dict[str, str]:
+    """What has become of each name that a renaming has put out of use."""
+    renamings = [each for each in records if each["change"] == "rename" and each["name"]]
+    found = {
+        each["name"]: name_today(each["name"], renamings[n:]) for n, each in enumerate(renamings)
+    }
+    return {old: new for old, new in found.items() if old not in today and new in today}
 
 
 def for_storing(records: Sequence[Record]) -> list[Record]:

@@ -34,7 +34,7 @@ from camels_train.data.targets import Classes, Target, first_target
 from camels_train.devices import resolve_device
 from camels_train.errors import UserError
 from camels_train.learner import history
-from camels_train.learner.admission import admit
+from camels_train.learner.admission import admit, under_todays_names
 from camels_train.learner.coder import Coder
 from camels_train.learner.history import Change, Record
 from camels_train.learner.inputs import KINDS, Choice, Input
@@ -123,6 +123,7 @@ class Learner(Predictor):
         started = time.perf_counter()
         prior = Prior(self.inputs, self.classes, for_learning=_for_learning(settings))
         source = load_source(reading, prior, given and self.readable(given))
+        source = under_todays_names(source, [*self.classes, *self.seen.retired], self.history)
         inputs, remarks = source.fit(torch.arange(source.train.count))
         target = self.target.extended(source.train)
         data = StageData(reading, source, inputs, target, remarks, started)

@@ -251,6 +251,7 @@ class Network(nn.Module):
 
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that brings back today's state. The sums are not copied for it."""
+        attributes: list[tuple[nn.Module, str, Any]]
         attributes = [(self, name, getattr(self, name)) for name in _REPLACED]
         attributes += [(self, name, copy.copy(getattr(self, name))) for name in ("head", "coder")]
         if adapter := self.adapter:

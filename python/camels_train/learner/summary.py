@@ -14,6 +14,7 @@ CANNOT_KNOW = "To find out, give `camels evaluate` a labelled file of theirs."
 WHY_REMOVED = {
     "erased": "Its model was removed, as it held rows that have been forgotten.",
     "undone": "It was undone, and its model was removed.",
+    "outdated": "Its model was removed, as a further undo went back beyond it.",
     "unsaved": "Its model was not saved, as a further change came first.",
 }
 
