@@ -2,18 +2,13 @@
 
 import itertools
 import json
-import os
 import re
-import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 pytestmark = pytest.mark.install
 
-CHECKOUT = Path(__file__).parents[2]
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90", "sm_120"]
 PROBE = """
 import json, torch
@@ -26,29 +21,13 @@ print(json.dumps({**library.PROBLEMS, "bound": bound, "info": library.BUILD_INFO
 """
 
 
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("source")
-    for name in ("camels_ext", "csrc", "python"):
-        shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("*.so"))
-    for name in ("setup.py", "pyproject.toml", "README.md"):
-        shutil.copy(CHECKOUT / name, folder)
-    return folder
+def build(builder, source, **options):
+    return builder.run("python", "setup.py", "build_ext", "--inplace", cwd=source, **options)
 
 
-def python(source, *arguments, **environment):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.run(
-        [sys.executable, *arguments], cwd=source, env=os.environ | environment, **options
-    )
-
-
-def build(source, **environment):
-    return python(source, "setup.py", "build_ext", "--inplace", **environment)
-
-
-def probe(source):
-    return json.loads(python(source, "-c", PROBE).stdout.splitlines()[-1])
+def probe(builder, source=None):
+    """The state of the library in ``source``, or else of the installed one."""
+    return json.loads(builder.run("python", "-c", PROBE, cwd=source).splitlines()[-1])
 
 
 def spills(log):
@@ -57,39 +36,31 @@ def spills(log):
     return {(name, arch): int(count) for name, arch, count in re.findall(pattern, log, re.DOTALL)}
 
 
-def test_it_compiles_links_and_loads_with_no_spills_in_float32(source):
-    done = build(source, CAMELS_BUILD_CUDA="1", TORCH_CUDA_ARCH_LIST="7.5;8.0;9.0;12.0")
-    assert done.returncode == 0, done.stdout
-    spilled = spills(done.stdout)
+def test_it_compiles_links_and_loads_with_no_spills_in_float32(builder, built):
+    spilled = spills(built.log)
     kernels = {name for name, _ in spilled}
     assert set(spilled) == set(itertools.product(kernels, ARCHITECTURES))
     assert any("FusedProductsIf" in name for name in kernels)  # "If" is <float>, and "Id" <double>
     assert [
         key for key, count in spilled.items() if count and "FusedProductsId" not in key[0]
     ] == []
-    state = probe(source)
+    builder.install(built.wheel.as_uri())
+    state = probe(builder)
     assert state["cuda"] is None
     assert all(state["bound"])
     assert sorted(state["info"]["cuda"]["targets"]) == sorted(ARCHITECTURES)
 
 
-@pytest.fixture(scope="module")
-def ptx(tmp_path_factory):
-    path = tmp_path_factory.mktemp("ptx") / "losses.ptx"
-    flags = ["-std=c++17", "-arch=sm_80", "-ptx", "-o", path]
-    subprocess.run(["nvcc", *flags, CHECKOUT / "csrc/cuda/losses.cu"], check=True)
-    return path
-
-
-def test_a_spill_would_be_seen(ptx):
-    flags = "-arch=sm_80 -Xptxas=-v,--override-directive-values,--maxrregcount=24 -cubin"
-    command = ["nvcc", *flags.split(), ptx]
-    done = subprocess.run(command, cwd=ptx.parent, capture_output=True, text=True, check=True)
+def test_a_spill_would_be_seen(built, tmp_path):
+    kernel = next(name for name, _ in spills(built.log) if "FusedProductsIf" in name)
+    limits = f"-Xptxas=-v,--entry={kernel},--override-directive-values,--maxrregcount=24"
+    command = ["nvcc", "-arch=sm_80", limits, "-cubin", built.ptx]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert any(spills(done.stderr).values())
 
 
-def test_products_load_16_bytes_at_a_time_and_nothing_is_atomic(ptx):
-    text = ptx.read_text()
+def test_products_load_16_bytes_at_a_time_and_nothing_is_atomic(built):
+    text = built.ptx.read_text()
     assert not re.search(r"\b(atom|red)\.", text)
     products = r"(FusedProducts|FormBands|ApplyBands|AccumulateMoments|ApplyMoments)If"
     kernels = [body for body in text.split(".entry ")[1:] if re.search(products, body.split()[0])]
@@ -106,23 +77,24 @@ def test_products_load_16_bytes_at_a_time_and_nothing_is_atomic(ptx):
         ("echo 'release 9.2, V9.2.88'", "is CUDA 9.2, but torch had"),
     ],
 )
-def test_a_missing_or_mismatched_toolkit_leaves_a_cpu_install(source, tmp_path, nvcc, cause):
+def test_a_missing_or_mismatched_toolkit_leaves_a_cpu_install(
+    builder, source, tmp_path, nvcc, cause
+):
     if nvcc:
         (tmp_path / "bin").mkdir()
         (tmp_path / "bin" / "nvcc").write_text(f"#!/bin/sh\n{nvcc}\n")
         (tmp_path / "bin" / "nvcc").chmod(0o755)
-    assert build(source, CUDA_HOME=str(tmp_path)).returncode == 0
-    state = probe(source)
+    build(builder, source, CUDA_HOME=str(tmp_path))
+    state = probe(builder, source)
     assert state["cpu"] is None
     assert cause in state["cuda"]
     assert "--no-build-isolation" in state["cuda"]
-    forced = build(source, CUDA_HOME=str(tmp_path), CAMELS_BUILD_CUDA="1")
-    assert forced.returncode != 0
-    assert cause in forced.stdout
+    forced = build(builder, source, succeeds=False, CUDA_HOME=str(tmp_path), CAMELS_BUILD_CUDA="1")
+    assert cause in forced
 
 
-def test_it_can_be_switched_off(source):
-    assert build(source, CAMELS_BUILD_CUDA="0").returncode == 0
-    state = probe(source)
+def test_it_can_be_switched_off(builder, source):
+    build(builder, source, CAMELS_BUILD_CUDA="0")
+    state = probe(builder, source)
     assert "CAMELS_BUILD_CUDA=0" in state["cuda"]
     assert not any(state["bound"])
