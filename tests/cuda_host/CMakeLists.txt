@@ -28,7 +28,9 @@ target_link_libraries(check_cuda PRIVATE sanitizers)
 add_test(NAME cuda_sanitized COMMAND check_cuda random)
 
 # A mutant is a copy of the kernels with one fault. Its test passes only if the check catches it.
+# That takes a moment, so optimising would cost more than it saves.
 add_library(mutant_main OBJECT check_cuda.cpp)
+target_compile_options(mutant_main PRIVATE -O0)
 add_custom_target(mutants)
 file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${csrc} ${csrc}/*.h ${csrc}/cuda/*)
 
@@ -52,6 +54,7 @@ function(add_mutant name file right wrong symptom)
   endforeach()
   add_executable(mutant_${name})
   add_kernels(mutant_${name} ${copy})
+  target_compile_options(mutant_${name} PRIVATE -O0)
   target_include_directories(mutant_${name} BEFORE PRIVATE ${copy})
   target_link_libraries(mutant_${name} PRIVATE mutant_main host_runtime)
   add_dependencies(mutants mutant_${name})
