@@ -29,6 +29,7 @@ RUNS = {
     | {"method": "camels-plus", "scenario": "split", "buffer": 50, "memory_select": "random"},
     "agem": SHARED | {"method": "agem"},
     "own model": SHARED | {"method": "gem", "model": lambda: own_model()},
+    "undisturbed": {"tasks": 2, "epochs": 5, "augment": "crop-flip"},
     "joint": SHARED | {"method": "joint"},
     "derpp": SHARED
     | {"method": "derpp", "model": "dla", "width": 2, "epochs": 1, "augment": "crop-flip"},

@@ -96,17 +96,16 @@ def children(process):
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the ranks through /proc")
-def test_a_run_resumes_after_one_rank_is_killed(tmp_path):
-    def train(out, *flags):
-        line = f"-m camels_train train --tasks 2 --epochs 5 --augment crop-flip --out {out}"
+def test_a_run_resumes_after_one_rank_is_killed(folder, tmp_path):
+    def train(*flags):
+        line = "-m camels_train train --tasks 2 --epochs 5 --augment crop-flip --out run"
         return start(*line.split(), *flags, ranks=2, cwd=tmp_path)
 
-    folder, process = RunFolder(tmp_path / "run"), train("run")
-    wait_until(folder.checkpoint_file.exists, process)
+    killed, process = RunFolder(tmp_path / "run"), train()
+    wait_until(killed.checkpoint_file.exists, process)
     os.kill(children(process)[-1], signal.SIGKILL)
     finish(process, succeeds=False)
-    assert not folder.is_finished()
-    assert finish(train("run", "--resume")).count("Average accuracy") == 1
-    finish(train("other"))
-    undisturbed = RunFolder(tmp_path / "other").read_results()
-    assert folder.read_results() | {"seconds": 0} == undisturbed | {"seconds": 0}
+    assert not killed.is_finished()
+    assert finish(train("--resume")).count("Average accuracy") == 1
+    undisturbed = RunFolder(folder / "undisturbed").read_results()
+    assert killed.read_results() | {"seconds": 0} == undisturbed | {"seconds": 0}
