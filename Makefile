@@ -67,12 +67,14 @@ test-gpu:
 	PATH="$(USER_PATH)" PYTHON="$(PYTHON)" OUT="$(OUT)" DEVICE="$(DEVICE)" scripts/test-gpu.sh
 
 # On an install that found no compiler. Tests that name their engine have run on the reference.
+# The README's first example is slow, and calls nothing that has a kernel.
 test-fallback: $(VENV)/.dev
 	rm -rf build/fallback
 	CC=no-compiler CXX=no-compiler "$(BIN)/pip" install -q --no-build-isolation --no-deps \
 		--target build/fallback .
 	PYTHONSAFEPATH=1 PYTHONPATH="$(CURDIR)/build/fallback" "$(BIN)/pytest" -q --without-native \
-		-m "not on_device and not integrations" tests/ext tests/released tests/test_docs.py \
+		-m "not on_device and not integrations" -k "not readmes_first_example" \
+		tests/ext tests/released tests/test_docs.py \
 		$(patsubst %,tests/train/test_%.py,any_model doctor train_command)
 
 test-integrations: $(VENV)/.integrations
@@ -159,13 +161,14 @@ bench: $(VENV)/.dev
 clean:
 	rm -rf build dist camels_ext/*.so camels_ext/_build_info.json $(VENV)/.built
 
-# torch goes in first, so that the kernels are built against the torch that will run them.
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)
-	"$(BIN)/pip" install -q "setuptools>=77" "packaging>=24.2" ninja "torch>=2.11" "torchvision>=0.26"
+	"$(BIN)/pip" install -q "setuptools>=77" "packaging>=24.2" ninja
 	touch $@
 
+# torch goes in first, so that the kernels are built against the torch that will run them.
 $(VENV)/.built: $(VENV)/.tools pyproject.toml $(NATIVE)
+	"$(BIN)/pip" install -q "torch>=2.11" "torchvision>=0.26"
 	"$(BIN)/pip" install -q --no-build-isolation -e ".[train]"
 	touch $@
 
