@@ -76,6 +76,15 @@ class Calibration:
         free = (0, _MOST_KNOWN - len(known))
         return replace(self, known=F.pad(known, free), known_weights=F.pad(weights, free))
 
+    def without_known(self, known: Tensor, share: float) -> Self:
+        """They are this ``share`` of all held-out rows. The sample loses as much, near them."""
+        weights = self.known_weights.clone()
+        count = min(round(share * int((weights > 0).sum())), len(known))
+        places = ((torch.arange(count) + 0.5) * len(known) / max(count, 1)).long()
+        for value in known.sort().values[places]:
+            weights[(self.known - value).abs().masked_fill(weights == 0, torch.inf).argmin()] = 0
+        return replace(self, known_weights=weights)
+
     def plus(self, other: "Calibration") -> Self:
         oldest_share = self.oldest_share.minimum(other.oldest_share)
         joined = replace(self, losses=self.losses + other.losses, oldest_share=oldest_share)

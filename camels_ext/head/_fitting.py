@@ -80,8 +80,12 @@ class Fit:
         kept = features.tickets(rows).argsort()[:_MOST_WAITING]
         self.waiting = Waiting(rows[kept], y[kept])
 
-    def uncalibrate(self, features: Features, rows: Tensor, y: Tensor) -> None:
-        """Takes held-out rows back. Wrong labels would otherwise blunt the logits for good."""
+    def uncalibrate(self, features: Features, rows: Tensor, y: Tensor, among: int) -> None:
+        """Takes back some of the held-out rows, of which there were ``among``.
+
+        Bad ones would otherwise blunt the logits, and lower the threshold of `known`, for good.
+        """
+        known = [rows[:0, 0]]
         for some, labels in zip(rows.split(_MOST_WAITING), y.split(_MOST_WAITING), strict=True):
             if (waiting := self.waiting) is not None:
                 is_same = torch.cdist(some, waiting.rows) < _SAME_ROW
@@ -89,8 +93,13 @@ class Fit:
                 self.waiting = Waiting(waiting.rows[stays], waiting.y[stays])
                 some, labels = some[was_measured], labels[was_measured]
             if self.trial and self.calibration and len(some):
-                losses, _ = _measure(features, Waiting(some, labels), self.trial)
+                losses, own = _measure(features, Waiting(some, labels), self.trial)
                 self.calibration = self.calibration.without_losses(losses)
+                known.append(own)
+        if self.calibration and len(gone := torch.cat(known)):
+            self.calibration = self.calibration.without_known(
+                gone, len(gone) / max(among, len(gone))
+            )
 
     def fade(self, factor: float) -> None:
         self.tuning = replace(self.tuning, penalty=factor * self.tuning.penalty)

@@ -256,6 +256,7 @@ class RidgeHead(nn.Module):
                 self._check_has(old, held_out)
             sums = (self._sums if is_shared else self._unshared) or self._no_sums()
             sides = [(sign, y) for sign, y in [(-1, old), (1, new)] if y is not None]
+            held_out_before = int((self._sums or sums).rows[1])
             can_be_quick = new is not None and is_shared
             self._fit.note_change(len(z) if can_be_quick else math.inf, old is not None)
             for sign, y in sides:
@@ -274,7 +275,9 @@ class RidgeHead(nn.Module):
             if new is None:
                 self._fit.note_change(has_lost_rows=True)
             if old is not None:
-                self._fit.uncalibrate(self._features, rows[held_out], old[held_out])
+                self._fit.uncalibrate(
+                    self._features, rows[held_out], old[held_out], held_out_before
+                )
             if new is not None:
                 self._fit.keep_waiting(self._features, rows[held_out], new[held_out])
 

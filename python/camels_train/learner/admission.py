@@ -57,8 +57,9 @@ def admit(
     old = ledger.comparable(rows, hashes, is_numeric(part)).beside(own)
 
     pairs = _corrections(old, own, part.texts is not None, settings)
-    old.answers[pairs.learned] = own.answers[pairs.given]
-    old = replace(old)  # without the hashes that it had cached
+    corrected = old.answers.copy()
+    corrected[pairs.learned] = own.answers[pairs.given]
+    old = replace(old, answers=corrected)
     known = known_rows.find(
         old, own, [] if len(pairs.given) else history, settings.known_rows, bool(settings.id_column)
     )

@@ -13,6 +13,8 @@ from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
 from camels_train.learner.ledger import NO_CLASS
 
+_ABOUT_THE_UNDONE = ("change", "rows", "corrected_rows", "data")
+
 
 def _place(learner: Learner, name: str) -> int:
     if not isinstance(learner.target, Classes):
@@ -20,6 +22,8 @@ def _place(learner: Learner, name: str) -> int:
     found = _as_known(name, [*learner.classes, *learner.seen.retired])
     if found in learner.seen.retired:
         raise UserError(f"The class {found!r} is retired already.")
+    if today := history.former_names(learner.history, learner.classes).get(found):
+        raise UserError(f"The class {found!r} has been renamed to {today!r}, or joined to it.")
     if found not in learner.classes:
         close = difflib.get_close_matches(found, learner.classes, 1)
         guess = f" Did you mean {close[0]!r}?" if close else ""
@@ -70,7 +74,7 @@ def rename(learner: Learner, old: str, new: str) -> Record:
 def record_undo(learner: Learner, records: list[Record]) -> Record:
     """For a learner that is back in an earlier state. ``records`` are all that there have been."""
     first = learner.steps + 1
-    undone = next(filter(history.stands, reversed(records)))
+    undone = [each for each in records if each["step"] >= first and history.stands(each)]
     learner.history, learner.steps = records, records[-1]["step"]
-    what = {key: undone.get(key) for key in ("change", "rows", "corrected_rows", "data")}
+    what = [{key: each.get(key) for key in _ABOUT_THE_UNDONE} for each in undone]
     return learner.record("undo", undone=what, removes_from=first)

@@ -108,7 +108,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         names = ["this estimator", *(f"others[{place}]" for place in range(len(others)))]
         learners = [copy.deepcopy(each.learner_) for each in (self, *others)]
         merged, record = merging.merge(list(map(merging.Named, names, learners)))
-        self._undo = partial(setattr, self, "learner_", self.learner_)
+        self._undo = partial(
+            vars(self).update, learner_=self.learner_, notes_=["Took back the merge."]
+        )
         self.learner_, self.notes_ = merged, list(summary.sentences(record))
         return self
 

@@ -13,21 +13,22 @@ from camels_train.data.inputs import Array
 from camels_train.data.messages import counted
 from camels_train.data.targets import Classes
 from camels_train.errors import UserError
-from camels_train.learner import history
-from camels_train.learner.fingerprints import Hashes, Identities, canonical, places_in
+from camels_train.learner import history, matching
+from camels_train.learner.fingerprints import Fingerprints, Identities, canonical
 from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
 from camels_train.learner.ledger import NO_CLASS, opened
-from camels_train.learner.matching import Matcher, Pairs
+from camels_train.learner.matching import Pairs
 
 _UNLABELLED, _OTHER_CLASS = -2, -3
+_LEAST_LEFT = 1e-4  # of the weight that goes, for the rest to stand out from rounding errors
 
 
 class _Found(NamedTuple):
     pairs: Pairs
     y: Array  # of each learned row: its class's place, or its number
     never_learned: int
-    altered: int  # of those, the ones with the id or the core of a learned row
+    altered: int  # of those, the ones with the id, the core or the inputs of a learned row
     equal_left: int  # learned rows that have the inputs of a given one, and stay
 
 
@@ -60,6 +61,15 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     left = len(seen.ledger) + seen.unlisted_rows if is_numeric else sum(network.head.class_sizes)
     if left == (len(learned) if is_numeric else (found.y != NO_CLASS).sum()):
         raise UserError("These are all the rows that the model has. Delete it instead.")
+    weights = seen.ledger.entries.weights
+    if (
+        np.delete(weights, learned).sum() + seen.unlisted_rows
+        < _LEAST_LEFT * weights[learned].sum()
+    ):
+        raise UserError(
+            "Beside these rows, all others have faded or weigh so little that the sums have lost "
+            "them. Nothing was changed. Learn newer rows first, or undo these, or fit anew."
+        )
     if network.adapter:
         network.freeze()
         learner.settings, counts["is_frozen"] = changed(learner.settings, adapt=False), True
@@ -90,13 +100,9 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     staying = {*learner.classes, *seen.retired}
     former = history.former_names(learner.history, staying)
     learner.history = history.with_only(learner.history, {*former, *staying})
-    first, emptied_steps = (
-        int(entries.steps.min()),
-        np.setdiff1d(entries.steps, ledger.entries.steps),
-    )
-    return learner.record(
-        "forget", removes_from=first, emptied_steps=emptied_steps.tolist(), **counts
-    )
+    emptied_steps = history.steps_to_anonymise(learner.history, ledger.entries.steps.tolist())
+    first = int(entries.steps.min())
+    return learner.record("forget", removes_from=first, emptied_steps=emptied_steps, **counts)
 
 
 def _identities(query: Query, id_column: str) -> Identities:
@@ -121,52 +127,30 @@ def _classes(learner: Learner, names: list[str]) -> Array:
 
 def _find(learner: Learner, rows: Identities, given: list[str] | Array | None) -> _Found:
     ledger, is_numeric = learner.seen.ledger, not isinstance(learner.target, Classes)
-    old = ledger.fingerprints
-    # A row has the hash of the run that learned it, over the columns that this had then.
-    variants = [hasher(rows) for hasher in (ledger.hasher, *ledger.merged, *ledger.narrower[::-1])]
-    count = len(variants[0].inputs)
+    hashes = ledger.hasher(rows)
+    old, count = ledger.comparable(rows, hashes, is_numeric), len(hashes.inputs)
     if is_numeric:
         numbers = np.full(count, np.nan) if given is None else np.asarray(given, float)
-        y = _opened_numbers(old.cores, old.answers, variants)
-        answers, theirs = (canonical(each).view(np.uint64) for each in (numbers, y))
-        is_labelled = ~np.isnan(numbers)
+        answers, is_labelled = canonical(numbers).view(np.uint64), ~np.isnan(numbers)
     else:
         places = _classes(learner, [""] * count if given is None else list(given))
-        y, answers, theirs = ledger.classes, places.astype(np.int64).view(np.uint64), old.answers
-        is_labelled = places != _UNLABELLED
-
+        answers, is_labelled = places.astype(np.int64).view(np.uint64), places != _UNLABELLED
+    own = Fingerprints(hashes.inputs, hashes.cores, hashes.ids, answers)
     are_unique = rows.texts is not None or rows.are_detailed
-    matcher, has_id = Matcher(len(old), count), variants[0].ids != 0
-    odd = np.uint64(0x9E3779B97F4A7C15)
-    for own in variants:
-        matcher.pair(old.ids ^ old.inputs, own.ids ^ own.inputs, old.ids != 0, has_id, True)
-    # Rows under another id are other rows, unless their inputs alone tell them.
-    for among, of in [(old.ids == 0, has_id), (True, ~has_id | are_unique)]:
-        for own in variants:
-            keys = old.inputs + odd * theirs, own.inputs + odd * answers
-            matcher.pair(*keys, among, of & is_labelled, with_copies=are_unique)
-        for own in variants:  # a label may have been corrected since
-            wanted = of & (~is_labelled | are_unique)
-            matcher.pair(old.inputs, own.inputs, among, wanted, with_copies=are_unique)
+    pairs = matching.to_forget(old, own, is_labelled, are_unique)
 
-    is_missed, is_altered, equal_left = matcher.is_open.copy(), np.zeros(count, bool), 0
-    is_equal = np.zeros(len(old), bool)
-    for own in variants:
-        is_missed &= ~(are_unique & np.isin(own.inputs, old.inputs[matcher.pairs.learned]))
-        is_altered |= np.isin(own.cores, old.cores[matcher.is_free]) & are_unique
-        is_altered |= has_id & np.isin(own.ids, old.ids[matcher.is_free])
-        is_equal |= np.isin(old.inputs, own.inputs[matcher.pairs.given])
-    equal_left = int((is_equal & matcher.is_free).sum())
-    altered = int((is_altered & is_missed).sum())
+    y = ledger.classes[pairs.learned]
+    if is_numeric:
+        seals = ledger.seals_of(pairs.learned, rows, pairs.given)
+        y = opened(ledger.fingerprints.answers[pairs.learned], seals)
+    stays = ~np.isin(np.arange(len(old)), pairs.learned)
+    is_missed = ~np.isin(np.arange(count), pairs.given)
+    if are_unique:  # the same row may be given twice
+        is_missed &= ~np.isin(own.inputs, old.inputs[pairs.learned])
+    is_altered = np.isin(own.inputs, old.inputs[stays])
+    is_altered |= np.isin(own.cores, old.cores[stays]) & are_unique
+    is_altered |= np.isin(own.ids, old.ids[stays]) & (own.ids != 0)
+    equal_left = np.isin(old.inputs[stays], own.inputs[pairs.given]).sum()
     return _Found(
-        matcher.pairs, y[matcher.pairs.learned], int(is_missed.sum()), altered, equal_left
+        pairs, y, int(is_missed.sum()), int((is_altered & is_missed).sum()), int(equal_left)
     )
-
-
-def _opened_numbers(cores: Array, answers: Array, variants: list[Hashes]) -> Array:
-    """NaN for a row whose seal the given ones do not have."""
-    numbers = np.full(len(cores), np.nan)
-    for own in variants:
-        places = places_in(cores, own.cores)
-        numbers[places >= 0] = opened(answers[places >= 0], own.seals[places[places >= 0]])
-    return numbers

@@ -9,14 +9,14 @@ from typing import Any, Literal
 Record = dict[str, Any]
 Change = Literal["learn", "forget", "retire", "rename", "merge", "undo"]
 
-_ERASED_DATA = "erased data"  # a file of one person's rows may be named after that person
+_ERASED_DATA = "(name erased)"  # one person's file may be named after them
 _NAMES = ("name", "new_name")  # the entries that hold a class's name, beside "new_classes"
 
 
 def new_record(change: Change, records: Sequence[Record], step: int, **entries: Any) -> Record:
     """With ``removes_from``, the models of that step and of later ones are not to be kept.
 
-    ``emptied_steps`` are those that have no row left.
+    ``emptied_steps`` have no row left, and lose the names of their files.
     """
     time = datetime.now(UTC).isoformat(timespec="seconds")
     record = {"stage": len(records) + 1, "change": change, "step": step, "id": uuid.uuid4().hex}
@@ -26,15 +26,15 @@ def new_record(change: Change, records: Sequence[Record], step: int, **entries: 
 
 def followed_by(records: Iterable[Record], record: Record) -> list[Record]:
     """The records, as that change leaves them, and then its own."""
-    found = []
+    found, emptied = [], set(record.get("emptied_steps", ()))
     for each in records:
         is_removed = each["step"] >= record.get("removes_from", record["step"])
         if is_removed and each["removed"] != "undone":
             each = each | {"removed": _why_removed(each, record), "digests": []}
-            if record["change"] == "undo":
+            if each["removed"] == "undone":
                 each = _with_only(each, ())
-        if each["step"] in record.get("emptied_steps", ()) and "data" in each:
-            each = each | {"data": _ERASED_DATA}
+        if each["step"] in emptied:
+            each = _anonymised(each)
         found.append(each)
     return [*found, record]
 
@@ -42,7 +42,20 @@ def followed_by(records: Iterable[Record], record: Record) -> list[Record]:
 def _why_removed(removed: Record, by: Record) -> str:
     if by["change"] == "forget":
         return "erased"
-    return "outdated" if removed["change"] == "undo" else "undone"
+    is_partly_left = removed.get("first_step", removed["step"]) < by["removes_from"]
+    return "outdated" if removed["change"] == "undo" or is_partly_left else "undone"
+
+
+def steps_to_anonymise(records: Iterable[Record], steps_with_rows: Iterable[int]) -> list[int]:
+    """Those that name a file, and have no rows. Stages of format 1 lack a time, and have theirs."""
+    named = {each["step"] for each in records if each["time"] and _anonymised(each) != each}
+    return sorted(named.difference(steps_with_rows))
+
+
+def _anonymised(record: Record) -> Record:
+    if "undone" in record:
+        return record | {"undone": list(map(_anonymised, record["undone"]))}
+    return record | {"data": _ERASED_DATA} if record.get("data") else record
 
 
 def stands(record: Record) -> bool:
@@ -94,6 +107,7 @@ def for_storing(records: Sequence[Record]) -> list[Record]:
 def _joined(steps: list[Record]) -> Record:
     """The scores of one step would not describe the whole."""
     joined = steps[-1] | dict.fromkeys(["ahead", "held_out", "test", "earlier"])
+    joined["first_step"] = steps[0]["step"]
     for key in ("rows", "known_rows", "corrected_rows", "seconds"):
         joined[key] = sum(step[key] for step in steps)
     for key in ("new_classes", "digests"):

@@ -32,6 +32,14 @@ class Entries(NamedTuple):
         return Entries(*map(np.append, self, other))
 
 
+class Narrower(NamedTuple):
+    """How the rows of some steps were hashed, before their table gained columns."""
+
+    hasher: Hasher
+    first: int
+    last: int
+
+
 @dataclass(frozen=True)
 class Ledger:
     """A number to predict is stored under its row's seal, and a class as its place."""
@@ -40,7 +48,7 @@ class Ledger:
     entries: Entries = Entries(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0))  # noqa: RUF009
     hasher: Hasher = field(default_factory=Hasher)
     merged: tuple[Hasher, ...] = ()  # those of the runs that were merged into this one
-    narrower: tuple[Hasher, ...] = ()  # those from before a table gained columns
+    narrower: tuple[Narrower, ...] = ()
 
     def __len__(self) -> int:
         return len(self.fingerprints)
@@ -49,10 +57,15 @@ class Ledger:
         """With today's hashes and open numbers for those that equal ``rows``. See `opened`."""
         old = self.fingerprints
         found = {name: getattr(old, name).copy() for name in ("inputs", "cores", "ids", "answers")}
-        for hashes in (own, *(hasher(rows) for hasher in self.merged)):
+        steps = self.entries.steps
+        # A row has the hash of the run that learned it, over the columns that this had then.
+        variants = [(n.hasher(rows), (n.first <= steps) & (steps <= n.last)) for n in self.narrower]
+        everywhere = np.ones(len(self), bool)
+        variants += [(each, everywhere) for each in (*(h(rows) for h in self.merged), own)]
+        for hashes, applies in variants:
             for name in ("inputs", "ids", "cores"):
                 places = places_in(getattr(old, name), getattr(hashes, name))
-                is_same = (places >= 0) & (getattr(old, name) != 0)
+                is_same = applies & (places >= 0) & (getattr(old, name) != 0)
                 found[name][is_same] = getattr(own, name)[places[is_same]]
             if is_numeric:
                 numbers = opened(old.answers[is_same], hashes.seals[places[is_same]])
@@ -60,7 +73,7 @@ class Ledger:
         return replace(old, **found)
 
     def seals_of(self, learned: Array, rows: Identities, given: Array) -> Array:
-        """Of learned rows, each of which equals a given one."""
+        """Of learned rows, each of which equals a given one. They open `Fingerprints.answers`."""
         seals = np.zeros(len(learned), np.uint64)
         for hashes in (hasher(rows) for hasher in (self.hasher, *self.merged)):
             is_theirs = self.fingerprints.cores[learned] == hashes.cores[given]
@@ -94,12 +107,19 @@ class Ledger:
 
     def before_new_columns(self, columns: int) -> Self:
         """``columns`` is how many a table had until now."""
-        return replace(self, narrower=(*self.narrower, self.hasher.for_columns(range(columns))))
+        hasher, last = (
+            self.hasher.for_columns(range(columns)),
+            int(self.entries.steps.max(initial=0)),
+        )
+        return replace(self, narrower=(*self.narrower, Narrower(hasher, 1, last)))
 
     def joined(self, other: "Ledger", places: Sequence[int], steps: int) -> Self:
         """``places`` has those of the other's columns here, and its steps follow ``steps``."""
         merged = [each.for_columns(places) for each in (other.hasher, *other.merged)]
-        narrower = [each.for_columns(places) for each in other.narrower]
+        narrower = [
+            Narrower(each.hasher.for_columns(places), each.first + steps, each.last + steps)
+            for each in other.narrower
+        ]
         theirs = other.fingerprints
         if self.fingerprints.id_column:
             theirs = theirs.beside(self.fingerprints)
@@ -127,7 +147,7 @@ class Ledger:
             "id_column": own.id_column,
             "hasher": asdict(self.hasher),
             "merged": list(map(asdict, self.merged)),
-            "narrower": list(map(asdict, self.narrower)),
+            "narrower": [(asdict(hasher), *steps) for hasher, *steps in self.narrower],
         }
 
     @classmethod
@@ -136,7 +156,8 @@ class Ledger:
         ids, cores = stored.get("ids", torch.zeros_like(inputs)), stored.get("cores", inputs)
         hashes = (t.long().numpy().view(np.uint64) for t in (inputs, cores, ids, stored["answers"]))
         weights = stored.get("weights", torch.ones(len(inputs), dtype=torch.float64))
-        merged, narrower = (tuple(Hasher(**h) for h in stored[n]) for n in ("merged", "narrower"))
+        merged = tuple(Hasher(**each) for each in stored["merged"])
+        narrower = tuple(Narrower(Hasher(**each), *steps) for each, *steps in stored["narrower"])
         return cls(
             replace(Fingerprints(*hashes), id_column=stored["id_column"]),
             Entries(stored["steps"].numpy(), stored["held_out"].numpy(), weights.numpy()),

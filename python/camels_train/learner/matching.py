@@ -60,6 +60,19 @@ class Matcher:
         self.pairs = self.pairs.plus(new)
 
 
+def to_forget(old: Fingerprints, new: Fingerprints, is_labelled: Array, are_unique: bool) -> Pairs:
+    """The learned rows that are meant by ``new``. ``are_unique`` is as for `corrections`."""
+    matcher, old_has_id, new_has_id = Matcher(len(old), len(new)), old.ids != 0, new.ids != 0
+    matcher.pair(old.ids ^ old.inputs, new.ids ^ new.inputs, old_has_id, new_has_id, True)
+    # A label only tells apart rows with equal inputs. It may have been corrected since.
+    needs_no_label = ~is_labelled | are_unique | (occurrences(new.inputs, old.inputs) == 1)
+    # Rows under another id are other rows, unless their inputs alone tell them.
+    for among, of in [(~old_has_id, new_has_id), (True, ~new_has_id | are_unique)]:
+        matcher.pair(old.contents, new.contents, among, of & is_labelled, are_unique)
+        matcher.pair(old.inputs, new.inputs, among, of & needs_no_label, are_unique)
+    return matcher.pairs
+
+
 def corrections(
     old: Fingerprints, new: Fingerprints, *, have_ids: bool, are_unique: bool, are_known: bool
 ) -> Pairs:
@@ -85,6 +98,8 @@ def corrections(
 
     is_outdated = ~np.isin(old.contents, new.contents)
     is_fresh = ~np.isin(new.contents, old.contents)
+    if are_unique:  # merged runs may have one row under the right label and under another
+        is_fresh |= np.isin(new.inputs, old.inputs[is_outdated])
     if not are_known:  # one odd label does not overrule a stock phrase's
         copies = occurrences(old.inputs, old.inputs)
         is_outdated &= (copies < FEWEST_STOCK) | (occurrences(old.inputs, new.inputs) >= copies)

@@ -13,6 +13,11 @@ from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
 from camels_train.learner.ledger import NO_CLASS
 
+_FROM_AN_EARLIER_RELEASE = (
+    " An earlier release began one of them, and prepared some inputs otherwise. If that is the "
+    "cause, fit it anew."
+)
+
 
 class Named(NamedTuple):
     name: str
@@ -25,7 +30,11 @@ def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
     for place, run in enumerate(runs):
         for earlier in runs[:place]:
             if reason := _obstacle(earlier.learner, run.learner):
-                raise UserError(f"{earlier.name} and {run.name} cannot be merged: {reason}.")
+                is_old = earlier.learner.seen.unlisted_rows or run.learner.seen.unlisted_rows
+                raise UserError(
+                    f"{earlier.name} and {run.name} cannot be merged: {reason}."
+                    + _FROM_AN_EARLIER_RELEASE * bool(is_old)
+                )
     sources = [{"run": run.name, "rows": run.learner.network.head.rows} for run in runs]
     origins = sorted({each for run in runs for each in _origins(run.learner)})
     learner, *others = sorted(
@@ -49,8 +58,7 @@ def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
         _retarget(each, target)
     seen = learner.seen
     if len(learner.inputs.columns or ()) > columns:
-        own = seen.ledger.hasher.for_columns(range(columns))
-        seen = replace(seen, ledger=replace(seen.ledger, merged=(*seen.ledger.merged, own)))
+        seen = replace(seen, ledger=seen.ledger.before_new_columns(columns))
     for other, inputs, offset in zip(others, formats, steps, strict=False):
         network.head.merge(other.network.head)
         seen = seen.joined(other.seen, _places(inputs, learner.inputs), offset)
@@ -103,7 +111,7 @@ def _obstacle(first: Learner, second: Learner) -> str | None:
     ):
         return "their embeddings have different widths"
     own, theirs = (each.network.head.state_dict()["sums.cross"] for each in both)
-    if own.shape == theirs.shape and own.allclose(theirs, atol=1e-3) and own.any():
+    if own.shape == theirs.shape and (own - theirs).abs().max() < 1e-6 * own.abs().max():
         return "they have learned the same rows, which would count twice"
     return None
 

@@ -172,7 +172,7 @@ def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list
         manifest | {"settings": settings, "stages": stages, "undo": undo},
         {"features": {"heads": matrices}, "stage": stage, "sums": sums},
         is_new=not manifest["stages"],
-        has_erased=has_erased,
+        has_erased=any(step["change"] in ("forget", "undo") for step in steps),
     )
 
 

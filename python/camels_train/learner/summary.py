@@ -14,7 +14,7 @@ CANNOT_KNOW = "To find out, give `camels evaluate` a labelled file of theirs."
 WHY_REMOVED = {
     "erased": "Its model was removed, as it held rows that have been forgotten.",
     "undone": "It was undone, and its model was removed.",
-    "outdated": "Its model was removed, as a further undo went back beyond it.",
+    "outdated": "Its model was removed, as a later undo went back beyond it.",
     "unsaved": "Its model was not saved, as a further change came first.",
 }
 
@@ -30,7 +30,7 @@ def why_no_undo(stages: Sequence[Stage]) -> str:
         return "the run has only its first stage."
     if stages[-1]["change"] == "forget":
         return "forgetting rows erases what undo would need. Learn them again to bring them back."
-    return "the run keeps no earlier state. By default it keeps one, for the latest change."
+    return "the run keeps no earlier state. It keeps up to --undo-depth, by default one."
 
 
 def _on_learning(stage: Stage) -> Iterator[str]:
@@ -86,8 +86,8 @@ def _on_forgetting(stage: Stage) -> Iterator[str]:
         yield f"Never learned, and not subtracted: {counted(missed, 'row')}."
     if altered := stage["altered"]:
         yield (
-            f"Of those, {altered:,} may be a learned row with changed values, which stays. Give "
-            "rows as they were learned."
+            f"Of those, {altered:,} may be a learned row with other values, or another id or "
+            "label. That row stays. Give rows as they were learned."
         )
     if unlisted := stage["unlisted_rows"]:
         yield (
@@ -97,7 +97,10 @@ def _on_forgetting(stage: Stage) -> Iterator[str]:
     if not stage["rows"]:
         return
     if equal := stage["equal_left"]:
-        yield f"Still learned, as repeats by nature: {counted(equal, 'row')} with the same inputs."
+        yield (
+            f"Still learned, as repeats by nature: {counted(equal, 'row')} with the same inputs. "
+            "One goes for each that you give."
+        )
     if blurred := stage["blurred"]:
         yield (
             f"The columns' scales have changed since {blurred:,} of them came, so those were "
@@ -114,11 +117,14 @@ def _on_forgetting(stage: Stage) -> Iterator[str]:
 
 
 def _class(name: str | None) -> str:
-    return "a class that has been erased since" if name is None else f"the class {name!r}"
+    return "a class" if name is None else f"the class {name!r}"
 
 
 def _on_retiring(stage: Stage) -> Iterator[str]:
-    yield f"Stage {stage['stage']} retired {_class(stage['name'])}, which is never answered again."
+    yield f"Stage {stage['stage']} retired {_class(stage['name'])}."
+    if stage["removed"] == "undone":
+        return
+    yield "It is never answered again."
     yield (
         f"What remains of it: {counted(stage['rows'], 'row')} in the sums, as examples of no "
         "class, and its name. Earlier stages still have it. `camels forget --data` erases the rows."
@@ -144,13 +150,15 @@ def _on_merging(stage: Stage) -> Iterator[str]:
 
 
 def _on_undoing(stage: Stage) -> Iterator[str]:
-    undone = stage["undone"]
-    what = {"retire": "the retiring of a class", "rename": "the renaming of a class"}
-    if undone["change"] == "learn":
-        counts = {"learning": undone["rows"], "correction": undone["corrected_rows"]}
-        done = [f"the {name} of {counted(count, 'row')}" for name, count in counts.items() if count]
-        what["learn"] = f"{' and '.join(done)} from {undone['data']}"
-    yield f"Stage {stage['stage']} took back {what[undone['change']]}."
+    yield f"Stage {stage['stage']} took back {', and '.join(map(_as_a_noun, stage['undone']))}."
+
+
+def _as_a_noun(undone: Stage) -> str:
+    if undone["change"] != "learn":
+        return f"the {'retiring' if undone['change'] == 'retire' else 'renaming'} of a class"
+    counts = {"learning": undone["rows"], "correction": undone["corrected_rows"]}
+    done = [f"the {name} of {counted(count, 'row')}" for name, count in counts.items() if count]
+    return f"{' and '.join(done)} from {undone['data']}"
 
 
 _ON_EACH = {

@@ -11,7 +11,16 @@ from camels_train.store.manifest import Manifest
 
 Entry = dict[str, Any]
 
-_INTERNAL = ("id", "step", "digests", "features", "removes_from", "emptied_steps", "origins")
+_INTERNAL = (
+    "id",
+    "step",
+    "first_step",
+    "digests",
+    "features",
+    "removes_from",
+    "emptied_steps",
+    "origins",
+)
 _MOST_NAMES = 3
 
 

@@ -160,13 +160,11 @@ class FitFolder:
         needed = [("sums", number) for number in (*manifest.get("undo", ()), len(stages))]
         for number, stage in enumerate(stages, start=1):
             if not stage.get("removed"):
-                needed += [
-                    (kind, number) for kind in ("stage", "features") if kind in (*stage, "stage")
-                ]
-        kept, folder = (
-            {self._file(manifest, *each)[0] for each in needed},
-            self.path / manifest["files"],
-        )
+                needed.append(("stage", number))
+                if "features" in stage:  # format 1 keeps them in the stage
+                    needed.append(("features", number))
+        kept = {self._file(manifest, *each)[0] for each in needed}
+        folder = self.path / manifest["files"]
         parts = [file for file in folder.iterdir() if _PART.fullmatch(file.name)]
         for file in {*_half_written(folder), *parts} - kept:
             files.remove(file)

@@ -87,7 +87,7 @@ class ColumnCoder(Coder):
             carrying.carry(head, Coding(old, self._inputs), self._coding, earlier)
         if earlier.rows:
             revision = Revision.between(before, self._coding.slots, steps, is_carried)
-            self._past = self._past.plus(revision)
+            self._past = self._past.plus(revision).of_inputs({slot.name for slot in after})
 
     def _change_inputs(self, head: RidgeHead, before: list[Slot]) -> list[Slot]:
         """Gives the head today's inputs, and says how its rows so far have those."""

@@ -1,6 +1,6 @@
 """How earlier rows were coded, so that they can be taken out of the sums as they went in."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +26,8 @@ class Revision(NamedTuple):
         old = {slot.name: slot for slot in before}
         added = [slot.name for slot in after if slot.name not in old]
         changed = [old[slot.name] for slot in after if old.get(slot.name, slot) != slot]
+        # An input without weight needs no centre, which may be the cell of a row that is gone.
+        changed = [slot if slot.weight else slot._replace(centre=0.0) for slot in changed]
         return cls(1, last, [] if is_carried else changed, added, is_carried)
 
     def covers(self, steps: Array) -> Array:
@@ -53,6 +55,18 @@ class Past:
         """Without the revisions that concern no row of those steps."""
         distinct = np.unique(steps)
         return type(self)(tuple(each for each in self.revisions if each.covers(distinct).any()))
+
+    def of_inputs(self, names: Collection[str]) -> Self:
+        """Without the names of any others, such as a category whose rows have been erased."""
+        return type(self)(
+            tuple(
+                each._replace(
+                    changed=[slot for slot in each.changed if slot.name in names],
+                    added=[name for name in each.added if name in names],
+                )
+                for each in self.revisions
+            )
+        )
 
     def is_blurred(self, steps: Array) -> Array:
         carried = [each.covers(steps) for each in self.revisions if each.is_carried]

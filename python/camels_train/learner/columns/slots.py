@@ -119,7 +119,7 @@ class Chooser:
         old = self._before.get(slot.name)
         old = old if old and old.part == "number" else None
         if not scale.spread:
-            return old or slot
+            return old if old and self._summary.numbers[name].rows else slot
 
         low, high = _bounds(scale, old, MOST_DEVIATIONS if is_date else _FARTHEST)
         slot = slot._replace(weight=self.gain / scale.spread, low=low, high=high)

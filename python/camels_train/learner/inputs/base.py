@@ -75,7 +75,8 @@ class Input(nn.Module):
         if len(own) != len(theirs) or not all(map(torch.equal, own, theirs)):
             return f"their encoders have other weights ({self.name} and {other.name})"
         if self.state() != other.state():
-            return f"their encoders prepare inputs in other ways ({self.name} and {other.name})"
+            names = " and ".join(dict.fromkeys([self.name, other.name]))
+            return f"their encoders ({names}) prepare inputs in other ways, as by --image-size"
         return None
 
     def readable(self, x: Any) -> Any:

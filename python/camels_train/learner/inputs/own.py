@@ -2,9 +2,11 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
@@ -131,12 +133,22 @@ class OwnFunction(_Own):
     def stand_ins(self, x: Any) -> list[str] | None:
         """A row's embedding may be rounded differently in each batch, so it cannot tell the row."""
         if formats.is_frame(x):
-            return [repr(row) for row in x.to_numpy(object).tolist()]
-        if isinstance(formats.first_of(x), str):  # a path may come to hold another image
-            return None if formats.are_images(x) else list(map(str, x))
-        if not hasattr(formats.first_of(x), "__array_interface__") and not isinstance(x, Tensor):
+            return list(map(_spelled, x.to_numpy(object).tolist()))
+        first = formats.first_of(x)
+        if isinstance(first, str | Path):
+            return list(map(_of_image if formats.are_images(x) else str, x))
+        if isinstance(first, list | tuple) and all(isinstance(c, str | Real) for c in first):
+            return list(map(_spelled, x))
+        if not hasattr(first, "__array_interface__") and not isinstance(x, Tensor):
             return None
         return [_digest(np.atleast_1d(as_array(row))) for row in x]
+
+    def difference_from(self, other: Input) -> str | None:
+        """Callable objects are copied with their estimator, so only their names are compared."""
+        assert isinstance(other, OwnFunction)
+        if isinstance(self.model, FunctionType) and self.model is not other.model:
+            return "their encoders are two functions. Give both the very same one"
+        return super().difference_from(other)
 
     def forward(self, x: Tensor) -> Tensor:
         return x
@@ -152,6 +164,17 @@ class OwnFunction(_Own):
 
 def _copy(batch: Any) -> Any:
     return batch.clone() if isinstance(batch, Tensor) else copy.copy(batch)
+
+
+def _spelled(row: Iterable[Any]) -> str:
+    """Alike for 1 and 1.0."""
+    return repr([int(c) if isinstance(c, float) and c.is_integer() else c for c in row])
+
+
+def _of_image(name: str | Path) -> str:
+    """A path may come to hold another image."""
+    path = Path(name)
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else str(name)
 
 
 def _digest(row: Array) -> str:
