@@ -35,14 +35,17 @@ def changes(run):
 
 def test_a_bad_batch_is_undone_and_may_come_again_put_right(run):
     before = camels_train.load(run).predict(QUERIES)
-    camels_train.learn(run, (EMBEDDINGS[500:900], ["oops"] * 400))
+    shifted = camels_train.learn(run, (EMBEDDINGS[500:900], ["oops", *LABELS[500:899]]))
+    assert "`camels undo` takes them back" in repr(shifted)
     assert "took back the learning of 400 rows" in repr(camels_train.undo(run))
     after = camels_train.load(run).predict(QUERIES)
     assert after.labels == before.labels
     np.testing.assert_array_equal(after.confidence, before.confidence)
     assert not any(b"oops" in content for content in contents(run).values())
 
-    assert camels_train.learn(run, rows(500, 900))["rows"] == 400
+    mended = camels_train.learn(run, rows(500, 900))
+    assert mended["rows"] == 400
+    assert "undo" not in repr(mended)
     assert_like_a_refit(answers(run), *rows(0, 900))
     assert changes(run) == ["learn", "learn", "undo", "learn"]
 
@@ -200,14 +203,26 @@ def test_an_estimators_changes_are_saved_with_their_history(run):
     assert [path.name for path in run.rglob("stage-*")] == ["stage-4.pt"]
 
 
+def test_undoing_what_an_estimator_saved_says_all_that_it_took_back(run):
+    model = Classifier.load(run).retire("digit 0").partial_fit(*rows(500, 600))
+    model.save(run)
+    assert "the retiring of a class, and the learning of" in repr(camels_train.undo(run))
+
+    model = Classifier.load(run).partial_fit(*rows(500, 600)).partial_fit(*rows(600, 610))
+    model.save(run)
+    model.undo().save(run)
+    assert camels_train.history(run)[-2]["removed"] == "outdated"  # as 100 of its rows stay
+
+
 def random_changes(run, x, seed):
     """Changes the run, and gives the labels that it should then have, by row."""
     random, unused = np.random.default_rng(seed), list(range(1200))
     random.shuffle(unused)
+    names = {name: name for name in LABELS}  # each digit's label of today
 
     def fresh(count):
         taken = [unused.pop() for _ in range(count)]
-        return {row: LABELS[row if random.random() > 0.03 else 0] for row in taken}
+        return {row: names[LABELS[row if random.random() > 0.03 else 0]] for row in taken}
 
     def data(labels):
         return x[list(labels)], list(labels.values())
@@ -221,11 +236,11 @@ def random_changes(run, x, seed):
         change = random.choice(["learn", "correct", "forget", "rename", "merge", "undo"])
         if change == "learn":
             camels_train.learn(run, data(new := fresh(random.choice([1, 20, 90]))))
-            now, before = now | new, now
+            now, before = now | new, (now, names)
         elif change == "correct":
-            new = {row: "other" if now[row] != "other" else LABELS[row] for row in some(now)}
+            new = dict.fromkeys(some(now), f"other {step}")
             assert camels_train.learn(run, data(new))["corrected_rows"] == len(new)
-            now, before = now | new, now
+            now, before = now | new, (now, names)
         elif change == "forget":
             gone = some(now)
             stage = camels_train.forget(run, x[gone + unused[:3]])
@@ -235,7 +250,8 @@ def random_changes(run, x, seed):
             old, new = random.choice([*sorted(set(now.values()))], 2, replace=False)
             new = random.choice([new, f"class {step}"])
             camels_train.rename(run, old, new)
-            now, before = {row: new if y == old else y for row, y in now.items()}, now
+            before = now, names
+            now, names = ({key: new if y == old else y for key, y in d.items()} for d in before)
         elif change == "merge":
             other = run.with_name("other")
             camels_train.fit(other, data(new := fresh(90)), **SMALL)
@@ -244,7 +260,7 @@ def random_changes(run, x, seed):
             now, before = now | new, None
         elif before is not None:
             camels_train.undo(run)
-            now, before = before, None
+            (now, names), before = before, None
     return data(now)
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 import camels_train
 from camels_train import Classifier, Regressor
@@ -77,6 +78,77 @@ def test_a_category_goes_with_its_rows(tmp_path):
     frame[400:].iloc[::-1, ::-1].to_csv(tmp_path / "erase.csv", index=False)
     assert camels_train.forget(tmp_path / "run", tmp_path / "erase.csv")["rows"] == 30
     assert not any(b"Tiny Village" in content for content in contents(tmp_path / "run").values())
+
+
+def people(count, seed=0):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.integers(18, 9999, (count, 2)), columns=["age", "income"])
+    frame["city"] = random.choice(["Oslo", "Rome"], count)
+    return frame.assign(label=np.where(frame["age"] > 5000, "old", "young"))
+
+
+def test_a_late_category_and_the_files_of_one_person_lose_their_names(command):
+    camels_train.fit("run", people(300), **SMALL)
+    own = people(8, 1).assign(city="Jane's farm")
+    own.to_csv("Jane.csv", index=False)
+    own.assign(label="other").to_csv("Jane-corrected.csv", index=False)
+    for line in ["learn run --data Jane.csv", "undo run", "learn run --data Jane.csv"]:
+        command(line)
+    assert "corrected the label of 8" in command("learn run --data Jane-corrected.csv").stdout
+    assert "give it once" in command.error("forget run --data Jane.csv --data Jane-corrected.csv")
+    assert "forgot 8 rows" in command("forget run --data Jane.csv").stdout  # with its old labels
+    assert not any(b"Jane" in content for content in contents("run").values())
+
+
+def test_a_columns_only_value_goes_with_its_rows(tmp_path):
+    frame = people(300).assign(loan=np.where(np.arange(300) < 6, 123456.789, np.nan))
+    camels_train.fit(tmp_path, frame, **SMALL)
+    camels_train.forget(tmp_path, frame[:6])
+    leaves = (leaf for path in tmp_path.rglob("*.pt") for leaf in tree_leaves(torch.load(path)))
+    assert not any(isinstance(leaf, float) and abs(leaf - 123456) < 1 for leaf in leaves)
+
+
+def test_only_rows_from_before_a_column_are_found_whatever_that_holds(tmp_path):
+    early, late = (
+        people(300),
+        people(200, 1).assign(score=np.r_[[np.nan] * 10, np.arange(190) % 17]),
+    )
+    camels_train.fit(tmp_path, early, **SMALL)
+    camels_train.learn(tmp_path, late)
+    assert camels_train.forget(tmp_path, late[:10].assign(score=16))["rows"] == 0
+    assert camels_train.forget(tmp_path, early[:10].assign(score=16))["rows"] == 10
+
+
+def test_forgotten_rows_no_longer_set_the_threshold():
+    junk = np.random.default_rng(0).normal(size=(700, 128)).astype(np.float32)
+    junk /= np.linalg.norm(junk, axis=1, keepdims=True)
+    model = Classifier(**SMALL).fit(*rows(0, 1000)).partial_fit(junk[:200], LABELS[:200])
+    assert model.is_known(junk[200:]).mean() > 0.3
+    assert not model.forget(junk[:200]).is_known(junk[200:]).any()
+    assert model.is_known(EMBEDDINGS[1200:]).mean() > 0.88
+
+
+@pytest.mark.parametrize("form", ["lists", "frame", "paths"])
+def test_a_function_that_rounds_by_its_batch_hides_no_row(tmp_path, form):
+    def encoder(batch):
+        cells = [np.fromfile(p) for p in batch] if form == "paths" else batch
+        return np.asarray(cells, float)[:, 10:50] + 1e-5 * len(batch)
+
+    if form == "paths":
+        x = again = [str(tmp_path / f"{number}.png") for number in range(100)]
+        for path, row in zip(x, X, strict=False):
+            row.tofile(path)
+    else:
+        x, again = (pd.DataFrame(X[:100].astype(kind)) for kind in (int, float))
+        x, again = (each if form == "frame" else each.to_numpy().tolist() for each in (x, again))
+    model = Classifier(encoder, **SMALL).fit(x, Y[:100]).forget(again[:3])
+    assert "forgot 3 rows" in model.notes_[0]
+
+
+def test_rows_that_have_crowded_out_all_others_are_not_forgotten():
+    model = Classifier(half_life=15, **SMALL).fit(*rows(0, 300)).partial_fit(*rows(300, 800))
+    with pytest.raises(ValueError, match="the sums have lost them"):
+        model.forget(EMBEDDINGS[300:800])
 
 
 def test_a_number_is_forgotten_without_being_given():

@@ -131,6 +131,17 @@ def test_row_numbers_that_start_anew_do_not_hide_an_overlap(tmp_path):
     assert counts(tmp_path, first, later) == (200, 100)
 
 
+def test_known_ids_with_changed_cells_stop_the_stage_unless_they_could_number_rows(tmp_path):
+    frame = measured(300).assign(trip_id=range(50_000, 50_300))
+    with pytest.raises(ValueError, match="300 of those have other values"):
+        counts(tmp_path, frame, frame.round(2))
+
+
+def test_one_row_that_comes_again_is_known_where_rows_seldom_repeat(tmp_path):
+    frame = (1000 * measured(300)).round()
+    assert counts(tmp_path, frame, frame[:1]) == (0, 1)
+
+
 def test_detailed_rows_under_new_ids_stop_the_stage(tmp_path):
     frame = measured(500)
     first, later = frame[:300].assign(id=range(300)), frame[200:].assign(id=range(300, 600))

@@ -63,6 +63,29 @@ def test_tables_of_other_classes_score_within_a_point():
     assert merged.merge(other).score(*test) >= refit.score(*test) - 0.01
 
 
+def test_a_row_that_two_runs_learned_is_corrected_and_forgotten_in_both():
+    x, y = rows(295, 600)
+    first, second = Classifier(**SMALL).fit(*rows(0, 300)), Classifier(**SMALL)
+    first.merge(second.fit(x, ["mistake", *y[1:]])).partial_fit(x[:1], y[:1])
+    assert "mistake" not in first.classes_
+    assert "forgot 10 rows" in first.forget(x[:5]).notes_[0]
+
+
+def test_classes_that_one_run_joined_stay_joined():
+    first, second = (Classifier(**SMALL).fit(*rows(start, start + 300)) for start in (0, 300))
+    second.merge(first.rename("digit 3", "digit 8"))
+    x, y = rows(0, 600)
+    assert_like_a_refit(second.predict(QUERIES), x, np.where(y == "digit 3", "digit 8", y))
+
+
+def test_two_functions_are_not_one_encoder():
+    first, second = (
+        Classifier(encoder, **SMALL).fit(*rows(0, 100)) for encoder in (lambda x: x, lambda x: -x)
+    )
+    with pytest.raises(ValueError, match="two functions"):
+        first.merge(second)
+
+
 def test_a_class_that_one_run_retired_stays_retired():
     first, second = (Classifier(**SMALL).fit(*rows(start, start + 300)) for start in (0, 300))
     assert "digit 5" not in second.merge(first.retire("digit 5")).predict(QUERIES)

@@ -206,3 +206,16 @@ def test_far_values_are_wild_if_they_are_rare_or_one_code(values, is_wild):
     scale = scale_of(Histogram.empty().plus(np.array(values, float)), 5)
     assert scale.spread > 0
     assert (scale.is_wild_below, scale.is_wild_above) == is_wild
+
+
+def test_days_beyond_those_learned_count_as_the_last():
+    """Whole weeks later, only the time itself and the place in the year differ."""
+    random = np.random.default_rng(0)
+    when = pd.Timestamp("2019-03-01") + pd.to_timedelta(random.integers(0, 16 * 86_400, 2000), "s")
+    frame = pd.DataFrame({"when": when, "km": random.uniform(1, 9, 2000)})
+    model = Regressor(random_features=64).fit(frame, frame["km"] + random.normal(size=2000))
+    last = frame[frame["when"] > "2019-03-11"]
+    soon, late = (
+        model.predict(last.assign(when=last["when"] + pd.Timedelta(weeks=n))) for n in (1, 9)
+    )
+    np.testing.assert_allclose(soon, late, atol=1e-3)

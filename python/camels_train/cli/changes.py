@@ -30,14 +30,30 @@ def undo(run: Path, drop: bool) -> None:
     display.show_stage(results)
 
 
+def _only_one(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Click would take the last of several, and the others would seem forgotten."""
+    if len(values) > 1:
+        raise click.BadParameter("give it once, and run the command again for each further one.")
+    return values[0] if values else None
+
+
 @click.command()
 @click.argument("run", type=_RUN)
 @click.option(
     "--data",
+    multiple=True,
+    callback=_only_one,
     type=click.Path(exists=True, path_type=Path),
     help="The rows to erase, in any form that the run learns from. Labels are optional.",
 )
-@click.option("--class", "class_name", metavar="NAME", help="A class never to answer again.")
+@click.option(
+    "--class",
+    "class_name",
+    metavar="NAME",
+    multiple=True,
+    callback=_only_one,
+    help="A class never to answer again.",
+)
 @click.option("--frozen", is_flag=True, help="With --data, drop an encoder that has adapted.")
 @_flags.setting_flags(only=(*FOR_PREDICTING, "device"))
 def forget(run: Path, **flags: Any) -> None:

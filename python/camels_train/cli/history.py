@@ -24,7 +24,7 @@ def history(run: Path, stage: int | None) -> None:
         raise UserError(f"--stage is {stage}, and {run} has the stages 1 to {len(entries)}.")
     print(f"{'stage':>5}  {'time, UTC':16}  {'model':7}  change")
     for each in entries if stage is None else [entries[stage - 1]]:
-        print(escaped(f"{each['stage']:5}  {time(each):16}  {model(each):7}  {headline(each)}"))
+        print(escaped(f"{each['stage']:5}  {time(each):16}  {model(each):8}  {headline(each)}"))
     print()
     for sentence in [on_undo(entries)] if stage is None else entries[stage - 1]["summary"]:
         print(escaped(sentence))

@@ -53,16 +53,17 @@ def admit(
     y = np.asarray(part.y) if is_numeric(part) else data.target.encode(part).numpy()
     answers = (canonical(y) if is_numeric(part) else y).view(np.uint64)
     id_column = part.ids.column if part.ids else ""
-    own = Fingerprints(*hashes[:3], answers, id_column, rows.are_detailed)
+    may_start_anew = not part.ids or known_rows.may_start_anew(part.ids.values)
+    own = Fingerprints(*hashes[:3], answers, id_column, rows.are_detailed, may_start_anew)
     old = ledger.comparable(rows, hashes, is_numeric(part)).beside(own)
 
     pairs = _corrections(old, own, part.texts is not None, settings)
     corrected = old.answers.copy()
     corrected[pairs.learned] = own.answers[pairs.given]
     old = replace(old, answers=corrected)
-    known = known_rows.find(
-        old, own, [] if len(pairs.given) else history, settings.known_rows, bool(settings.id_column)
-    )
+    is_corrected = np.isin(np.arange(part.count), pairs.given)
+    stages, are_ids_stated = [] if len(pairs.given) else history, bool(settings.id_column)
+    known = known_rows.find(old, own, stages, settings.known_rows, are_ids_stated, is_corrected)
     stage = known.stage
     if seen.version_1_inputs and settings.known_rows != "learn" and not stage:
         stage = migration.stage_of_version_1(part, data.target, seen.version_1_inputs, history)
@@ -73,7 +74,6 @@ def admit(
         )
 
     is_new = ~known.mask
-    is_new[pairs.given] = False
     corrections = None
     if len(pairs.given):
         was, seals = ledger.classes[pairs.learned], None
@@ -84,7 +84,7 @@ def admit(
             part.subset(torch.from_numpy(pairs.given)), pairs.learned, was, seals
         )
     if is_numeric(part) and not settings.keep_outliers:
-        is_changing = is_new | np.isin(np.arange(part.count), pairs.given)
+        is_changing = is_new | is_corrected
         if is_changing.any():
             wild_targets.check(
                 seen.targets, part.subset(torch.from_numpy(np.flatnonzero(is_changing)))

@@ -35,6 +35,7 @@ class Fingerprints:
     answers: Array = field(default_factory=_none)  # a class's place, or a number's bits
     id_column: str = ""
     are_detailed: bool = False  # whether rows hold so much that two are not equal by chance
+    ids_may_start_anew: bool = True  # in each file
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -63,6 +63,14 @@ def stands(record: Record) -> bool:
     return bool(record["change"] != "undo" and record["removed"] != "undone")
 
 
+def latest_score(records: Sequence[Record]) -> float | None:
+    """On rows that it had not learned."""
+    for each in filter(stands, reversed(records)):
+        if found := each.get("ahead") or each.get("held_out"):
+            return float(found["score"])
+    return None
+
+
 def class_names(records: Iterable[Record]) -> set[str]:
     names = ([*each["new_classes"], *map(each.get, _NAMES)] for each in records)
     return {name for name in itertools.chain(*names) if name is not None}

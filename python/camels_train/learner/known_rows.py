@@ -1,7 +1,8 @@
 """Which rows of a stage have been learned before, and which only equal such rows by nature."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ def find(
     history: Sequence[Mapping[str, Any]],
     policy: str,
     are_ids_stated: bool,
+    is_corrected: Array | bool = False,
 ) -> Known:
     """``policy`` is --known-rows."""
     if policy == "learn":
@@ -61,6 +63,7 @@ def find(
 
     notes = []
     mask, is_changed = _matches(old, new, policy, are_ids_stated)
+    mask |= is_corrected
     if not mask.all():
         mask[~mask] = _near_matches(old, new.subset(~mask), policy, are_ids_stated)
     if changed := int((is_changed & ~mask).sum()):
@@ -119,6 +122,12 @@ def _matches(
     return is_same, is_changed
 
 
+def may_start_anew(ids: Iterable[str]) -> bool:
+    """Whether they could be the numbers of a file's rows, some of which may have been left out."""
+    numbers = [int(found[1]) for each in ids if (found := re.fullmatch(r"\D*(\d{1,18})", each))]
+    return bool(numbers) and min(numbers) <= len(numbers)
+
+
 def ids_start_anew(old: Fingerprints, new: Fingerprints) -> bool:
     """Whatever the labels are."""
     old, new = (replace(each, answers=np.zeros_like(each.answers)) for each in (old, new))
@@ -129,6 +138,8 @@ def ids_start_anew(old: Fingerprints, new: Fingerprints) -> bool:
 
 def _start_anew(old: Fingerprints, new: Fingerprints, is_again: Array, is_changed: Array) -> bool:
     """Whether rows with the same id differ half as often as any two do, as under row numbers."""
+    if not new.ids_may_start_anew:
+        return False
     counts = np.unique(np.append(old.contents, new.contents), return_counts=True)[1]
     unlike = 1 - (counts * (counts - 1.0)).sum() / max(counts.sum() * (counts.sum() - 1.0), 1)
     return bool(is_again.any() and is_changed.sum() >= unlike * is_again.sum() / 2)
@@ -212,6 +223,8 @@ def _beyond_chance(counts: _Counts, are_detailed: bool) -> tuple[Array, float]:
     chance = 2 * share * (1 - share)
     never_repeat = old.max() == 1 and (new <= 1).all()
     matches = int(np.minimum(old, new).sum())
+    if matches == new.sum() and old[old > 1].sum() + 1 < _MOST_DOUBT * old.sum():
+        return np.ones(matches, bool), 0.0  # as when a client sends a row again
     is_evident = are_detailed or (old.sum() >= _ROWS_TO_JUDGE and matches > _MOST_BY_CHANCE)
     if not (never_repeat and is_evident) and _surprise(across, pairs, chance) < _SIGNIFICANT:
         return np.zeros(new.sum(), bool), 0.0

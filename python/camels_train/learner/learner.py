@@ -183,6 +183,7 @@ class Learner(Predictor):
             "measure": data.target.measure.name,
             "new_classes": data.target.names_after(self.target),
             "digests": list(data.digests),
+            "usual": history.latest_score(self.history),
             **scores,
         }
         if new:

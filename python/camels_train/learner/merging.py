@@ -9,6 +9,7 @@ from camels_train.data import InputFormat, labels, limits
 from camels_train.data.messages import listed
 from camels_train.data.targets import Classes, Number, Target
 from camels_train.errors import UserError
+from camels_train.learner import changes, history
 from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
 from camels_train.learner.ledger import NO_CLASS
@@ -35,6 +36,7 @@ def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
                     f"{earlier.name} and {run.name} cannot be merged: {reason}."
                     + _FROM_AN_EARLIER_RELEASE * bool(is_old)
                 )
+    renamed = _follow_renamings([run.learner for run in runs])
     sources = [{"run": run.name, "rows": run.learner.network.head.rows} for run in runs]
     origins = sorted({each for run in runs for each in _origins(run.learner)})
     learner, *others = sorted(
@@ -73,6 +75,7 @@ def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
         new_classes=names,
         sources=sources,
         origins=origins,
+        renamed_classes=renamed,
         retired_classes=len(retired),
     )
 
@@ -114,6 +117,18 @@ def _obstacle(first: Learner, second: Learner) -> str | None:
     if own.shape == theirs.shape and (own - theirs).abs().max() < 1e-6 * own.abs().max():
         return "they have learned the same rows, which would count twice"
     return None
+
+
+def _follow_renamings(learners: Sequence[Learner]) -> int:
+    """Renames each class that another run has renamed, and says how many there were."""
+    former: dict[str, str] = {}
+    for each in learners:
+        former |= history.former_names(each.history, each.classes)
+    former = {old: new for old, new in former.items() if new not in former}  # where runs agree
+    outdated = [(each, name) for each in learners for name in each.classes if name in former]
+    for each, name in outdated:
+        changes.rename(each, name, former[name])
+    return len({name for _, name in outdated})
 
 
 def _joined_target(targets: Sequence[Target], retired: Sequence[str]) -> Target:

@@ -10,6 +10,7 @@ Stage = Mapping[str, Any]
 
 _NAMES = {ACCURACY: "accuracy", ERROR: "mean absolute error"}
 _SOURCES = {"test": "test row", "stored": "stored, held-out row"}
+_ROWS_TO_DOUBT = 20
 CANNOT_KNOW = "To find out, give `camels evaluate` a labelled file of theirs."
 WHY_REMOVED = {
     "erased": "Its model was removed, as it held rows that have been forgotten.",
@@ -50,6 +51,11 @@ def _on_learning(stage: Stage) -> Iterator[str]:
     if found := stage["ahead"]:
         rows = counted(found["rows"], "row") + " of known classes" * (measure is ACCURACY)
         yield f"Before it learned them, its {name} on {rows} was {amount(found['score'])}."
+        if _is_far_worse(stage):
+            yield (
+                f"The stage before had {amount(stage['usual'])}. If these labels are wrong, "
+                "`camels undo` takes them back."
+            )
     if found := stage["held_out"]:
         rows = counted(found["rows"], "random row")
         yield f"With {rows} of this stage held out, its {name} on them is {amount(found['score'])}."
@@ -66,6 +72,14 @@ def _on_learning(stage: Stage) -> Iterator[str]:
         yield f"{what}: what happened is not known, as there are no rows to score. {CANNOT_KNOW}"
 
 
+def _is_far_worse(stage: Stage) -> bool:
+    usual, ahead = stage.get("usual"), stage["ahead"]
+    if usual is None or ahead["rows"] < _ROWS_TO_DOUBT or stage["removed"]:
+        return False
+    is_error = stage["measure"] == ERROR.name
+    return bool(ahead["score"] > 5 * usual if is_error else ahead["score"] < usual / 2)
+
+
 def _on_adapting(stage: Stage) -> Iterator[str]:
     if not stage["encoder_moved"]:
         yield "The encoder stayed as it was, and only the heads learned."
@@ -80,6 +94,7 @@ def _on_forgetting(stage: Stage) -> Iterator[str]:
         yield f"Stage {stage['stage']} forgot {counted(stage['rows'], 'row')}."
     else:
         yield "None of the rows was found, so nothing was changed."
+        yield "A row is found by all its inputs, exactly as they were learned, and not by its id."
     if (missed := stage["never_learned"]) and stage["unlisted_rows"]:
         yield f"Not found, and not subtracted: {counted(missed, 'row')}."
     elif missed:
@@ -144,6 +159,8 @@ def _on_merging(stage: Stage) -> Iterator[str]:
     yield f"Stage {stage['stage']} merged {runs}."
     if stage["new_classes"]:
         yield f"Classes ({len(stage['new_classes']):,}): {listed(stage['new_classes'])}."
+    if renamed := stage["renamed_classes"]:
+        yield f"Classes that another run had renamed or joined, and that follow it: {renamed:,}."
     if retired := stage["retired_classes"]:
         yield f"Classes that a run had retired, and that stay so: {retired:,}."
     yield "A row that several of the runs had learned counts once for each."

@@ -15,6 +15,7 @@ _INTERNAL = (
     "id",
     "step",
     "first_step",
+    "usual",
     "digests",
     "features",
     "removes_from",

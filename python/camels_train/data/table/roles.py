@@ -159,7 +159,8 @@ def _match_the_models_text(sheet: Sheet, column: str, expected: Expected) -> Non
     names = [name for name in names if name not in _usual(names, expected.labels)]
     if not find(sheet.header, column) and (text := _text(sheet, names, "")):
         sheet.rename(text, column)
-        sheet.notes += [] if text == "text" else [f"{text!r} is read as the text."]
+        if text != "text":
+            sheet.notes.append(f"{text!r} is read as the text. If that is a row, give --no-header.")
 
 
 def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:

@@ -30,7 +30,7 @@ _LIGHTEST, _HEAVIEST = 0.5, 1.25  # of a column's right weight
 _OFFSET_SHARE = 0.15  # what a squared offset counts for beside a variance
 _NEAR_CENTRE, _MOST_OFF_CENTRE = 1, 4  # in deviations
 _FEW = 0.02  # earlier rows, as a share, that are not worth keeping a scale for
-_STEPS_OF_A_WINDOW = 64  # to a cycle
+_STEPS_OF_A_WINDOW, _LEAST_STEP = 32, 1024  # the second in seconds
 _ROWS_TO_JUDGE, _SPARSE = 20, 0.75
 _LENGTH_PERIOD, _LENGTH_WEIGHT = math.pi, 0.5  # so that 1% of length counts as 1% of direction
 
@@ -98,10 +98,11 @@ class Chooser:
             if kind["kind"] == "category":
                 slots += self._categories(name, kind)
                 continue
+            waves = list(self._waves(name, kind.get("cycles", ()), x[:, place], others))
             if not kind.get("is_time"):  # later rows all lie beyond these, so time teaches nothing
-                slots.append(self._number(name, kind["kind"] == "date"))
-            slots += self._mark(name)
-            slots += self._waves(name, kind.get("cycles", ()), x[:, place], others)
+                number = self._number(name, kind["kind"] == "date")
+                slots.append(number if kind.get("since") else _within(number, waves))
+            slots += [*self._mark(name), *waves]
         # The lengths' inputs stay, so that the sums can be carried from them.
         lengths = {s.name: s for s in (*others, *self._before.values()) if s.part == "length"}
         return slots + [slot._replace(weight=0.0) for slot in lengths.values()]
@@ -157,15 +158,30 @@ class Chooser:
         for cycle in cycles:
             for phase in (0.25, 0.0):
                 slot = Slot("wave", name, period=cycle, phase=phase, weight=self.gain)
-                old, step = self._before.get(slot.name), cycle / _STEPS_OF_A_WINDOW
+                old = self._before.get(slot.name)
                 windows = [each for each in (old, *others) if each and each.name == slot.name]
                 ends = [end for each in windows for end in (each.low, each.high)]
-                if len(seconds):
-                    ends += [seconds.min() // step * step, -(-seconds.max() // step) * step]
+                if len(seconds) and np.isfinite(ends).all():
+                    ends += _window(np.append(ends, seconds))
                 low, high = float(min(ends, default=0)), float(max(ends, default=0))
                 if high - low >= 2 * cycle:
                     low, high = -math.inf, math.inf
                 yield (old or slot)._replace(low=low, high=high)
+
+
+def _window(seconds: Array) -> list[float]:
+    """Its ends are round, so that they seldom move, and are no row's own."""
+    step = 2 ** np.floor(np.log2(max(np.ptp(seconds) / _STEPS_OF_A_WINDOW, _LEAST_STEP)))
+    return [seconds.min() // step * step, -(-seconds.max() // step) * step]
+
+
+def _within(time: Slot, waves: Sequence[Slot]) -> Slot:
+    """Stops where the waves stop.
+
+    A short part of a wave is nearly the time itself, so the two may get large weights that cancel.
+    """
+    lows, highs = zip(*((each.low, each.high) for each in (time, *waves)), strict=True)
+    return time._replace(low=max(lows), high=min(highs)) if max(lows) < min(highs) else time
 
 
 def _bounds(scale: Scale, old: Slot | None, deviations: float) -> tuple[float, float]:
