@@ -30,17 +30,17 @@ def moved(
     found = []
     for some in torch.arange(len(rows), device=rows.device).split(_ROWS_AT_ONCE):
         members = F.one_hot(groups[some], wanted.shape[1]).float()
-        sizes = members.sum(dim=0)
+        sizes = members.sum(dim=0)[:, None]
         steps = torch.zeros_like(rows[some], requires_grad=True)
         reach = deviations * movable[some]
         optimizer = torch.optim.Adam([steps], _STEP_SIZE, betas=(0.8, 0.99))
         for _ in range(_STEPS):
             with torch.enable_grad():
-                errors = (
-                    features(rows[some] + reach * steps).T @ members / sizes.clamp(min=1) - wanted
-                )
+                # With the narrow factor on the left, these products are several times faster.
+                means = members.T @ features(rows[some] + reach * steps) / sizes.clamp(min=1)
+                errors = means - wanted.T
                 optimizer.zero_grad()
-                (errors * (whitening @ errors) * sizes).sum().backward()
+                (errors * (errors @ whitening) * sizes).sum().backward()
             optimizer.step()
         found.append(rows[some] + reach * steps.detach())
     return torch.cat(found)
