@@ -81,7 +81,9 @@ def test_five_rows_or_one_class_do_not_harm_the_rest(tmp_path, x):
 
 
 def test_what_is_stored_grows_by_a_fingerprint_for_each_row(tmp_path):
-    x = EMBEDDINGS / np.linalg.norm(EMBEDDINGS, axis=1, keepdims=True)
+    # With noise the penalty is high, so that both runs store their sums in 32 bits.
+    x = EMBEDDINGS + 100 * np.random.default_rng(0).normal(size=EMBEDDINGS.shape)
+    x /= np.linalg.norm(x, axis=1, keepdims=True)
     for name, count in [("few", 32), ("many", 1200)]:
         camels_train.fit(tmp_path / name, (x[:count], Y[:count]), **SMALL)
     few, many = (

@@ -22,7 +22,7 @@ def history(run: Path, stage: int | None) -> None:
     entries = api.history(run)
     if stage is not None and not 1 <= stage <= len(entries):
         raise UserError(f"--stage is {stage}, and {run} has the stages 1 to {len(entries)}.")
-    print(f"{'stage':>5}  {'time, UTC':16}  {'model':7}  change")
+    print(f"{'stage':>5}  {'time, UTC':16}  {'model':8}  change")
     for each in entries if stage is None else [entries[stage - 1]]:
         print(escaped(f"{each['stage']:5}  {time(each):16}  {model(each):8}  {headline(each)}"))
     print()

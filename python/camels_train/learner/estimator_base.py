@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -108,9 +107,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         names = ["this estimator", *(f"others[{place}]" for place in range(len(others)))]
         learners = [copy.deepcopy(each.learner_) for each in (self, *others)]
         merged, record = merging.merge(list(map(merging.Named, names, learners)))
-        self._undo = partial(
-            vars(self).update, learner_=self.learner_, notes_=["Took back the merge."]
-        )
+        before = self.learner_
+
+        def take_back() -> None:
+            self.learner_, self.notes_ = before, ["The merge was taken back."]
+
+        self._undo = take_back
         self.learner_, self.notes_ = merged, list(summary.sentences(record))
         return self
 
