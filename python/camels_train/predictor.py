@@ -97,21 +97,13 @@ class Predictor(abc.ABC):
     def outputs(self, prepared: Samples) -> Outputs:
         """For any number of inputs, on the CPU."""
 
-    def known_threshold(self, rate: float) -> float:
+    def known_threshold(self, rate: float | str) -> float:
         """About that share of inputs like those learned are known less than this."""
         raise UserError("--reject is for a run of `camels fit`.")
 
     def threshold_for(self, reject: float | str | None) -> float | None:
         """`known_threshold` for what a user gave as --reject, if anything."""
-        if reject is None:
-            return None
-        try:
-            rate = Option(kind=float, above=0, below=1).checked("--reject", reject)
-        except UserError as error:
-            raise UserError(
-                f"{error} It is the share of familiar inputs that may go unanswered: 0.05 for 5%."
-            ) from None
-        return self.known_threshold(rate)
+        return None if reject is None else self.known_threshold(reject)
 
     def export_entry(self) -> ExportEntry | None:
         """None if `inputs` says all that a server needs."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -11,7 +11,7 @@ import numpy as np
 
 from camels_train.data import Samples
 from camels_train.data.inputs import Array
-from camels_train.data.source import Ids
+from camels_train.data.source import Ids, Part, Query
 
 _VALUES_AT_ONCE = 2**22
 _FEWEST_FRACTIONS = 3  # in a detailed row
@@ -74,6 +74,15 @@ class Identities:
     texts: Sequence[str] | None = None
     cells: Array | None = None
     ids: Ids | None = None
+
+    @classmethod
+    def of(cls, rows: Part | Query, ids: Ids | None, samples: Callable[[], Samples]) -> Self:
+        """Learning and forgetting must agree on this, or a row would not be found again."""
+        if rows.texts is not None:
+            return cls(None, rows.texts, ids=ids)
+        if rows.contents is not None:
+            return cls(None, cells=rows.contents(), ids=ids)
+        return cls(samples())
 
     def blocks(self) -> Iterator[Array]:
         """The rows' numbers, some at a time."""

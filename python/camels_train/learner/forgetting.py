@@ -36,7 +36,9 @@ class _Found(NamedTuple):
 def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     """Changes nothing unless a row is found. ``frozen`` allows it to drop an adapted encoder."""
     seen, network = learner.seen, learner.network
-    rows = _identities(query, seen.ledger.fingerprints.id_column)
+    id_column = seen.ledger.fingerprints.id_column
+    ids = query.ids(id_column) if query.ids and id_column else None
+    rows = Identities.of(query, ids, lambda: query.samples)
     found = _find(learner, rows, query.labels)
     learned, given = found.pairs
     counts = {
@@ -51,25 +53,7 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     }
     if len(learned) == 0:
         return learner.unchanged("forget", **counts)
-    if network.adapter and not frozen:
-        raise UserError(
-            f"The encoder has adapted, and {counted(len(learned), 'row')} cannot be taken out of "
-            "its weights. Nothing was changed. Give --frozen to drop the adapted encoder and its "
-            "stored samples, and to go on with the frozen encoder's head, which can forget."
-        )
-    is_numeric = not isinstance(learner.target, Classes)
-    left = len(seen.ledger) + seen.unlisted_rows if is_numeric else sum(network.head.class_sizes)
-    if left == (len(learned) if is_numeric else (found.y != NO_CLASS).sum()):
-        raise UserError("These are all the rows that the model has. Delete it instead.")
-    weights = seen.ledger.entries.weights
-    if (
-        np.delete(weights, learned).sum() + seen.unlisted_rows
-        < _LEAST_LEFT * weights[learned].sum()
-    ):
-        raise UserError(
-            "Beside these rows, all others have faded or weigh so little that the sums have lost "
-            "them. Nothing was changed. Learn newer rows first, or undo these, or fit anew."
-        )
+    _check_that_it_can(learner, found, frozen)
     if network.adapter:
         network.freeze()
         learner.settings, counts["is_frozen"] = changed(learner.settings, adapt=False), True
@@ -86,7 +70,7 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     learner.inputs = network.coder.forget(
         learner.inputs, z, cells, entries.steps, ledger.entries.steps
     )
-    targets = seen.targets.minus(found.y) if is_numeric else seen.targets
+    targets = seen.targets if isinstance(learner.target, Classes) else seen.targets.minus(found.y)
     learner.seen = replace(seen, ledger=ledger, targets=targets)
     names = learner.classes
     if not learner.drop_empty_classes():
@@ -95,8 +79,7 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     if not network.head.is_tuned:
         network.solve()
 
-    if emptied := set(names) - set(learner.classes):
-        counts["emptied_classes"] = len(emptied)
+    counts["emptied_classes"] = len(names) - len(learner.classes)
     staying = {*learner.classes, *seen.retired}
     former = history.former_names(learner.history, staying)
     learner.history = history.with_only(learner.history, {*former, *staying})
@@ -105,13 +88,27 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     return learner.record("forget", removes_from=first, emptied_steps=emptied_steps, **counts)
 
 
-def _identities(query: Query, id_column: str) -> Identities:
-    ids = query.ids(id_column) if query.ids and id_column else None
-    if query.texts is not None:
-        return Identities(None, query.texts, ids=ids)
-    if query.contents is not None:
-        return Identities(None, cells=query.contents(), ids=ids)
-    return Identities(query.samples)
+def _check_that_it_can(learner: Learner, found: _Found, frozen: bool) -> None:
+    seen, learned = learner.seen, found.pairs.learned
+    if learner.network.adapter and not frozen:
+        raise UserError(
+            f"The encoder has adapted, and {counted(len(learned), 'row')} cannot be taken out of "
+            "its weights. Nothing was changed. Give --frozen to drop the adapted encoder and its "
+            "stored samples, and to go on with the frozen encoder's head, which can forget."
+        )
+    if isinstance(learner.target, Classes):  # the rows of retired classes give no answer
+        are_all = sum(learner.network.head.class_sizes) == (found.y != NO_CLASS).sum()
+    else:
+        are_all = len(seen.ledger) + seen.unlisted_rows == len(learned)
+    if are_all:
+        raise UserError("These are all the rows that the model has. Delete it instead.")
+    weights = seen.ledger.entries.weights
+    weight_left = np.delete(weights, learned).sum() + seen.unlisted_rows
+    if weight_left < _LEAST_LEFT * weights[learned].sum():
+        raise UserError(
+            "Beside these rows, all others have faded or weigh so little that the sums have lost "
+            "them. Nothing was changed. Learn newer rows first, or undo these, or fit anew."
+        )
 
 
 def _classes(learner: Learner, names: list[str]) -> Array:

@@ -275,9 +275,14 @@ class Learner(Predictor):
         values, known = self.network.answer(z)
         return Outputs(values, self.network.coder.embedding(z.newest), known)
 
-    def known_threshold(self, rate: float) -> float:
-        rate = Option(kind=float, above=0, below=1).checked("--reject", rate)
-        if (threshold := self.network.head.known_threshold(rate)) is None:
+    def known_threshold(self, rate: float | str) -> float:
+        try:
+            share = Option(kind=float, above=0, below=1).checked("--reject", rate)
+        except UserError as error:
+            raise UserError(
+                f"{error} It is the share of familiar inputs that may go unanswered: 0.05 for 5%."
+            ) from None
+        if (threshold := self.network.head.known_threshold(share)) is None:
             if self.history[-1]["time"] is None:
                 raise UserError(
                     "An earlier release stored this stage, with no threshold for --reject. The "

@@ -31,11 +31,10 @@ def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
     for place, run in enumerate(runs):
         for earlier in runs[:place]:
             if reason := _obstacle(earlier.learner, run.learner):
-                is_old = earlier.learner.seen.unlisted_rows or run.learner.seen.unlisted_rows
-                raise UserError(
-                    f"{earlier.name} and {run.name} cannot be merged: {reason}."
-                    + _FROM_AN_EARLIER_RELEASE * bool(is_old)
-                )
+                message = f"{earlier.name} and {run.name} cannot be merged: {reason}."
+                if earlier.learner.seen.unlisted_rows or run.learner.seen.unlisted_rows:
+                    message += _FROM_AN_EARLIER_RELEASE
+                raise UserError(message)
     renamed = _follow_renamings([run.learner for run in runs])
     sources = [{"run": run.name, "rows": run.learner.network.head.rows} for run in runs]
     origins = sorted({each for run in runs for each in _origins(run.learner)})

@@ -14,7 +14,7 @@ from camels_train.data import InputFormat
 from camels_train.data.targets import TARGETS
 from camels_train.devices import resolve_device
 from camels_train.errors import UserError
-from camels_train.learner import history, migration, summary
+from camels_train.learner import history, migration
 from camels_train.learner.history import Record
 from camels_train.learner.inputs import KINDS, Choice, Input
 from camels_train.learner.learner import Learner
@@ -67,12 +67,8 @@ class StoredRun:
 
     @isolation.isolated()
     def stage(self, number: int, sums: dict[str, Any] | None = None) -> Learner:
-        """Without ``sums`` it can only predict."""
+        """One whose model has not been removed. Without ``sums`` it can only predict."""
         record = self.manifest["stages"][number - 1]
-        if record["removed"]:
-            raise UserError(
-                f"Stage {number} cannot answer. {summary.WHY_REMOVED[record['removed']]}"
-            )
         stored = self._folder.read_part(self.manifest, "stage", number)
         matrices = {}  # format 1 keeps them in each stage
         if "features" in record:
@@ -172,7 +168,7 @@ def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list
         manifest | {"settings": settings, "stages": stages, "undo": undo},
         {"features": {"heads": matrices}, "stage": stage, "sums": sums},
         is_new=not manifest["stages"],
-        has_erased=any(step["change"] in ("forget", "undo") for step in steps),
+        removes_stages=any(step["change"] in ("forget", "undo") for step in steps),
     )
 
 

@@ -76,11 +76,7 @@ class StageData:
     @cached_property
     def identities(self) -> Identities:
         part = self.source.train
-        if part.texts is not None:
-            return Identities(None, part.texts, ids=part.ids)
-        if part.contents is not None:
-            return Identities(None, cells=part.contents(), ids=part.ids)
-        return Identities(self.samples)
+        return Identities.of(part, part.ids, lambda: self.samples)
 
     def with_findings(self, **findings: Any) -> Self:
         """Like `dataclasses.replace`, but it keeps the samples that have been read."""

@@ -17,16 +17,11 @@ class ClassNames:
 
     def __init__(self, records: Sequence[Record]) -> None:
         self._renamings = [each for each in records if each["change"] == "rename"]
-        self.old: dict[str, str] = {}
         self.learned_in: dict[str, int] = {}
         for record in records:
-            stage, brought = record["stage"], record["new_classes"]
-            if record["change"] == "rename" and record["name"] and record["new_name"]:
-                self.old[record["name"]] = self.of_stage([record["new_name"]], stage)[0]
-                self.old.pop(record["new_name"], None)
-            for name, today in zip(brought, self.of_stage(brought, stage), strict=True):
-                self.old.pop(name, None)
-                self.learned_in.setdefault(today, stage)
+            for name in self.of_stage(record["new_classes"], record["stage"]):
+                self.learned_in.setdefault(name, record["stage"])
+        self.old = history.former_names(records, self.learned_in)
 
     def of_stage(self, names: Sequence[str], stage: int) -> list[str]:
         """Today's names for those which that stage has."""

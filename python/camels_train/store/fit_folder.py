@@ -114,7 +114,11 @@ class FitFolder:
             raise
 
     def commit(
-        self, manifest: Manifest, parts: dict[str, dict[str, Any]], is_new: bool, has_erased: bool
+        self,
+        manifest: Manifest,
+        parts: dict[str, dict[str, Any]],
+        is_new: bool,
+        removes_stages: bool,
     ) -> None:
         """Stores the manifest's last stage, and removes what that outdates."""
         stage, name = len(manifest["stages"]), manifest["files"]
@@ -128,7 +132,9 @@ class FitFolder:
             if (before := self.read()["files"]) != name:
                 self._mark(before).touch()
         folders = [self.path] if self.holds_a_run() else []
-        with outputs.outdated(folders, is_replaced=is_new, has_erased=has_erased) as outdated:
+        with outputs.outdated(
+            folders, is_replaced=is_new, removes_stages=removes_stages
+        ) as outdated:
             self.amend(manifest, outdated)
 
     def amend(self, manifest: Manifest, outdated: Iterable[Path] = ()) -> None:

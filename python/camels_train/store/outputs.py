@@ -52,16 +52,16 @@ def _report(folder: Path) -> list[Path]:
 
 @contextlib.contextmanager
 def outdated(
-    folders: Sequence[Path], is_replaced: bool, has_erased: bool = False
+    folders: Sequence[Path], is_replaced: bool, removes_stages: bool = False
 ) -> Iterator[list[Path]]:
     """Gives the files to remove with the swap, and says afterwards what became of them.
 
     A further stage outdates the export and the report. Scores stay true of the stages they name,
-    but may name a class that has been erased.
+    but go when stages are removed, since they may name a class that went with those.
     """
     exports = [folder / EXPORT for folder in folders if (folder / EXPORT).exists()]
     others = [path for folder in folders for path in _report(folder)]
-    if is_replaced or has_erased:
+    if is_replaced or removes_stages:
         others += [folder / EVALUATION for folder in folders]
     ours = list(filter(_may_remove, exports + others))
     yield ours
