@@ -203,3 +203,22 @@ def test_frozen_embeddings_are_computed_once(tmp_path, resnet):
         camels_train.evaluate(tmp_path, (x, y))
     probes = 3  # a new run tries the encoder on two images, and finds its width on a third
     assert sum(len(call.args[1]) for call in spy.call_args_list) == 2 * len(x) + probes
+
+
+@pytest.mark.parametrize(
+    ("count", "columns", "header"),
+    [
+        (1, ["text"], False),
+        (3, ["text"], False),
+        (3, ["text", "label"], False),
+        (3, ["text"], True),
+    ],
+)
+def test_no_text_to_forget_is_taken_for_a_header(tmp_path, count, columns, header):
+    texts = [f"red{n % 3} green{n % 5} blue{n % 4}" for n in range(40)]
+    frame = pd.DataFrame({"text": texts, "label": ["yes", "no"] * 20})
+    encoder = backbones.save_bert(tmp_path / "bert")
+    camels_train.fit(tmp_path / "run", frame, backbone=encoder, **SMALL)
+    frame[columns][:count].to_csv(tmp_path / "erase.csv", index=False, header=header)
+    stage = camels_train.forget(tmp_path / "run", tmp_path / "erase.csv")
+    assert (stage["rows"], stage["never_learned"]) == (count, 0)

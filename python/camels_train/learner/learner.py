@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,6 +37,7 @@ from camels_train.errors import UserError
 from camels_train.learner import history
 from camels_train.learner.admission import admit, under_todays_names
 from camels_train.learner.coder import Coder
+from camels_train.learner.fingerprints import Identities
 from camels_train.learner.history import Change, Record
 from camels_train.learner.inputs import KINDS, Choice, Input
 from camels_train.learner.ledger import NO_CLASS
@@ -146,9 +148,23 @@ class Learner(Predictor):
             y = part.y.of_each_sample() if isinstance(part.y, Labels) else part.y
             return Query(samples, [], y, texts=part.texts, contents=part.contents)
         if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
-            return load_query(path, self.settings_for(settings), self.inputs, self.classes, "train")
+            reading = self.settings_for(settings)
+            if self.inputs.text_column and self._begins_with_a_learned_text(path, reading):
+                reading = changed(reading, no_header=True)
+            return load_query(path, reading, self.inputs, self.classes, "train")
         query = self.read_query(data, settings)
         return replace(query, texts=self.network.encoder.stand_ins(data) or query.texts)
+
+    def _begins_with_a_learned_text(self, path: Path, reading: DataSettings) -> bool:
+        """That would be taken for a header, and stay. A single word may be a header too."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                bare = load_query(path, changed(reading, no_header=True), self.inputs, self.classes)
+        except UserError:
+            return False
+        if not bare.texts or len(bare.texts[0].split()) < 2:
+            return False
+        return self.seen.ledger.has_any(Identities(None, bare.texts[:1]))
 
     @isolation.isolated()
     def partial_fit(self, data: StageData, settings: FitSettings | None = None) -> Record:

@@ -72,6 +72,11 @@ class Ledger:
                 found["answers"][is_same] = canonical(numbers).view(np.uint64)
         return replace(old, **found)
 
+    def has_any(self, rows: Identities) -> bool:
+        """Whether a row with the inputs of one of these has been learned."""
+        own = self.hasher(rows)
+        return bool(np.isin(own.inputs, self.comparable(rows, own, is_numeric=False).inputs).any())
+
     def seals_of(self, learned: Array, rows: Identities, given: Array) -> Array:
         """Of learned rows, each of which equals a given one. They open `Fingerprints.answers`."""
         seals = np.zeros(len(learned), np.uint64)
