@@ -7,13 +7,18 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
+from camels_ext.memory._rows import Samples, is_sample_part
+
 _BATCH_SIZE = 128
 _LABEL_KEYS = ("labels", "label")
+_LABEL_COLUMNS = {"x.labels", "y"}
 
 
 def batches_of(data: Any) -> Iterable[Any]:
     if isinstance(data, Tensor | Mapping):
         raise TypeError("data must be a Dataset or an iterable of batches, such as [(x, y)]")
+    if isinstance(data, list) and data and all(isinstance(item, str) for item in data):
+        return [data]  # a text is never a batch
     is_indexed = hasattr(data, "__getitem__") and not isinstance(data, list | tuple | DataLoader)
     if is_indexed or isinstance(data, IterableDataset):
         # With a generator of its own, the loader leaves torch's global one as it was.
@@ -33,3 +38,17 @@ def unpack(batch: Any) -> tuple[Any, Any]:
     if not label:
         return batch, None
     return {key: part for key, part in batch.items() if key != label}, batch[label]
+
+
+def with_labels_as(samples: Samples, like: Samples) -> Samples:
+    """Puts the labels where ``like`` has them, if that is all that the two differ in.
+
+    A model that computes its own loss needs them among its inputs, and any other loss as targets.
+    """
+    own, wanted = ({n for n in each.columns if is_sample_part(n)} for each in (samples, like))
+    have_labels = own & _LABEL_COLUMNS and wanted & _LABEL_COLUMNS
+    if own == wanted or own - _LABEL_COLUMNS != wanted - _LABEL_COLUMNS or not have_labels:
+        return samples
+    labels = samples.columns[min(own & _LABEL_COLUMNS)]
+    columns = dict.fromkeys(sorted(wanted & _LABEL_COLUMNS), labels) | samples.columns
+    return like.replace({n: part for n, part in columns.items() if n not in own - wanted})

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from camels_ext import _checks, _ranks
+from camels_ext import _batches, _checks, _ranks, _snapshot, _soundness
 from camels_ext._encoding import Network
 from camels_ext.memory import ReplayMemory, _coverage, _rows, _table
 from camels_ext.memory._pool import Pool
@@ -24,10 +24,14 @@ _NOT_STORED = "groups", "task_ids"
 class Collector:
     """Holds the running task's candidates, and hands them to the memory."""
 
-    def __init__(self, memory: ReplayMemory, balance: Balance, cover: bool) -> None:
+    def __init__(
+        self, memory: ReplayMemory, network: Network, balance: Balance, cover: bool
+    ) -> None:
         self.memory = memory
+        self._network = network
         self.pool: Pool | None = None
         self.offers = 0
+        self.left_out = 0  # by the latest `store`, for NaN or infinity
         self._balance = balance
         self._cover = cover
         self.end_task()
@@ -43,9 +47,17 @@ class Collector:
 
     def read(self, x: Any, y: Any) -> Samples:
         like = self.memory.table.samples if self.pool is None else self.pool.table.samples
-        return Samples.of(x, y, like)
+        return Samples.of(self._network.storable(x), y, like)
+
+    def _as_held(self, samples: Samples, pool: Pool | None) -> Samples:
+        if pool is not None:
+            return _batches.with_labels_as(samples, pool.table.rows)
+        if len(self.memory) > 0:
+            return _batches.with_labels_as(samples, self.memory.table.rows)
+        return samples
 
     def add(self, samples: Samples, tasks: Tensor) -> None:
+        samples = self._as_held(samples, self.pool)
         self.pool = self._added(self.pool, samples, tasks, distinct=True)
         self.offers += 1
         if len(self.memory) > 0 and len(samples) > 0:  # a loaded state has only plain containers
@@ -111,7 +123,8 @@ class Collector:
         pool = None
         for x, y in batches:
             like = self.memory.table.samples if pool is None else pool.table.samples
-            pool = self._added(pool, Samples.of(x, y, like), None, distinct=is_shared)
+            samples = self._as_held(Samples.of(self._network.storable(x), y, like), pool)
+            pool = self._added(pool, samples, None, distinct=is_shared)
         return pool
 
     def _pooled(self, batches: Iterable[tuple[Any, Any]] | None) -> Pool | None:
@@ -122,7 +135,7 @@ class Collector:
             pool = self.pool if batches is None else self._pool_of(batches, is_shared=True)
             return pool and pool.settled(), self.memory.generator.get_state()
 
-        offers = _ranks.gather(own)
+        offers = _ranks.gather(own, self._network.device)
         self.memory.generator.set_state(offers[0][1])  # so that every rank chooses alike
         pools = [pool for pool, _ in offers if pool]
         for other in pools[1:]:
@@ -133,12 +146,13 @@ class Collector:
         self,
         batches: Iterable[tuple[Any, Any]] | None,
         task: int,
-        network: Network,
         with_logits: bool,
+        loss_of: Callable[[Samples], Tensor],
     ) -> Counter[int] | None:
         """Stores from ``batches``, or else from the pool. If it raises, nothing has changed.
 
-        It gives the size of each class, or None if there were no samples.
+        It gives the size of each class, or None if there were no samples. ``loss_of`` gives the
+        task loss of some samples.
         """
         if batches is not None and self.pool is not None and self.pool.has_other_tasks(task):
             raise ValueError(
@@ -148,7 +162,7 @@ class Collector:
         random_state, salt = self.memory.generator.get_state(), self._salt
         try:
             pool = self._pooled(batches)
-            sizes = None if pool is None else self._admit(pool, task, network, with_logits)
+            sizes = None if pool is None else self._admit(pool, task, with_logits, loss_of)
         except BaseException:
             self.memory.generator.set_state(random_state)
             self._salt = salt
@@ -156,27 +170,55 @@ class Collector:
         self.pool = None
         return sizes
 
-    def _admit(self, pool: Pool, task: int, network: Network, with_logits: bool) -> Counter[int]:
+    def _admit(
+        self, pool: Pool, task: int, with_logits: bool, loss_of: Callable[[Samples], Tensor]
+    ) -> Counter[int]:
         table, rows, groups, keys, sizes = pool.offer()
-        is_new = ~torch.isin(keys, self._entered)
-        rows, groups, keys = rows[is_new], groups[is_new], keys[is_new]
-        columns = table.rows.columns
+        network, columns = self._network, table.rows.columns
         tasks = torch.full((len(table.rows),), task)
         if "task_ids" in columns:
             tasks = table.rows.tensor("task_ids").cpu()
         source = table.rows.replace({n: c for n, c in columns.items() if n not in _NOT_STORED})
-        with_tasks = source.replace(source.columns | {"task_ids": tasks})
+        select = source.replace(source.columns | {"task_ids": tasks}).select
 
-        def references_of(some: Tensor) -> Columns:
-            return _ranks.as_on_rank_0(
-                lambda: network.snapshot(with_tasks.select, some, with_logits)
+        def snapshot(some: Tensor, **options: bool) -> Columns:
+            found = _ranks.as_on_rank_0(
+                lambda: _snapshot.take(network, select, some, **options), network.device
             )
+            _soundness.check_references(found["z_ref"], some)
+            return found
 
-        chances = keys.double() / 2.0**64 + 0.5
-        entered = self.memory.admit(
-            source, rows, tasks[rows], groups, chances, references_of, self._cover, table
+        def admit(places: Tensor) -> Tensor:
+            entered = self.memory.admit(
+                source,
+                rows[places],
+                tasks[rows[places]],
+                groups[places],
+                keys[places].double() / 2.0**64 + 0.5,
+                lambda some: snapshot(some, with_logits=with_logits, with_tokens=True),
+                (lambda some: snapshot(some)["z_ref"]) if self._cover else None,
+                table,
+            )
+            return places[entered]
+
+        is_new = ~torch.isin(keys, self._entered)
+        unsound = _ranks.as_on_rank_0(
+            lambda: _soundness.without_a_loss(network, select, rows[is_new], loss_of),
+            network.device,
         )
+        while True:
+            is_offered = is_new & ~torch.isin(rows, unsound)
+            if is_new.any() and not is_offered.any():
+                raise ValueError(
+                    "the encoder or the task loss gave NaN or infinity for all samples"
+                )
+            try:
+                entered = admit(is_offered.nonzero()[:, 0])
+                break
+            except _soundness.NotFiniteError as error:
+                unsound = torch.cat([unsound, error.rows])
         self._entered = torch.cat([self._entered, keys[entered]])
+        self.left_out = len(unsound)
         return sizes if self.groups_are_classes else Counter()
 
     def state_dict(self) -> dict[str, Any]:

@@ -3,29 +3,21 @@
 import contextlib
 import inspect
 import itertools
-import threading
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from camels_ext import _checks
+from camels_ext import _checks, _pretrained, _tokens
 from camels_ext._native import torch_internals
 from camels_ext._native.torch_internals import pytree
-from camels_ext.memory import _rows
-from camels_ext.memory._padding import Padding
-from camels_ext.memory._rows import Columns, Samples
-from camels_ext.replay import _without_attention_fast_path, evaluating
+from camels_ext._tokens import Embedded
+from camels_ext.memory import ReplayMemory
+from camels_ext.memory._rows import Samples
+from camels_ext.replay import _without_attention_fast_path, call_in_eval_mode, evaluating
 
-_SNAPSHOT_BATCH = 128
-_EMBEDDINGS = (
-    "sentence_embedding",
-    "encoder_last_hidden_state",
-    "last_hidden_state",
-    "hidden_states",
-)
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
@@ -72,26 +64,34 @@ def _bare(encoder: nn.Module) -> nn.Module:
     return inner.get_submodule("module") if is_wrapped else encoder
 
 
-def _default_embedding(output: Any, x: Any) -> Any:
-    given = output if isinstance(output, Mapping) else {}
-    name = next((name for name in _EMBEDDINGS if given.get(name) is not None), None)
-    if name is not None:
-        output = output[name][-1] if name == "hidden_states" else output[name]
-    z = next((leaf for leaf in pytree.tree_leaves(output) if _is_rows(leaf)), None)
-    if z is None:
-        return output
-    if z.ndim == 3 and (is_token := _tokens(x, z)) is not None:
-        return torch.where(is_token, z, 0).sum(dim=1) / is_token.sum(dim=1).clamp(min=1)
-    if name is not None and z.ndim > 2:  # of tokens, or a convolution's map
+def _states(output: Any) -> tuple[Any, bool]:
+    """The part of an output that holds the embeddings, and whether it was known by its name."""
+    if isinstance(output, Mapping) and output.get("sentence_embedding") is not None:
+        return output["sentence_embedding"], True
+    if (states := _pretrained.last_states(output)) is not None:
+        return states, True
+    return next((leaf for leaf in pytree.tree_leaves(output) if _is_rows(leaf)), output), False
+
+
+def _pooled(output: Any, x: Any) -> Any:
+    z, is_named = _states(output)
+    if (mask := attention_mask(x, z)) is not None:
+        return _tokens.mean_of(z, mask)
+    if is_named and z.ndim > 2:  # of tokens, or a convolution's map
         return z.mean(dim=1) if z.ndim == 3 else z.flatten(2).mean(dim=2)
     return z
 
 
-def _tokens(x: Any, like: Tensor) -> Tensor | None:
+def _has_tokens(z: Any) -> bool:
+    return isinstance(z, Tensor) and z.ndim == 3
+
+
+def attention_mask(x: Any, like: Any) -> Tensor | None:
     """Where ``like``, of shape (n, length, width), holds no padding, if the inputs tell."""
     mask = x.get("attention_mask") if isinstance(x, Mapping) else None
-    is_usable = isinstance(mask, Tensor) and like.ndim == 3 and mask.shape == like.shape[:2]
-    return mask[:, :, None] != 0 if is_usable and mask is not None else None
+    if isinstance(mask, Tensor) and _has_tokens(like) and mask.shape == like.shape[:2]:
+        return mask != 0
+    return None
 
 
 def _is_rows(leaf: Any) -> bool:
@@ -123,34 +123,26 @@ def _is_list_of_rows(output: Any, count: int) -> bool:
     return not all(isinstance(item, Tensor) and item.shape[:1] == (count,) for item in output)
 
 
-@contextlib.contextmanager
-def _evaluating_what_is_called() -> Iterator[None]:
-    """Eval mode for the modules that a plain function calls, which only a hook can find."""
-    thread = threading.get_ident()
-    with contextlib.ExitStack() as stack:
-
-        def enter(module: nn.Module, _: Any) -> None:
-            if module.training and threading.get_ident() == thread:
-                stack.enter_context(evaluating(module))
-
-        stack.enter_context(nn.modules.module.register_module_forward_pre_hook(enter))
-        yield
-
-
 class Network:
-    """The user's encoder, how to find embeddings in its output, and the head if there is one."""
+    """The user's encoder, how to find embeddings in its output, and the head if there is one.
+
+    Args:
+        only_anchors: Whether no task loss needs the encoder's output.
+    """
 
     def __init__(
         self,
         encoder: nn.Module,
         embedding: Callable[[Any, Any], Tensor] | None,
         head: Callable[..., Tensor] | None,
-        padding: Padding,
+        memory: ReplayMemory,
+        only_anchors: bool,
     ) -> None:
         self.head = head
         self.head_takes_tasks = takes_tasks(head, 1)
         self._embedding = embedding
-        self.padding = padding
+        self._memory, self._only_anchors = memory, only_anchors
+        self.padding = memory.table.padding
         self.use(encoder)
 
     def use(self, encoder: nn.Module) -> None:
@@ -168,12 +160,38 @@ class Network:
         self.padding.token = _padding_token(encoder)
         names = self._inputs if len(self._inputs) > 1 else []
         self.padding.arguments = {f"x.{index}": name for index, name in enumerate(names)}
+        is_ours_to_call = self._only_anchors and self.head is None and self._embedding is None
+        self._reader = _pretrained.reader_of(encoder) if is_ours_to_call else None
+
+    @property
+    def _keeps_tokens(self) -> bool:
+        """A memory that was filled with one embedding for each sample goes on that way."""
+        return len(self._memory) == 0 or "tokens" in self._memory.table.rows.columns
+
+    @property
+    def reader(self) -> _pretrained.Reader | None:
+        """What runs a pretrained model as far as its tokens, if nothing else is needed of it."""
+        return self._reader if self._reader is not None and self._keeps_tokens else None
+
+    def takes(self, name: str) -> bool:
+        return name in self._names
+
+    def storable(self, x: Any) -> Any:
+        return x if self.reader is None else self.reader.storable(x)
+
+    def replay(self, x: Any) -> Any:
+        """Runs the encoder in eval mode, with gradients and without the other ranks."""
+        layers = _pretrained.checkpointed_layers(self.encoder) if self.reader else []
+        if not layers:
+            return call_in_eval_mode(self.encoder, lambda: self(x, alone=True))
+        with evaluating(self.encoder), _pretrained.checkpointing(layers):
+            return self(x, alone=True)
 
     def __call__(self, x: Any, *, alone: bool = False) -> Any:
         """Runs the encoder. With ``alone``, the other ranks need not take part."""
         encoder = _bare(self.encoder) if alone else self.encoder
         with _without_attention_fast_path():
-            return self._call(encoder, x)
+            return self._call(encoder, x) if self.reader is None else self.reader(x)
 
     def _call(self, encoder: nn.Module, x: Any) -> Any:
         if isinstance(x, Mapping) and self._takes_keywords(x):
@@ -192,91 +210,52 @@ class Network:
         has_tensors = isinstance(x, tuple) and all(isinstance(item, Tensor) for item in x)
         return has_tensors and 1 < len(x) <= len(self._inputs)
 
-    def embeddings(self, output: Any, x: Any) -> Tensor:
+    def embed(self, output: Any, x: Any) -> Embedded:
+        """Finds the embeddings in the encoder's output for ``x``."""
+        if isinstance(output, Embedded):
+            return output
         if self._embedding is not None:
             z, source = self._embedding(output, x), "what embedding returns"
+            if _has_tokens(z) and self._keeps_tokens:
+                return self._of_tokens(z, x)
         else:
-            z = output if isinstance(output, Tensor) else _default_embedding(output, x)
+            if self._only_anchors and self._keeps_tokens:
+                z, is_named = _states(output)
+                if _has_tokens(z) and (is_named or self._is_a_sequence(z, x)):
+                    return self._of_tokens(z, x)
+            z = output if isinstance(output, Tensor) else _pooled(output, x)
             source = "the encoder's output"
         _checks.check_embeddings(source, z)
-        return z.flatten(1)
+        return Embedded(z.flatten(1))
+
+    def _mask(self, x: Any) -> Tensor | None:
+        return self.padding.mask(Samples.of(x, None).columns)
+
+    def _is_a_sequence(self, z: Tensor, x: Any) -> bool:
+        mask = self._mask(x)
+        return mask is not None and mask.shape == z.shape[:2]
+
+    def _of_tokens(self, tokens: Tensor, x: Any) -> Embedded:
+        mask = _tokens.fit_mask(self._mask(x), tokens)
+        return Embedded(_tokens.mean_of(tokens, mask), tokens, mask)
 
     def predict(self, output: Any, tasks: Tensor | None) -> Any:
         if self.head is None:
             return output
         return self.head(output, tasks) if self.head_takes_tasks else self.head(output)
 
-    def _weights(self) -> Iterator[Tensor]:
+    def weights(self) -> Iterator[Tensor]:
         return itertools.chain(self.encoder.parameters(), self.encoder.buffers())
 
     @property
     def device(self) -> torch.device | None:
-        return next((weight.device for weight in self._weights()), None)
-
-    @contextlib.contextmanager
-    def _as_stored(self, samples: Samples) -> Iterator[None]:
-        """Eval mode, and float32 unless 16-bit weights or inputs may rely on autocast."""
-        tensors = itertools.chain(self._weights(), pytree.tree_leaves(samples.slice(0, 1).x))
-        floats = (t for t in tensors if isinstance(t, Tensor) and t.is_floating_point())
-        kind = (self.device or samples.device).type
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.no_grad())
-            stack.callback(self._reshard)
-            for part in (self.encoder, getattr(self.head, "__self__", self.head)):
-                if isinstance(part, nn.Module):
-                    stack.enter_context(evaluating(part))
-            if all(tensor.itemsize >= 4 for tensor in floats):
-                stack.enter_context(torch_internals.without_accelerates_autocast(self.encoder))
-                if torch.amp.is_autocast_available(kind):
-                    stack.enter_context(torch.autocast(kind, enabled=False))
-            yield
-
-    def _reshard(self) -> None:
-        """FSDP leaves a root's weights gathered until backward, and none follows a snapshot."""
-        for root in (self.encoder, self.head):
-            if not isinstance(root, nn.Module):
-                continue
-            for part in root.modules():
-                if hasattr(part, "reshard"):
-                    cast("Any", part).reshard()
-
-    def snapshot(
-        self, take: Callable[[Tensor], Samples], rows: Tensor, with_logits: bool
-    ) -> Columns:
-        """The embeddings, and the logits if asked, that some rows have now, on the CPU."""
-        found: dict[str, Tensor] = {}
-        with self._as_stored(take(rows[:1])):
-            for start in range(0, len(rows), _SNAPSHOT_BATCH):
-                samples = take(rows[start : start + _SNAPSHOT_BATCH])
-                for name, part in self._references(samples, with_logits).items():
-                    if name not in found:
-                        found[name] = part.new_empty(len(rows), *part.shape[1:])
-                    check_width(name, part, found[name])
-                    found[name][start : start + len(part)] = part
-        return dict(found)
-
-    def _references(self, samples: Samples, with_logits: bool) -> dict[str, Tensor]:
-        device = self.device
-        samples = samples.map(lambda part: part.to(device))
-        output = self(samples.x, alone=True)
-        z = self.embeddings(output, samples.x).float().cpu()
-        _rows.check_rows("the embeddings", z, len(samples))
-        if not z.isfinite().all():
-            raise ValueError("the encoder gave NaN or infinity for some samples")
-        if not with_logits:
-            return {"z_ref": z}
-        is_module = isinstance(self.head, nn.Module)
-        with contextlib.nullcontext() if is_module else _evaluating_what_is_called():
-            logits = self.predict(output, samples.tensor("task_ids"))
-        _checks.check_embeddings("what head returns", logits)
-        if (is_token := _tokens(samples.x, logits)) is not None:
-            logits = logits.where(is_token, torch.nan)
-        return {"z_ref": z, "logits": logits.float().cpu()}
+        return next((weight.device for weight in self.weights()), None)
 
 
 def check_width(name: str, part: Tensor, earlier: Tensor) -> None:
     if part.shape[1:] != earlier.shape[1:]:
         raise ValueError(
             f"rows of {name} have the shape {tuple(earlier.shape[1:])} in one batch and "
-            f"{tuple(part.shape[1:])} in another: pool a sequence's, with embedding= if need be."
+            f"{tuple(part.shape[1:])} in another: pool a sequence's, or return its tokens from "
+            "embedding=."
         )

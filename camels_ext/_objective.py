@@ -1,14 +1,17 @@
 """A step's loss, from what the encoder made of its rows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from camels_ext import _snapshot, _step
+from camels_ext._anchoring import TokenAnchor
 from camels_ext._encoding import Network, check_width, split_rows, takes_tasks
 from camels_ext._step import Step
 from camels_ext._terms import Terms
+from camels_ext.losses import orthogonality_loss
 from camels_ext.margin import OldClassMargin
 from camels_ext.memory import _rows
 from camels_ext.transfer import to_device
@@ -27,10 +30,12 @@ class Objective:
         network: Network,
         task_loss: Callable[..., Tensor] | None,
         terms: Terms,
+        tokens: TokenAnchor,
         strength: float,
         draws: int,
     ) -> None:
         self._network, self.task_loss, self.terms = network, task_loss, terms
+        self._tokens = tokens
         self.strength, self.draws = strength, draws
         self.margin = OldClassMargin()
         self._loss_takes_tasks = takes_tasks(task_loss, 2)
@@ -63,17 +68,25 @@ class Objective:
         for loss, found in weighted:
             total = loss if total is None else total + loss
             log |= found
-        return self._network.embeddings(output, step.x)[:0].sum() if total is None else total, log
+        return self._network.embed(output, step.x).rows[:0].sum() if total is None else total, log
 
     def _geometry(
         self, step: Step, output: Any, z_new: Tensor | None, scale: Tensor | None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        z = self._network.embeddings(output, step.x)
+        embedded = self._network.embed(output, step.x)
+        z = embedded.rows
         _rows.check_rows("the embeddings", z, step.new + step.replayed)
         z_own, z_old = z.split([step.new, step.replayed])
         z_ref, tasks = (to_device(step.beside[name], z.device) for name in ("z_ref", "task_ids"))
         check_width("the embeddings", z, z_ref)
-        return self.terms.geometry(z_own if z_new is None else z_new, z_old, z_ref, tasks, scale)
+        z_new = z_own if z_new is None else z_new
+        if "tokens" not in step.beside or embedded.tokens is None:
+            return self.terms.geometry(z_new, z_old, z_ref, tasks, scale)
+        replayed = embedded.last(step.replayed)
+        terms = self._tokens.terms(replayed, step.beside, self.terms.uses_manifold)
+        if self.terms.uses_new_rows:
+            terms["orthogonality"] = orthogonality_loss(z_new, z_ref)
+        return self.terms.of_tokens(terms, scale, embedded.rows_are == "sentences")
 
     def _logits(
         self, step: Step, predictions: Tensor, scale: Tensor | None
@@ -118,6 +131,31 @@ class Objective:
             advice = ". A model's own loss needs the labels in x." if loss is None else ""
             raise TypeError(f"task_loss must return a scalar tensor, got {got}{advice}")
         return loss
+
+    def task_loss_of(self, samples: _rows.Samples) -> Tensor:
+        """The task loss of samples that are about to be stored. Call it without gradients."""
+        if self.task_loss is None:
+            return torch.zeros(())
+        device = self._network.device
+        samples = samples.map(lambda part: part.to(device))
+        step = _step.of_new(samples, samples.tensor("task_ids") if self.takes_tasks else None)
+        predictions = self._network.predict(self._network(step.x, alone=True), step.tasks)
+        return self._task_losses(step, predictions, None)["current"]
+
+    def is_the_models_own(self, x: Any, y: Any) -> bool:
+        """Whether the task loss reads the model's own, which is missing without labels in x."""
+        network = self._network
+        if self.task_loss is None or network.head is not None or self.takes_tasks or y is None:
+            return False
+        if not isinstance(x, Mapping) or "labels" in x or not network.takes("labels"):
+            return False
+        first = _rows.Samples.of(x, y).slice(0, 2).map(lambda part: part.to(network.device))
+        with _snapshot.as_stored(network, first), _snapshot.evaluating_what_is_called():
+            output = network(first.x, alone=True)
+            try:
+                return self.task_loss(output, first.y) is None
+            except (KeyError, TypeError):  # as from output["loss"], or 2 * output.loss
+                return True
 
     def has_margin(self, logits: Any, y: Any) -> bool:
         is_wanted = self.strength > 0 and torch.is_grad_enabled() and _rows.is_classes(y)

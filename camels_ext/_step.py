@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from camels_ext import _ranks
+from camels_ext import _batches, _ranks
 from camels_ext._native.torch_internals import pytree
 from camels_ext.memory import ReplayMemory, _rows
 from camels_ext.memory._padding import check_names
@@ -49,6 +49,7 @@ def of_old(old: Samples, device: torch.device, with_tasks: bool) -> Step:
 
 def joined(new: Samples, tasks: Tensor | None, old: Samples, memory: ReplayMemory) -> Step:
     """Each replayed part goes to the device of its new counterpart."""
+    old = _batches.with_labels_as(old, new)
     stored = {name: part for name, part in old.columns.items() if _rows.is_sample_part(name)}
     check_names(new.columns, stored)
     columns = {}

@@ -2,11 +2,16 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from camels_ext import _checks, replay
 from camels_ext.losses import CamelsLoss
 from camels_ext.recipes import Recipe
+
+# The anchor's weight on standardised tokens, where no task loss sets it. A sentence encoder is held
+# harder, since its embeddings must go on matching those in an index.
+_TOKEN_WEIGHT, _SENTENCE_WEIGHT = 1.0, 8.0
 
 
 class Terms:
@@ -20,6 +25,8 @@ class Terms:
         self._is_geometry_fixed = bool(fixed.keys() - {"lambda_logits"})
         self._logit_share = 0.0 if "lambda_logits" in fixed else recipe.logit_share
         self.uses_logits = recipe.lambda_logits > 0
+        self._is_anchor_fixed = "lambda_anchor" in fixed
+        self.uses_manifold = recipe.lambda_man > 0
         self.uses_new_rows = recipe.lambda_orth > 0
         self.has_geometry = any((recipe.lambda_man, recipe.lambda_orth, recipe.lambda_anchor))
         self._geometry = CamelsLoss(
@@ -34,7 +41,26 @@ class Terms:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The weighted sum, and each term for the log."""
         terms = self._geometry.forward(z_new, z_old, z_ref, tasks)._asdict()
-        loss: Tensor = terms.pop("loss")
+        return self._following(terms.pop("loss"), terms, task_loss)
+
+    def of_tokens(
+        self, terms: dict[str, Tensor], task_loss: Tensor | None, of_sentences: bool
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Like `geometry`, given the terms that were measured on tokens."""
+        recipe = self._recipe
+        weights = {
+            "anchor": recipe.lambda_anchor,
+            "manifold": recipe.lambda_man,
+            "orthogonality": recipe.lambda_orth,
+        }
+        if task_loss is None and recipe.lambda_anchor > 0 and not self._is_anchor_fixed:
+            weights["anchor"] = _SENTENCE_WEIGHT if of_sentences else _TOKEN_WEIGHT
+        loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
+        return self._following(loss, {k: term.detach() for k, term in terms.items()}, task_loss)
+
+    def _following(
+        self, loss: Tensor, terms: dict[str, Tensor], task_loss: Tensor | None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         if task_loss is None or self._is_geometry_fixed:
             return loss, terms
         if share := self._recipe.anchor_share / (self._recipe.lambda_anchor or 1):

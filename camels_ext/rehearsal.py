@@ -1,9 +1,10 @@
 """CAMELS for any training loop."""
 
 import uuid
+import warnings
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, Self
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from camels_ext import _batches, _checks, _collecting, _drift, _step
+from camels_ext._anchoring import TokenAnchor
 from camels_ext._compiling import untraced
 from camels_ext._drift import Drift
 from camels_ext._encoding import Network
@@ -19,11 +21,10 @@ from camels_ext._objective import Objective
 from camels_ext._terms import Terms
 from camels_ext.memory import ReplayMemory, _rows
 from camels_ext.recipes import recipe
-from camels_ext.replay import call_in_eval_mode
 
 __all__ = ["Drift", "Rehearsal"]
 
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 _REPLAY_BATCH = recipe("camels").replay_batch
 _MARGIN = recipe("camels-plus").margin
 # So that a copy in a worker process can send its state back to its original.
@@ -41,7 +42,8 @@ class Rehearsal:
             them. A dict or tuple of inputs is unpacked if the encoder takes several arguments.
         task_loss: Maps the head's output (without a head, the encoder's) and the targets to a
             scalar. Where the data has no targets, it gets the inputs instead. If it takes a
-            third argument, that is each row's task. None only holds the embeddings in place.
+            third argument, that is each row's task. None only holds the model in place: the
+            states of its tokens if it has any, and otherwise its embeddings.
         capacity: The most samples to store.
         method: ``"camels"`` has the paper's two terms. ``"camels-plus"`` has the anchor term and
             stores samples that cover their class; with a head, it also matches stored logits and
@@ -50,17 +52,19 @@ class Rehearsal:
             row's task.
         augment: Maps a batch of inputs to random views of them. `observe` applies it to new and
             replayed rows, and plain samples are stored.
-        embedding: Maps the encoder's output and its inputs to the embeddings. By default, a
-            tensor is taken as it is. Of any other output it is the last hidden state, or else the
-            first tensor, averaged over ``x["attention_mask"]`` if there is one.
+        embedding: Maps the encoder's output and its inputs to the embeddings, or to tokens of
+            shape (n, length, width). By default, beside a task loss, a tensor is taken as it is.
+            Of any other output it is the last hidden state, or else the first tensor, averaged
+            over ``x["attention_mask"]`` if there is one.
         balance: What gets equal room: ``"class"`` (integer targets of shape (n,), and the tasks
             of each), ``"task-class"`` (tasks, and the classes of each), ``"task"`` (where the
             targets are no classes), or a function from x and y to each row's integer group.
         padding: What fills rows up to one length: a number, or one for each key or index.
             Token ids, and batches that have a mask, are padded without it.
         padding_side: Where the padding goes: ``"right"`` or ``"left"``.
-        replay_batch: The samples to replay in each step. For the orthogonality term, keep it
-            below the embeddings' width.
+        replay_batch: The samples to replay in each step. By default that is 32, or where only
+            tokens are anchored, as many as hold about 128 tokens, from 2 to 32. For the
+            orthogonality term, keep it below the embeddings' width.
         lambda_man: A fixed weight for the manifold term. Without this and the next two, `observe`
             sets the weights in each step, in proportion to the task loss.
         lambda_orth: Likewise for the orthogonality term.
@@ -97,7 +101,7 @@ class Rehearsal:
         balance: Literal["class", "task-class", "task"] | Callable[[Any, Any], Tensor] = "class",
         padding: float | Mapping[Any, float] | None = None,
         padding_side: Literal["right", "left"] = "right",
-        replay_batch: int = _REPLAY_BATCH,
+        replay_batch: int | None = None,
         lambda_man: float | None = None,
         lambda_orth: float | None = None,
         lambda_anchor: float | None = None,
@@ -127,10 +131,13 @@ class Rehearsal:
         ).to("cpu")
         self.tasks_done = 0
         self.terms: dict[str, Tensor] = {}
-        self._network = Network(encoder, embedding, head, self.memory.table.padding)
-        self._collector = _collecting.Collector(self.memory, balance, defaults.cover)
+        self._network = Network(encoder, embedding, head, self.memory, task_loss is None)
+        self._collector = _collecting.Collector(self.memory, self._network, balance, defaults.cover)
+        self._tokens = TokenAnchor(self.memory)
         self._augment = augment
-        self._replay_batch = _checks.check_integer("replay_batch", replay_batch, minimum=1)
+        if replay_batch is not None:
+            replay_batch = _checks.check_integer("replay_batch", replay_batch, minimum=1)
+        self._replay_batch = replay_batch
         terms = Terms(
             recipe("camels-plus") if task_loss is None else defaults,
             {
@@ -147,6 +154,7 @@ class Rehearsal:
             self._network,
             task_loss,
             terms,
+            self._tokens,
             strength=0.0 if head is None else strength,
             draws=2 if defaults.second_draw else 1,
         )
@@ -179,9 +187,35 @@ class Rehearsal:
         self._network.use(encoder)
 
     @property
-    def network(self) -> Network:
-        """The encoder and the head as they are called here, for the integrations."""
-        return self._network
+    def task_loss(self) -> Callable[..., Tensor] | None:
+        return self._objective.task_loss
+
+    @property
+    def head(self) -> Callable[..., Tensor] | None:
+        return self._network.head
+
+    @property
+    def replay_batch(self) -> int:
+        """How many samples a step replays, if the memory has as many."""
+        if self._replay_batch is not None:
+            return self._replay_batch
+        only_anchors_tokens = self.task_loss is None and self._tokens.is_in_use
+        return self._tokens.replay_batch if only_anchors_tokens else _REPLAY_BATCH
+
+    @property
+    def padding_side(self) -> Literal["right", "left"]:
+        """Where padding goes. It can be changed until rows of unequal length have been stored."""
+        return "left" if self._network.padding.is_left else "right"
+
+    @padding_side.setter
+    def padding_side(self, side: Literal["right", "left"]) -> None:
+        is_left = _checks.check_choice("padding_side", side, ("right", "left")) == "left"
+        if self.memory.table.ragged and side != self.padding_side:
+            raise ValueError(
+                f"the stored samples were padded on the {self.padding_side}: make the rehearsal "
+                f'with padding_side="{side}"'
+            )
+        self._network.padding.is_left = is_left
 
     @property
     def objective(self) -> Objective:
@@ -205,6 +239,12 @@ class Rehearsal:
             y: Their targets, likewise.
             task: The task of all rows, or of each. By default it is `tasks_done`.
         """
+        if self._network.reader is not None and not self._objective.terms.uses_new_rows:
+            # No term needs the new rows, and dropout would pass for drift.
+            if not torch.is_grad_enabled():
+                return torch.zeros((), device=self._network.device)
+            self.collect(x, y, task=task)
+            return self.loss()
         step = self.begin_step(x, y, task)
         return self.step_loss(step, self._network(step.x))
 
@@ -227,7 +267,7 @@ class Rehearsal:
         if len(self.memory) == 0:
             return torch.zeros((), device=device, requires_grad=True) if z is None else z[:0].sum()
         step = untraced(self._replay_alone)(device or torch.device("cpu"))
-        output = call_in_eval_mode(self.encoder, lambda: self._network(step.x, alone=True))
+        output = self._network.replay(step.x)
         loss = self.step_loss(step, output, z_new=None if z is None else z.flatten(1))
         is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         if z is not None and is_distributed:
@@ -247,7 +287,7 @@ class Rehearsal:
         new, tasks = self._collect(x, y, task, keep=is_training)
         if len(self.memory) == 0 or not is_training:
             return _step.of_new(new, tasks)
-        old = _step.draw(self.memory, self._replay_batch, self._objective.draws)
+        old = _step.draw(self.memory, self.replay_batch, self._objective.draws)
         return _step.joined(new, tasks, old, self.memory)
 
     def begin_step(self, x: Any, y: Any, task: int | Tensor | None) -> _step.Step:
@@ -256,10 +296,12 @@ class Rehearsal:
         step = untraced(self._join)(x, y, task, is_training)
         if self._augment is None or not is_training:
             return step
-        return step._replace(x=self._augment(step.x))
+        # A random view moves the tokens about, so only their mean can be compared.
+        beside = {name: part for name, part in step.beside.items() if name != "tokens"}
+        return step._replace(x=self._augment(step.x), beside=beside)
 
     def _replay_alone(self, device: torch.device) -> _step.Step:
-        old = _step.draw(self.memory, self._replay_batch, self._objective.draws)
+        old = _step.draw(self.memory, self.replay_batch, self._objective.draws)
         return _step.of_old(old, device, self._objective.takes_tasks)
 
     def step_loss(
@@ -310,9 +352,9 @@ class Rehearsal:
         """
         if data is None and unpack is not None:
             raise TypeError("unpack is for the batches of data, and no data was given")
-        batches = (
-            None if data is None else map(unpack or _batches.unpack, _batches.batches_of(data))
-        )
+        batches: Iterable[tuple[Any, Any]] | None = None
+        if data is not None:
+            batches = self._as_replayed(map(unpack or _batches.unpack, _batches.batches_of(data)))
         try:
             is_stored = self._store(batches)
         except BaseException as error:
@@ -333,6 +375,14 @@ class Rehearsal:
         self._stored_sizes = None
         self.tasks_done += 1
 
+    def _as_replayed(self, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+        """Leaves the labels among the inputs too, where the task loss is the model's own."""
+        is_own = None
+        for x, y in batches:
+            if is_own is None:
+                is_own = self._objective.is_the_models_own(x, y)
+            yield ({**x, "labels": y} if is_own else x), y
+
     def store(self) -> None:
         """Moves what has been collected into the memory, and lets the task go on.
 
@@ -342,12 +392,18 @@ class Rehearsal:
             self._objective.margin.follow(self.memory)
 
     def _store(self, batches: Iterable[tuple[Any, Any]] | None) -> bool:
+        objective = self._objective
         sizes = self._collector.store(
-            batches, self.tasks_done, self._network, self._objective.terms.uses_logits
+            batches, self.tasks_done, objective.terms.uses_logits, objective.task_loss_of
         )
-        if sizes is not None:
-            self._stored_sizes = sizes + (self._stored_sizes or Counter())
-        return sizes is not None
+        if sizes is None:
+            return False
+        self._stored_sizes = sizes + (self._stored_sizes or Counter())
+        self._tokens.follow()
+        if count := self._collector.left_out:
+            message = f"NaN or infinity for {count} of the samples: they were not stored"
+            warnings.warn(message, stacklevel=3)
+        return True
 
     @property
     def is_within_a_task(self) -> bool:
@@ -355,22 +411,19 @@ class Rehearsal:
         return self._collector.pool is not None or self._stored_sizes is not None
 
     def drift(self) -> Drift:
-        """How far the stored samples' embeddings have moved, over at most 2,048 of them.
+        """How far the stored samples' embeddings or tokens have moved, over at most 2,048.
 
         Training holds just these samples in place. To see how others fare, store them in a second
         `Rehearsal` whose loss you never use, and ask that one.
         """
         if len(self.memory) == 0:
             raise ValueError("the memory is empty: drift is measured on what end_task has stored")
-        shuffled = torch.randperm(len(self.memory), generator=torch.Generator().manual_seed(0))
-        slots = shuffled[: _drift.MOST_ROWS]
-        z: Any = self._network.snapshot(self.memory.gather, slots, with_logits=False)["z_ref"]
-        z_ref, tasks = (self.memory.table.rows.tensor(name) for name in ("z_ref", "task_ids"))
-        return _drift.measure(z, z_ref[slots].cpu(), tasks[slots].cpu())
+        return _drift.of_memory(self.memory, self._network, self._tokens)
 
     def resize(self, capacity: int) -> None:
         """Sets the memory's capacity. Samples that no longer fit go, and the rest stay balanced."""
         self._collector.resize(capacity)
+        self._tokens.follow()
         self._objective.margin.follow(self.memory)
 
     def to(self, device: torch.device | str) -> Self:
@@ -394,6 +447,7 @@ class Rehearsal:
         if state["format_version"] == 1:
             state = {**state, "margin": state, "collected": {}, "stored_sizes": None}
         self.memory.load_state_dict(state["memory"])
+        self._tokens.follow()
         self.tasks_done = state["tasks_done"]
         self._objective.margin.load_state_dict(state["margin"], self.memory)
         self._collector.load_state_dict(state["collected"])

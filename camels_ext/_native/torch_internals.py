@@ -1,4 +1,4 @@
-"""Every use of torch's and Accelerate's private names. Check these first after an upgrade."""
+"""Every use of torch's and Hugging Face's private names. Check these first after an upgrade."""
 
 import contextlib
 import functools
@@ -93,3 +93,8 @@ def without_accelerates_autocast(module: nn.Module) -> Iterator[None]:
     finally:
         for part, forward in prepared.items():
             vars(part)["forward"] = forward
+
+
+def shifts_labels(trainer: Any) -> bool:
+    """Whether Hugging Face's Trainer counts a batch's labels without each row's first."""
+    return bool(getattr(trainer, "_loss_shifts_labels", False))

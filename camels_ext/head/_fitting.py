@@ -170,7 +170,7 @@ class Fit:
         losses, known = torch.zeros_like(calibration.losses), calibration.known[:0]
         if self.waiting is not None:
             losses, known = _measure(features, self.waiting, trial)
-        known = torch.cat(_ranks.gather(known.cpu)).to(device)
+        known = torch.cat(_ranks.gather(known.cpu, device)).to(device)
         calibration = calibration.with_losses(_ranks.summed(losses))
         return calibration.with_known(known, torch.ones_like(known))
 

@@ -359,14 +359,14 @@ class RidgeHead(nn.Module):
     def _share(self) -> None:
         new = (self._unshared or self._no_sums()).settled()
         own = new.cross.shape[2], float(self._features.offsets.double().sum())
-        outputs, checksums = zip(*_ranks.gather(lambda: own), strict=True)
+        outputs, checksums = zip(*_ranks.gather(lambda: own, self.device), strict=True)
         if max(checksums) - min(checksums) > 1e-3:
             raise ValueError("the ranks' heads have different random features: give each one seed")
         if max(outputs):
             new.widen(max(outputs))
             new = Sums(*(_ranks.summed(getattr(new, name)) for name in FIELDS))
             self._sums, self._unshared = self._sums.plus(new) if self._sums else new, None
-        has_lost_rows = _ranks.gather(lambda: self._fit.tuning.has_lost_rows)
+        has_lost_rows = _ranks.gather(lambda: self._fit.tuning.has_lost_rows, self.device)
         self._fit.note_change(has_lost_rows=any(has_lost_rows))
 
     @_on_lasting_tensors

@@ -39,6 +39,9 @@ class CamelsCallback(Callback):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._step_collects = False
+        # A state from the middle of a fit, such as its best epoch's, with which a new fit begins.
+        if trainer.global_step == 0 and trainer.ckpt_path is None:
+            self._end_task()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         self._collected_before = self.rehearsal.batches_collected
@@ -62,6 +65,19 @@ class CamelsCallback(Callback):  # type: ignore[misc]
         if is_last or trainer.global_step == trainer.max_steps:
             self._end_task()
 
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if not trainer.should_stop or not self.rehearsal.is_within_a_task:
+            return
+        # The fit is stopping early, so this is its last checkpoint. But a fit that was stopped, as
+        # by max_time, may be resumed. So the checkpoint has the task both ended and unfinished.
+        unfinished = checkpoint["callbacks"][self.state_key]
+        self.rehearsal.end_task()
+        ended = self.rehearsal.state_dict()
+        checkpoint["callbacks"][self.state_key] = ended | {"unfinished": unfinished}
+        self.rehearsal.load_state_dict(unfinished)
+
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._end_task()
         if multiprocessing.parent_process() is not None and trainer.local_rank == 0:
@@ -77,7 +93,7 @@ class CamelsCallback(Callback):  # type: ignore[misc]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not self._is_evaluating:  # testing an earlier checkpoint must not undo the task's end
-            self.rehearsal.load_state_dict(state_dict)
+            self.rehearsal.load_state_dict(state_dict.get("unfinished", state_dict))
 
 
 def _batch_of_each(loaders: Any, batch: Any) -> Iterator[Any]:

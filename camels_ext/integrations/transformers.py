@@ -1,66 +1,103 @@
-"""CAMELS in Hugging Face's Trainer."""
+"""CAMELS in Hugging Face's Trainer, and in the trainers that derive from it."""
 
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from camels_ext import _batches
+from camels_ext._native import torch_internals
+from camels_ext.integrations import _private_folder
 from camels_ext.rehearsal import Rehearsal
 
 try:
     from transformers import Trainer
-    from transformers.trainer_utils import get_last_checkpoint
+    from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}. Install camels-ext's [transformers] extra.") from error
 
-__all__ = ["CamelsTrainer"]
+__all__ = ["CamelsTrainer", "RehearsalMixin"]
 
-_FILE = "rehearsal.pt"
+_Base = Trainer if TYPE_CHECKING else object
+_LABEL_KEYS = "labels", "label"
 
 
-class CamelsTrainer(Trainer):  # type: ignore[misc]
-    """A Trainer whose steps are ``rehearsal.observe``, and whose every ``train`` is a task.
+class RehearsalMixin(_Base):  # type: ignore[misc, valid-type]
+    """Gives a trainer the argument ``rehearsal``. Name it before the trainer among the bases.
 
-    The model gets the whole batch, labels included, so the task loss may be the model's own:
-    ``lambda output, labels: output.loss``. With ``task_loss=None`` the step is the Trainer's usual
-    one, plus ``rehearsal.loss()``, and the memory stays as it is.
+    With ``task_loss=None``, each step is the trainer's own plus ``rehearsal.loss()``, and the
+    memory stays as it is. Otherwise each step is ``rehearsal.observe``, and each ``train`` is a
+    task. Without a head, the model then gets the labels too, so the task loss may be its own:
+    ``lambda output, labels: output.loss``.
 
-    Each checkpoint holds the rehearsal's state as ``rehearsal.pt``, and so does ``save_model``.
+    The terms are logged as ``rehearsal/anchor`` and so on. The rehearsal's state holds raw
+    samples, so it is in no folder of a model or a checkpoint. That of each checkpoint is kept in
+    ``output_dir/_rehearsal``, where ``resume_from_checkpoint`` finds it.
 
     Args:
-        *args: As for Trainer.
-        rehearsal: Its encoder must be the model that is trained.
-        **kwargs: As for Trainer.
+        *args: As for the trainer.
+        rehearsal: Its encoder must be the model that the trainer is given.
+        **kwargs: As for the trainer.
     """
 
     def __init__(self, *args: Any, rehearsal: Rehearsal, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.rehearsal = rehearsal
-        if rehearsal.encoder is not self.model:
+        self._unlogged: defaultdict[str, list[Tensor]] = defaultdict(list)
+        # A trainer may put adapters around the model that it was given.
+        given = self.model.get_base_model() if hasattr(self.model, "get_base_model") else None
+        if rehearsal.encoder is not self.model and rehearsal.encoder is not given:
             raise ValueError(
-                "the rehearsal's encoder must be the Trainer's model: make the rehearsal after "
-                "adding any adapters, and do without model_init"
+                "the rehearsal's encoder must be the trainer's model: give both the same object, "
+                "and do without model_init"
+            )
+        rehearsal.encoder = self.model
+        if self.args.n_gpu > 1:
+            raise ValueError("for several GPUs, start a process for each with torchrun")
+        if rehearsal.task_loss is not None:
+            self._prepare_to_observe()
+
+    def _prepare_to_observe(self) -> None:
+        if hasattr(self, "collect_features"):
+            raise ValueError(
+                "sentence-transformers' losses run the model themselves, so they cannot be "
+                "replayed: make the rehearsal with task_loss=None"
             )
         if self.compute_loss_func is not None or self.label_smoother is not None:
             raise ValueError(
                 "put compute_loss_func or label smoothing into the rehearsal's task_loss, since "
                 "replayed rows need them too"
             )
-        if self.args.n_gpu > 1:
-            raise ValueError("for several GPUs, start a process for each with torchrun")
-        # The loss is a mean over one batch, so the Trainer must divide it when it accumulates.
-        self.model_accepts_loss_kwargs = False
         tokenizer = getattr(self.data_collator, "tokenizer", self.processing_class)
         if getattr(tokenizer, "padding_side", None) == "left":
-            table = rehearsal.memory.table
-            if table.ragged and not table.padding.is_left:
-                raise ValueError(
-                    "the tokenizer pads on the left, and the stored samples were padded on the "
-                    'right: make the rehearsal with padding_side="left"'
-                )
-            table.padding.is_left = True
+            self.rehearsal.padding_side = "left"
+
+    def training_step(
+        self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None
+    ) -> Any:
+        if self.rehearsal.encoder is not model:  # which DDP or FSDP has wrapped
+            self.rehearsal.encoder = model
+        anchor: Tensor | float = 0.0
+        if self.rehearsal.task_loss is None and not self._has_one_backward_pass:
+            # A backward pass of its own frees the anchor's activations before the step's are made.
+            # The ranks then average both gradients, in the step's backward pass.
+            loss = self._anchor() / self.current_gradient_accumulation_steps
+            self.accelerator.backward(loss)
+            anchor = loss.detach()
+        loss = super().training_step(model, inputs, num_items_in_batch)
+        for name, term in self.rehearsal.terms.items():
+            self._unlogged[name].append(term)
+        return loss + anchor
+
+    @property
+    def _has_one_backward_pass(self) -> bool:
+        """DeepSpeed and the LOMO optimisers change the weights within a backward pass."""
+        return bool(self.is_deepspeed_enabled) or "lomo" in self.args.optim
+
+    def _anchor(self) -> Tensor:
+        with self.accelerator.autocast():
+            return self.rehearsal.loss()
 
     def compute_loss(
         self,
@@ -69,35 +106,87 @@ class CamelsTrainer(Trainer):  # type: ignore[misc]
         return_outputs: bool = False,
         num_items_in_batch: Any = None,
     ) -> Any:
-        if return_outputs or not model.training:
-            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        network, (unlabelled, labels) = self.rehearsal.network, _batches.unpack(inputs)
-        if self.rehearsal.objective.task_loss is None:
-            return super().compute_loss(model, inputs) + self.rehearsal.loss()
-        bare, network.encoder = network.encoder, model  # which DDP or FSDP may have wrapped
-        try:
-            return self.rehearsal.observe(inputs if network.head is None else unlabelled, labels)
-        finally:
-            network.encoder = bare
+        is_step = model.training and not return_outputs
+        if is_step and self.rehearsal.task_loss is not None:
+            return self._observe(inputs, num_items_in_batch)
+        loss = super().compute_loss(
+            model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
+        )
+        if is_step and self._has_one_backward_pass:
+            share = 1 / self.current_gradient_accumulation_steps
+            return loss + self._as_share(self._anchor(), share, num_items_in_batch)
+        return loss
+
+    def _observe(self, inputs: dict[str, Any], items: Any) -> Tensor:
+        key = next((key for key in _LABEL_KEYS if key in inputs), None)
+        x = inputs if self.rehearsal.head is None else {k: v for k, v in inputs.items() if k != key}
+        loss = self.rehearsal.observe(x, None if key is None else inputs[key])
+        if items is None:
+            return self._as_share(loss, 1 / self.current_gradient_accumulation_steps, items)
+        # The loss is a mean over this batch's labels, and `items` counts those of the whole step.
+        labels = inputs["labels"]
+        own = (labels[..., 1:] if torch_internals.shifts_labels(self) else labels).ne(-100).sum()
+        ranks = self.args.world_size if self.args.average_tokens_across_devices else 1
+        return self._as_share(loss.where(own > 0, 0), own * ranks / items, items)
+
+    def _as_share(self, loss: Tensor, share: Tensor | float, items: Any) -> Tensor:
+        """What to give the Trainer, so that ``share`` of ``loss`` enters the update."""
+        is_taken_as_it_is = getattr(self, "loss_is_scaled_for_ga", None)
+        if is_taken_as_it_is is None:
+            has_counted = self.model_accepts_loss_kwargs and items is not None
+            is_taken_as_it_is = has_counted or self.compute_loss_func is not None
+        return loss * share * (1 if is_taken_as_it_is else self.current_gradient_accumulation_steps)
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if "loss" in logs:
+            for name, terms in sorted(self._unlogged.items()):
+                mean = self.accelerator.reduce(torch.stack(terms).float().mean(), "mean")
+                logs[f"rehearsal/{name}"] = mean.item()
+            self._unlogged.clear()
+        super().log(logs, *args, **kwargs)
 
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
-        folder = resume_from_checkpoint
+        rehearsal, folder = self.rehearsal, resume_from_checkpoint
         if folder is True:
             folder = get_last_checkpoint(self.args.output_dir)
         if folder:
-            if not Path(folder, _FILE).is_file():
-                raise FileNotFoundError(f"{folder} has no {_FILE}: CamelsTrainer did not write it")
-            state = torch.load(Path(folder, _FILE), map_location="cpu", weights_only=True)
-            self.rehearsal.load_state_dict(state)
-        memory = self.rehearsal.memory
-        if self.rehearsal.objective.task_loss is None and len(memory) == 0 < memory.capacity:
+            self._resume(Path(folder))
+        if rehearsal.task_loss is None and len(rehearsal.memory) == 0 < rehearsal.memory.capacity:
             raise ValueError("there is nothing to anchor: call rehearsal.end_task(data) first")
-        result = super().train(resume_from_checkpoint, *args, **kwargs)
-        if self.rehearsal.is_within_a_task:
-            self.rehearsal.end_task()
+        try:
+            result = super().train(resume_from_checkpoint, *args, **kwargs)
+        finally:
+            rehearsal.encoder = self.model
+            self._unlogged.clear()
+        if self.args.should_save and self.args.save_total_limit:
+            _private_folder.prune(Path(self.args.output_dir))
+        if rehearsal.is_within_a_task:
+            rehearsal.end_task()
         return result
 
+    def _resume(self, checkpoint: Path) -> None:
+        file = _private_folder.find_state(checkpoint)
+        if file is not None:
+            self.rehearsal.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
+        # An anchor never changes in training, so one that the script has made again will do.
+        elif self.rehearsal.task_loss is not None or len(self.rehearsal.memory) == 0:
+            raise FileNotFoundError(
+                f"the rehearsal's state for {checkpoint} is missing. It belongs in "
+                f"{_private_folder.state_of(checkpoint)}."
+            )
+
     def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        folder = Path(output_dir or self.args.output_dir)
+        # Every upload is preceded by a call of this method.
+        if self.args.should_save and self.hub_model_id is not None:
+            _private_folder.take_in_loose_states(Path(self.args.output_dir))
+        is_checkpoint = folder.name == f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+        if self.args.should_save and is_checkpoint:
+            if self.args.save_total_limit:
+                _private_folder.prune(folder.parent)
+            _private_folder.save_state(self.rehearsal.state_dict(), folder)
         super().save_model(output_dir, *args, **kwargs)
-        if self.args.should_save:
-            torch.save(self.rehearsal.state_dict(), Path(output_dir or self.args.output_dir, _FILE))
+
+
+class CamelsTrainer(RehearsalMixin, Trainer):  # type: ignore[misc]
+    """`transformers.Trainer`, with the argument ``rehearsal`` of :class:`RehearsalMixin`."""

@@ -164,7 +164,8 @@ class ReplayMemory:
         uses_classes = cover or self._balance != "none" or self._draw != "uniform"
         groups = _rows.classes(y if uses_classes else None, count)
         keys = torch.rand(count, dtype=torch.float64, generator=self._generator)
-        self.admit(samples, torch.arange(count), tasks, groups, keys, references_of, cover)
+        embed = (lambda rows: references_of(rows)["z_ref"]) if cover else None
+        self.admit(samples, torch.arange(count), tasks, groups, keys, references_of, embed)
 
     def admit(
         self,
@@ -174,19 +175,20 @@ class ReplayMemory:
         groups: Tensor,
         keys: Tensor,
         references_of: Callable[[Tensor], Columns],
-        cover: bool,
+        embed: Callable[[Tensor], Any] | None,
         donor: _table.Table | None = None,
     ) -> Tensor:
         """Offers some rows of ``source``, and gives the places in ``rows`` of those that entered.
 
         If it raises, the samples held are as they were. The lowest ``keys`` of a group stay.
-        ``references_of`` gives the columns to store beside some rows. ``donor`` is the table of
+        ``references_of`` gives the columns to store beside some rows. With ``embed``, which gives
+        their embeddings, the rows that cover their group stay instead. ``donor`` is the table of
         ``source``, if its storage may be taken over.
         """
         held = len(self)
-        if cover and len(rows) > 0 and self._capacity > 0:
+        if embed is not None and len(rows) > 0 and self._capacity > 0:
             keys = _coverage.covering_keys(
-                keys, groups, self._capacity, lambda some: references_of(rows[some])["z_ref"]
+                keys, groups, self._capacity, lambda some: embed(rows[some])
             )
         tasks, groups, keys = map(
             torch.cat, [(self._tasks, tasks), (self._groups, groups), (self._keys, keys)]

@@ -109,6 +109,21 @@ class Padding:
         places = torch.arange(1, column.shape[1] + 1, dtype=torch.int32, device=column.device)
         return (is_used * (places.flip(0) if self.is_left else places)).amax(dim=1).clamp(min=1)
 
+    def mask(self, columns: Columns) -> Tensor | None:
+        """Where a batch of sequences holds no padding, of shape (n, length). None for any other."""
+        inputs = {n: c for n, c in columns.items() if isinstance(c, Tensor) and c.ndim > 1}
+        for name, column in inputs.items():
+            key = self._key(name)
+            if column.ndim == 2 and (key in ("mask", "attention_mask") or "padding_mask" in key):
+                return column != self.value(name, column)
+        for name, column in inputs.items():
+            is_padded = column.ndim == 3 and self.can_be_told_from_data(name, column)
+            if is_padded or _is_tokens(column):
+                places = torch.arange(column.shape[1], device=column.device)
+                lengths = self.lengths(name, column)[:, None]
+                return (places.flip(0) if self.is_left else places) < lengths
+        return None
+
     def join(self, name: str, new: Column, old: Column, columns: Columns) -> Column:
         if isinstance(new, list) and isinstance(old, list):
             return new + old

@@ -6,29 +6,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from camels_ext.rehearsal import Rehearsal
+from support.hugging_face import PAD, classifier, tokenizer
 from support.states import assert_same
 
 pytestmark = pytest.mark.integrations
-PAD = 1
-
-
-def tokenizer(side="right"):
-    from tokenizers import Tokenizer, models
-    from transformers import PreTrainedTokenizerFast
-
-    words = Tokenizer(models.WordLevel({str(n): n for n in range(30)}, unk_token="0"))
-    return PreTrainedTokenizerFast(tokenizer_object=words, pad_token=str(PAD), padding_side=side)
-
-
-def classifier(kind="Roberta", dropout=0.1):
-    import transformers
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 30, "hidden_size": 40, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = getattr(transformers, f"{kind}Config")(**sizes, pad_token_id=PAD, num_labels=4)
-    config.intermediate_size = 16
-    config.hidden_dropout_prob = config.attention_probs_dropout_prob = dropout
-    return transformers.AutoModelForSequenceClassification.from_config(config)
 
 
 def sentences(first):
@@ -125,9 +106,14 @@ def test_resuming_brings_back_the_memory_and_what_was_collected(tmp_path):
     assert_same(resumed.state_dict(), whole.state_dict())
     again.train(resume_from_checkpoint=True)
     assert_same(resumed.state_dict(), whole.state_dict())
-    (tmp_path / "checkpoint-8" / "rehearsal.pt").unlink()
-    with pytest.raises(FileNotFoundError, match=r"has no rehearsal\.pt"):
+    (state,) = tmp_path.rglob("checkpoint-8.pt")
+    state = state.rename(tmp_path / "elsewhere.pt")
+    with pytest.raises(FileNotFoundError, match=r"state for .*checkpoint-8 is missing"):
         again.train(resume_from_checkpoint=True)
+    state.rename(tmp_path / "checkpoint-8" / "rehearsal.pt")  # where version 0.2.0 kept it
+    older = rehearsal_of(classifier())
+    trainer(older, sentences(2), tmp_path).train(resume_from_checkpoint=True)
+    assert_same(older.state_dict(), whole.state_dict())
 
 
 def test_a_language_model_keeps_its_own_loss(tmp_path):
@@ -177,6 +163,7 @@ def test_the_trainer_refuses_a_memory_that_it_cannot_anchor(tmp_path):
     rehearsal = Rehearsal(classifier("Llama"), None, 16)
     with pytest.raises(ValueError, match="nothing to anchor"):
         trainer(rehearsal, sentences(2), tmp_path).train()
+    rehearsal = rehearsal_of(classifier("Llama"))
     parts = sentences(0)[:4], sentences(0)[4:]
     rehearsal.end_task([tokenizer("left").pad(part, return_tensors="pt") for part in parts])
     with pytest.raises(ValueError, match='padding_side="left"'):

@@ -105,3 +105,41 @@ def test_evaluating_an_earlier_checkpoint_leaves_the_memory(models, tmp_path):
     trainer.test(model, models.loader(0), ckpt_path=tmp_path / "earlier.ckpt")
     assert model.rehearsal.tasks_done == 2
     assert_stored_from(model, classes=4)
+
+
+@pytest.fixture
+def stopped_early(models, tmp_path):
+    """The checkpoints of a fit whose first epoch was its best, and whose second was its last."""
+    from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+
+    class Worsening(models.Model):
+        def validation_step(self, batch):
+            self.log("error", float(self.current_epoch))
+
+    callbacks = [EarlyStopping("error", patience=1), ModelCheckpoint(tmp_path, save_top_k=-1)]
+    trainer = models.trainer(barebones=False, logger=False, max_epochs=9, callbacks=callbacks)
+    model = Worsening()
+    trainer.fit(model, models.loader(0), models.loader(0))
+    assert model.rehearsal.tasks_done == 1
+    best, last = sorted(tmp_path.glob("*.ckpt"))
+    return {"best": best, "last": last}
+
+
+@pytest.mark.parametrize(("which", "tasks_done"), [("best", 0), ("last", 1)])
+def test_a_new_task_begins_from_any_checkpoint(models, stopped_early, which, tasks_done):
+    model, checkpoint = models.Model(), torch.load(stopped_early[which])
+    model.load_state_dict(checkpoint["state_dict"])
+    model.rehearsal.load_state_dict(checkpoint["callbacks"]["CamelsCallback"])
+    assert model.rehearsal.tasks_done == tasks_done
+    models.trainer(max_epochs=1).fit(model, models.loader(2))
+    _, y, _, tasks = model.rehearsal.memory.contents()
+    assert y.bincount().tolist() == [3] * 4
+    assert torch.equal(tasks, y // 2)
+    assert model.rehearsal.terms["manifold"] > 0
+
+
+def test_a_fit_that_was_stopped_resumes_within_its_task(models, stopped_early):
+    model = models.Model()
+    models.trainer(max_epochs=3).fit(model, models.loader(0), ckpt_path=stopped_early["last"])
+    assert model.rehearsal.tasks_done == 1
+    assert "replay" not in model.rehearsal.terms

@@ -10,6 +10,7 @@ from support import released_interface
 INHERITED = {"camels_ext.integrations.lightning.CamelsCallback.on_train_epoch_start"}
 # The changelog has the upgrade step for each.
 REMOVED_FLAGS = {"train --geometry-pass"}
+CHANGED_DEFAULTS = {"KEYWORD_ONLY replay_batch=32": "KEYWORD_ONLY replay_batch=None"}
 
 
 @pytest.fixture(params=["16cd2cc", "6cff754"])
@@ -36,6 +37,8 @@ def test_every_released_call_is_still_accepted(release):
     released = json.loads((release / "signatures.json").read_text())
     today = released_interface.signatures("finished/derpp")
     released = {name: own for name, own in released.items() if name not in INHERITED}
+    rehearsal = "camels_ext.rehearsal.Rehearsal"
+    released[rehearsal] = [CHANGED_DEFAULTS.get(each, each) for each in released[rehearsal]]
     assert released.keys() - today.keys() == set()
     assert [name for name in released if not still_accepts(released[name], today[name])] == []
 

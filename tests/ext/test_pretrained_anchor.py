@@ -1,0 +1,170 @@
+"""`Rehearsal(model, None, capacity)` on each kind of pretrained model."""
+
+import copy
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from camels_ext.rehearsal import Rehearsal
+from support.hugging_face import batch, disturb, language_model, sentence_model, texts, tokenizer
+
+pytestmark = pytest.mark.integrations
+
+
+def anchor_of(now, then):
+    """By hand, from every token or row."""
+    spread = then.std(dim=0, correction=0)
+    scale = spread.clamp(min=0.1 * spread.median())
+    z, z_ref = (F.normalize((each - then.mean(dim=0)) / scale) for each in (now, then))
+    return (z - z_ref).square().sum(dim=1).mean().item()
+
+
+@torch.no_grad()
+def tokens_of(model, some):
+    """Each text passes by itself, so nothing is padded."""
+    rows = (torch.tensor([ids]) for ids in tokenizer()(some).input_ids)
+    outputs = (model.eval()(input_ids=ids, output_hidden_states=True) for ids in rows)
+    return torch.cat([output.hidden_states[-1][0] for output in outputs])
+
+
+FORMS = {
+    "padded on the right": batch,
+    "padded on the left": lambda some: batch(some, "left"),
+    "ids alone": lambda some: batch(some, "left")["input_ids"],
+    "lists": lambda some: tokenizer()(some),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", ["GPT2", "Llama with LoRA", "Bert", "Roberta"])
+def test_a_language_model_is_held_token_by_token_without_logits(kind, form):
+    from peft import LoraConfig, get_peft_model
+
+    model, some = language_model(kind.split()[0]), texts(3, 9, 1, 5, 4)
+    if "LoRA" in kind:
+        model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=200))
+    before, rehearsal = tokens_of(model, some), Rehearsal(model.train(), None, 8)
+    with model.get_output_embeddings().register_forward_hook(lambda *_: pytest.fail("logits")):
+        rehearsal.end_task([FORMS[form](part) for part in (some[:2], some[2:])])
+        assert model.train().training
+        assert rehearsal.loss() < 1e-6
+        disturb(model)
+        rehearsal.loss().backward()
+        drift = rehearsal.drift()
+    expected = anchor_of(tokens_of(model, some), before)
+    assert expected > 0.01
+    assert rehearsal.terms["anchor"].item() == pytest.approx(expected, rel=2e-3)
+    assert drift.embeddings == pytest.approx(expected / 2, rel=0.1)
+
+
+def test_a_learned_prompt_is_held_too():
+    from peft import PromptTuningConfig, get_peft_model
+
+    model = language_model("Llama")
+    rehearsal = Rehearsal(model, None, 8)
+    rehearsal.end_task([batch(texts(3, 9))])
+    prompt = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=4)
+    rehearsal.encoder = get_peft_model(model, prompt)
+    rehearsal.loss().backward()
+    (learned,) = (weight for weight in rehearsal.encoder.parameters() if weight.requires_grad)
+    assert 1e-4 < rehearsal.terms["anchor"] < 1
+    assert learned.grad.any()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_still_saves_memory_and_changes_no_gradient(reentrant):
+    def gradients(model):
+        rehearsal, passes = Rehearsal(model.train(), None, 8, seed=0), []
+        rehearsal.end_task([batch(texts(3, 9))])
+        disturb(model)
+        model.transformer.h[0].ln_2.register_forward_hook(lambda *_: passes.append(1))
+        rehearsal.loss().backward()
+        assert all(part.training for part in model.modules())
+        return [weight.grad for weight in model.parameters()], len(passes)
+
+    model = language_model(dropout=0.5)
+    expected, _ = gradients(copy.deepcopy(model))
+    model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    found, passes = gradients(model)
+    torch.testing.assert_close(found, expected)
+    assert passes == 2
+
+
+def test_texts_for_a_model_with_no_tokenizer_are_refused():
+    with pytest.raises(TypeError, match=r"takes no strings.*tokenizer\("):
+        Rehearsal(language_model(), None, 8).end_task(texts(3, 4))
+
+
+@pytest.mark.parametrize("form", ["texts", "a list of texts", "features", "used features"])
+def test_a_sentence_transformer_takes_texts_or_its_features(tmp_path, form):
+    model, some = sentence_model(tmp_path), texts(3, 9, 1, 5, 4)
+
+    def embed():
+        tokens = torch.cat(model.encode(some, output_value="token_embeddings"))
+        return tokens, model.encode(some, convert_to_tensor=True)
+
+    before, rehearsal = embed(), Rehearsal(model.train(), None, 8)
+    parts = [some[:2], some[2:]]
+    rehearsal.end_task(
+        {
+            "texts": parts,
+            "a list of texts": some,
+            "features": map(model.preprocess, parts),
+            "used features": (model(model.preprocess(part)) for part in parts),
+        }[form]
+    )
+    assert rehearsal.loss() < 1e-6
+    disturb(model)
+    rehearsal.loss().backward()
+    after = embed()
+    tokens, sentences = map(anchor_of, after, before)
+    assert rehearsal.terms["anchor"].item() == pytest.approx(tokens + sentences, rel=2e-3)
+    moved = 1 - F.cosine_similarity(after[1], before[1]).mean().item()
+    assert rehearsal.drift().embeddings == pytest.approx(moved, rel=2e-3)
+
+
+def test_each_stored_text_keeps_its_own_prompt(tmp_path):
+    model, some = sentence_model(tmp_path), texts(3, 9)
+    model.set_pooling_include_prompt(False)
+    rehearsal, prompts = Rehearsal(model, None, 8), ["<5> <6> ", None, "<7> "]
+    rehearsal.end_task([model.preprocess(some, prompt=prompt) for prompt in prompts])
+    expected = torch.cat([model.encode(some, prompt=p, convert_to_tensor=True) for p in prompts])
+    distances = torch.cdist(expected, rehearsal.memory.contents().z_ref)
+    assert distances.amin(dim=1).max() < 1e-4
+    assert rehearsal.loss() < 1e-6
+
+
+@pytest.mark.parametrize("library", ["transformers", "timm", "torchvision"])
+def test_a_vision_transformer_is_held_by_its_patches_and_its_class_token(library):
+    import timm
+    import torchvision
+    import transformers
+
+    torch.manual_seed(0)
+    if library == "transformers":
+        sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+        config = transformers.Dinov2Config(**sizes, image_size=8, patch_size=4)
+        model = transformers.Dinov2ForImageClassification(config)
+        last = model.dinov2.layernorm
+    elif library == "timm":
+        model = timm.models.VisionTransformer(8, 4, embed_dim=24, depth=1, num_heads=2)
+        last = model.norm
+    else:
+        model = torchvision.models.VisionTransformer(8, 4, 1, 2, 24, 8)
+        last = model.encoder.ln
+
+    def tokens():
+        found = []
+        with torch.no_grad(), last.register_forward_hook(lambda *hook: found.append(hook[2])):
+            model.eval()(images)
+        return found[0].flatten(0, 1), found[0][:, 0]
+
+    images = torch.randn(6, 3, 8, 8)
+    before, rehearsal = tokens(), Rehearsal(model.train(), None, 8)
+    rehearsal.end_task([(images, torch.arange(6) % 2)])
+    assert rehearsal.loss() < 1e-6
+    disturb(model, 0.005)
+    rehearsal.loss().backward()
+    patches, summary = map(anchor_of, tokens(), before)
+    assert rehearsal.terms["anchor"].item() == pytest.approx(patches + summary, rel=2e-3)
