@@ -15,19 +15,20 @@ FORMATTED := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu
 
 QUICK := tests/released tests/test_docs.py tests/test_private_names.py \
 	$(patsubst %,tests/ext/test_%.py,any_batch arguments drift edge_cases memory observe properties \
-		rehearsal replay tokens) \
+		rehearsal replay token_anchor tokens unsound_samples) \
 	$(patsubst %,tests/train/test_%.py,any_model checkpoints folders own_methods scenarios stages \
 		array_files image_folders table_columns table_files)
 
 # The quick tests, and those that lean most on other libraries.
 LOWEST_TESTS ?= $(QUICK) \
-	$(patsubst %,tests/ext/test_%.py,adapting avalanche head hugging_face lightning) \
+	$(patsubst %,tests/ext/test_%.py,adapting avalanche head hugging_face lightning \
+		pretrained_anchor) \
 	$(patsubst %,tests/train/test_%.py,doctor encoders estimators evaluate export fit pretrained \
 		report tables train_command)
 
 .PHONY: demo test test-quick test-cuda-host test-sanitize test-gpu test-fallback test-install \
 	test-integrations test-lowest host-runner cuda-cost lint format bench bench-sweep \
-	bench-end-to-end bench-reading bench-rehearsal bench-own-loop bench-old-index bench-fit \
+	bench-end-to-end bench-reading bench-rehearsal bench-own-loop bench-fine-tuning bench-fit \
 	bench-fit-cost bench-fit-encoders bench-stages bench-orthogonality bench-year bench-unknown \
 	doc-tables clean
 
@@ -113,8 +114,9 @@ bench-rehearsal: $(VENV)/.dev
 bench-own-loop: $(VENV)/.integrations
 	"$(BIN)/python" benchmarks/own_loop.py --data-dir "$(DATA_DIR)"
 
-bench-old-index: $(VENV)/.integrations
-	"$(BIN)/python" benchmarks/old_index.py --data-dir "$(DATA_DIR)"
+bench-fine-tuning: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m fine_tuning --data-dir "$(DATA_DIR)"
+	PYTHONPATH=benchmarks "$(BIN)/python" -m fine_tuning --data-dir "$(DATA_DIR)" --cost distilgpt2 smollm2
 
 bench-orthogonality: $(VENV)/.dev
 	"$(BIN)/python" benchmarks/orthogonality.py --data-dir "$(DATA_DIR)"

@@ -82,6 +82,15 @@ def test_the_heads_examples_tell_their_classes_apart():
     assert names["probabilities"].argmax(dim=1).tolist() == list(range(6))
 
 
+@pytest.mark.integrations
+@pytest.mark.parametrize("number", [2, 3, 4], ids=["language", "sentences", "vision"])
+def test_each_example_of_fine_tuning_trains_under_the_anchor(number, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": __name__}
+    exec(examples(ROOT / "docs" / "fine-tuning.md")[number], names)
+    assert 1e-4 < names["rehearsal"].terms["anchor"] < 1
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):

@@ -1,0 +1,1 @@
+"""Fine-tuning pretrained models with `Rehearsal`'s anchor, and with its rivals."""
