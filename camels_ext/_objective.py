@@ -1,5 +1,6 @@
 """A step's loss, from what the encoder made of its rows."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ class Objective:
     Args:
         strength: The strength of the margin that the head's logits get.
         draws: How many batches are replayed. The first has the task loss, and the last the logits.
+        skip_unseen: Whether the margin also leaves out the classes that have not come yet.
     """
 
     def __init__(
@@ -33,11 +35,13 @@ class Objective:
         tokens: TokenAnchor,
         strength: float,
         draws: int,
+        skip_unseen: bool = False,
     ) -> None:
         self._network, self.task_loss, self.terms = network, task_loss, terms
         self._tokens = tokens
         self.strength, self.draws = strength, draws
         self.margin = OldClassMargin()
+        self._skip_unseen = skip_unseen
         self._loss_takes_tasks = takes_tasks(task_loss, 2)
         self.takes_tasks = self._loss_takes_tasks or network.head_takes_tasks
         self._is_replaying = False
@@ -96,7 +100,19 @@ class Objective:
         if self._network.padding.is_left and logits.ndim > 2:  # sequences line up at their ends
             length = min(logits.shape[1], stored.shape[1])
             logits, stored = logits[:, -length:], stored[:, -length:]
-        return self.terms.logits(logits, to_device(stored, logits.device), scale)
+        unit = None
+        if scale is not None and self.terms.logits_follow_loss and _classifies(logits, step.y):
+            unit = self._unit_of_loss(step, logits)
+        return self.terms.logits(logits, to_device(stored, logits.device), scale, unit)
+
+    def _unit_of_loss(self, step: Step, logits: Tensor) -> Tensor:
+        """The task loss of a uniform guess on the last rows, over that guess's cross-entropy."""
+        rows, classes = logits.shape
+        arguments = [torch.zeros_like(logits), step.y[-rows:]]
+        if self._loss_takes_tasks and step.tasks is not None:
+            arguments.append(step.tasks[-rows:])
+        with torch.no_grad():
+            return self._scalar(arguments).abs() / math.log(classes)
 
     def _task_losses(
         self, step: Step, predictions: Any, own_loss: Tensor | None
@@ -104,7 +120,7 @@ class Objective:
         if self.has_margin(predictions, step.y):
             if step.new > 0 and own_loss is None:
                 self.margin.count(step.y[: step.new], predictions.shape[1])
-            predictions = self.margin.lower(predictions, self.strength)
+            predictions = self._lowered(predictions, step.y, self.strength)
         arguments = [predictions, step.x if step.y is None else step.y]
         arguments += [step.tasks] if self._loss_takes_tasks else []
         if step.replayed == 0:
@@ -158,8 +174,7 @@ class Objective:
                 return True
 
     def has_margin(self, logits: Any, y: Any) -> bool:
-        is_wanted = self.strength > 0 and torch.is_grad_enabled() and _rows.is_classes(y)
-        return is_wanted and isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1
+        return self.strength > 0 and torch.is_grad_enabled() and _classifies(logits, y)
 
     def with_margin(self, logits: Tensor, y: Tensor, strength: float) -> Tensor:
         """Lowers logits that come from the caller's own head."""
@@ -167,4 +182,14 @@ class Objective:
             raise ValueError("the head's logits have their margin: leave it out of task_loss")
         if torch.is_grad_enabled() and not self._is_replaying:
             self.margin.count(y, logits.shape[1])
-        return self.margin.lower(logits, strength).to(logits.dtype)
+        return self._lowered(logits, y, strength).to(logits.dtype)
+
+    def _lowered(self, logits: Tensor, y: Tensor, strength: float) -> Tensor:
+        if self._skip_unseen and strength > 0 and torch.is_grad_enabled():
+            return self.margin.lower_and_skip_unseen(logits, y, strength)
+        return self.margin.lower(logits, strength)
+
+
+def _classifies(logits: Any, y: Any) -> bool:
+    is_table = isinstance(logits, Tensor) and logits.ndim == 2 and logits.shape[1] > 1
+    return is_table and _rows.is_classes(y)

@@ -27,6 +27,7 @@ class Terms:
         self.uses_logits = recipe.lambda_logits > 0
         self._is_anchor_fixed = "lambda_anchor" in fixed
         self.uses_manifold = recipe.lambda_man > 0
+        self.logits_follow_loss = self._logit_share > 0
         self.uses_new_rows = recipe.lambda_orth > 0
         self.has_geometry = any((recipe.lambda_man, recipe.lambda_orth, recipe.lambda_anchor))
         self._geometry = CamelsLoss(
@@ -68,10 +69,17 @@ class Terms:
         return task_loss.detach().abs() * loss, terms
 
     def logits(
-        self, logits: Tensor, stored: Tensor, task_loss: Tensor | None
+        self, logits: Tensor, stored: Tensor, task_loss: Tensor | None, unit: Tensor | None
     ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The weighted term, and the term for the log.
+
+        ``unit`` is the size of a classifier's loss beside a mean cross-entropy. A classifier soon
+        fits its stored samples, so a share of its loss would vanish just when they need holding.
+        """
         error = replay.logit_loss(logits, stored)
         weight: Tensor | float = self._recipe.lambda_logits
-        if task_loss is not None and self._logit_share:
+        if unit is not None:
+            weight = weight * unit
+        elif task_loss is not None and self._logit_share:
             weight = replay.logit_weight(error, task_loss, self._logit_share)
         return weight * error, {"logits": error.detach()}

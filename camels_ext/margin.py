@@ -17,6 +17,7 @@ __all__ = ["OldClassMargin"]
 
 _FORMAT_VERSION = 2
 _COUNTLESS = 1e30
+_NEGLIGIBLE = 12.0  # a logit this far below the others has a probability of 6e-6
 
 
 class OldClassMargin:
@@ -39,15 +40,46 @@ class OldClassMargin:
         self._class_sizes: Counter[int] = Counter()
         self._stored: Counter[int] = Counter()
         self._returned: list[float] = []  # as a state had them, until the table is made
-        # For each class: its samples in past tasks, in the memory, and in the running task. It is
-        # made on first use, since integer targets that are not classes can be of any size.
+        # For each class: its samples in past tasks, in the memory and in the running task, and
+        # whether a past task had it. The table is made on first use, since integer targets that
+        # are not classes can be of any size.
         self._counts: Tensor | None = None
 
     def lower(self, logits: Tensor, strength: float) -> Tensor:
         """Logits of shape (n, classes), less each class's margin. Never predict from these."""
-        past, stored, returned = self._table(logits.shape[1], logits.device)
+        past, stored, returned, _ = self._table(logits.shape[1], logits.device)
         margins = ((past + returned) / (stored + returned)).log()
         return logits.sub(margins, alpha=strength)
+
+    def lower_and_skip_unseen(self, logits: Tensor, y: Tensor, strength: float) -> Tensor:
+        """As `lower`, and a softmax of the result leaves out the classes that have not come yet.
+
+        Otherwise each step would push those classes down, which Adam does at its full rate however
+        small the gradient. Their own task would then have to undo that, and would wreck the
+        encoder in doing so. Such a class counts only in a row where it would be predicted, and
+        there as a constant, so that the other classes learn to beat it.
+
+        Example:
+            >>> margin, y = OldClassMargin(), torch.tensor([0, 1])
+            >>> margin.count(y, classes=3)
+            >>> logits = torch.tensor([[1.0, 1.0, 0.5], [0.0, 0.0, 0.5]])
+            >>> margin.lower_and_skip_unseen(logits, y, 1.0).softmax(dim=1).round(decimals=2)
+            tensor([[0.5000, 0.5000, 0.0000],
+                    [0.2700, 0.2700, 0.4500]])
+        """
+        classes = logits.shape[1]
+        *_, running, is_old = self._table(classes, logits.device)
+        is_target = (y[:, None] == torch.arange(classes, device=y.device)).any(dim=0)
+        is_unseen = (is_old + running == 0) & ~to_device(is_target, logits.device)
+        # A loop that has counted no labels has not told us which classes its task has.
+        is_unseen = is_unseen & running.any()
+
+        best_seen = logits.detach().masked_fill(is_unseen, -torch.inf).amax(dim=1, keepdim=True)
+        lowered = self.lower(logits, strength)
+        # This moves with the other logits, so that label smoothing finds nothing to pull on.
+        skipped = lowered.masked_fill(is_unseen, -torch.inf).logsumexp(1, True) - _NEGLIGIBLE
+        stand_ins = torch.where(logits >= best_seen, lowered.detach(), skipped)
+        return torch.where(is_unseen, stand_ins, lowered)
 
     def count(self, y: Tensor, classes: int) -> None:
         """Takes the labels of a training step's new samples, and how many classes there are."""
@@ -80,8 +112,9 @@ class OldClassMargin:
         stored = [max(self._stored[label], 1) for label in labels]
         past = [max(self._class_sizes[label], stored[label]) for label in labels]
         returned = returned + [0.0] * (len(labels) - len(returned))
+        is_old = [self._class_sizes[label] + self._stored[label] > 0 for label in labels]
         with torch.inference_mode(False):
-            return torch.tensor([past, stored, returned], dtype=torch.float32)
+            return torch.tensor([past, stored, returned, is_old], dtype=torch.float32)
 
     def state_dict(self) -> dict[str, Any]:
         """Returns the counts as plain numbers. The memory is not included."""

@@ -18,11 +18,13 @@ class Recipe:
         lambda_anchor: The anchor term's weight.
         lambda_logits: The weight of matching stored logits.
         anchor_share: The anchor term's size, as a share of the task loss.
-        logit_share: Likewise for matching stored logits.
+        logit_share: Likewise for matching stored logits. `Rehearsal` uses it only where the
+            targets are not classes.
         replay_batch: The samples to replay in each step.
         second_draw: Whether a batch of its own is replayed for the logits.
         cover: Whether to store the samples that cover their class, and not random ones.
         margin: The strength of the old-class margin.
+        skip_unseen: Whether the margin also leaves classes that have not come yet out of the loss.
     """
 
     lambda_man: float = 0.0
@@ -35,6 +37,7 @@ class Recipe:
     second_draw: bool = False
     cover: bool = False
     margin: float = 0.0
+    skip_unseen: bool = False
 
 
 _RECIPES = {
@@ -46,6 +49,7 @@ _RECIPES = {
         logit_share=0.2,
         cover=True,
         margin=0.55,
+        skip_unseen=True,
     ),
     "er": Recipe(),
     "derpp": Recipe(lambda_logits=0.1, second_draw=True),
@@ -68,6 +72,6 @@ def recipe(method: str, use: Literal["loop", "own-data", "benchmark"] = "loop") 
     if _checks.check_choice("use", use, ("loop", "own-data", "benchmark")) == "loop":
         return found
     # The trainer replays more, beside its batches of 128 and its latent width of 64.
-    found = replace(found, replay_batch=48)
+    found = replace(found, replay_batch=48, skip_unseen=False)
     # Chosen on Permuted MNIST, and far too much where tasks bring new classes.
     return replace(found, lambda_man=100.0) if (method, use) == ("camels", "benchmark") else found

@@ -157,6 +157,7 @@ class Rehearsal:
             self._tokens,
             strength=0.0 if head is None else strength,
             draws=2 if defaults.second_draw else 1,
+            skip_unseen=defaults.skip_unseen and self._collector.groups_are_classes,
         )
         self._stored_sizes: Counter[int] | None = None  # of this task, by `store`
         self._token = uuid.uuid4().hex
@@ -321,6 +322,7 @@ class Rehearsal:
 
         This offsets a classifier's bias toward new classes. Use it inside each cross-entropy that
         you train on, and never for predictions. Logits from ``head`` have their margin already.
+        With ``"camels-plus"``, it also leaves out the classes that have not come yet.
 
         Args:
             logits: Of shape (n, classes).

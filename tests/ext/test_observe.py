@@ -55,8 +55,7 @@ def test_the_loss_and_its_gradient_are_the_methods_formula(method):
     if method == "camels-plus":
         anchor = (F.normalize(z_old) - F.normalize(old.z_ref)).square().sum(dim=1).mean()
         error = F.mse_loss(head(z_old), before(old.x))
-        shares = 0.1 * anchor / (anchor.item() + 0.003) + 0.2 * error / (error.item() + 1)
-        expected = expected + size * shares
+        expected = expected + size * 0.1 * anchor / (anchor.item() + 0.003) + 0.1 * error
     actual = rehearsal.observe(x, y)
     torch.testing.assert_close(actual, expected)
     weights = [encoder.weight, head.weight]

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from camels_ext._objective import Objective
+from camels_ext.margin import OldClassMargin
+
 
 @pytest.fixture(scope="session")
 def _archives(tmp_path_factory):
@@ -31,3 +34,14 @@ def unpack(_archives, tmp_path, monkeypatch):
 def expected(release):
     """What the release's own code made of what it had stored."""
     return json.loads(Path("expected.json").read_text())
+
+
+@pytest.fixture
+def released_camels_plus(monkeypatch):
+    """The releases trained against unseen classes, and held logits by a share of the loss."""
+
+    def lower(margin, logits, y, strength):
+        return margin.lower(logits, strength)
+
+    monkeypatch.setattr(OldClassMargin, "lower_and_skip_unseen", lower)
+    monkeypatch.setattr(Objective, "_unit_of_loss", lambda *_: None)

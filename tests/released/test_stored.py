@@ -73,7 +73,7 @@ def test_a_half_finished_stage_resumes_and_the_run_is_reported(expected):
 
 
 @pytest.mark.parametrize("name", releases.REHEARSALS)
-def test_a_rehearsal_goes_on(expected, name):
+def test_a_rehearsal_goes_on(expected, name, released_camels_plus):
     losses = releases.rehearse_on(name, balance="task-class")  # the first release's only balance
     assert_close(losses, expected["rehearsed"][name][: len(losses)])
 

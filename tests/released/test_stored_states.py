@@ -23,5 +23,5 @@ def test_a_head_learns_on(expected, name):
 
 
 @pytest.mark.parametrize("method", states.REHEARSALS)
-def test_a_rehearsal_goes_on(expected, method):
+def test_a_rehearsal_goes_on(expected, method, released_camels_plus):
     assert_matches(states.rehearse_on(method), expected["rehearsed"][method])
