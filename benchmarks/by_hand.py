@@ -56,3 +56,54 @@ class ReplayByHand:
 
     def end_task(self) -> None:
         """A reservoir needs no boundaries."""
+
+
+class BalancedByHand:
+    """Replay with stored logits, where one replayed batch serves both the labels and the logits.
+
+    At a task's end each class gets equal room. Its samples are random, and their logits are taken
+    in eval mode.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        head: nn.Module,
+        capacity: int,
+        lambda_logits: float,
+        augment: Callable[[Tensor], Tensor] | None = None,
+        replay_batch: int = 32,
+    ) -> None:
+        self.model, self.augment = nn.Sequential(encoder, head), augment
+        self.capacity, self.replay_batch, self.alpha = capacity, replay_batch, lambda_logits
+        self.batches: list[tuple[Tensor, Tensor]] = []
+        self.classes: list[tuple[Tensor, Tensor, Tensor]] = []  # inputs, labels and logits
+        self.stored: list[Tensor] = []
+
+    def _logits(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.model(x if self.augment is None else self.augment(x))
+        return logits
+
+    def observe(self, x: Tensor, y: Tensor) -> Tensor:
+        self.batches.append((x, y))
+        if not self.stored:
+            return F.cross_entropy(self._logits(x), y)
+        rows = torch.randperm(len(self.stored[0]))[: self.replay_batch]
+        x_old, y_old, stored = (part[rows] for part in self.stored)
+        new, old = self._logits(torch.cat([x, x_old])).split([len(x), len(rows)])
+        loss = F.cross_entropy(new, y) + F.cross_entropy(old, y_old)
+        return loss + self.alpha * F.mse_loss(old, stored)
+
+    @torch.no_grad()
+    def end_task(self) -> None:
+        x, y = map(torch.cat, zip(*self.batches, strict=True))
+        labels = y.unique()
+        room = self.capacity // (len(self.classes) + len(labels))
+        self.model.eval()
+        for label in labels:
+            rows = (y == label).nonzero()[:room, 0]  # the first ones of a shuffled epoch
+            self.classes.append((x[rows], y[rows], self.model(x[rows])))
+        self.model.train()
+        columns = zip(*self.classes, strict=True)
+        self.stored = [torch.cat([part[:room] for part in column]) for column in columns]
+        self.batches = []

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from by_hand import ReplayByHand
 from camels_ext.rehearsal import Rehearsal
-from own_loop import ConvNet
+from own_loop_work import ConvNet
 from peak_memory import status_bytes
 
 METHODS = "er", "camels", "camels-plus"
