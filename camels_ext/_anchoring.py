@@ -61,7 +61,7 @@ class TokenAnchor:
         self, now: Embedded, stored: Mapping[str, Any], with_manifold: bool
     ) -> dict[str, Tensor]:
         """The anchor term, and the manifold term within each sample if it is asked for."""
-        z, z_ref, mask = _tokens.pair(now, stored["tokens"], self._memory.table.padding.is_left)
+        z, z_ref, mask = _tokens.pair(now, stored["tokens"])
         standard = self.standard.to(z.device)
         center, scale = standard
         terms = {"anchor": anchor_loss(z, z_ref, mask=mask, center=center, scale=scale)}

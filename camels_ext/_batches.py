@@ -5,13 +5,31 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from camels_ext.memory._rows import Samples, is_sample_part
 
 _BATCH_SIZE = 128
 _LABEL_KEYS = ("labels", "label")
 _LABEL_COLUMNS = {"x.labels", "y"}
+
+
+def _collate(rows: list[Any]) -> Any:
+    """torch's, except that it does not transpose a dict's lists of numbers, such as ids."""
+    if not isinstance(rows[0], Mapping) or not any(map(_is_numbers, rows[0].values())):
+        return default_collate(rows)
+    batch = {}
+    for key, first in rows[0].items():
+        column = [row[key] for row in rows]
+        if not _is_numbers(first):
+            batch[key] = default_collate(column)
+        else:
+            batch[key] = torch.tensor(column) if len(set(map(len, column))) == 1 else column
+    return batch
+
+
+def _is_numbers(part: Any) -> bool:
+    return isinstance(part, list) and all(isinstance(item, int | float) for item in part)
 
 
 def batches_of(data: Any) -> Iterable[Any]:
@@ -22,7 +40,9 @@ def batches_of(data: Any) -> Iterable[Any]:
     is_indexed = hasattr(data, "__getitem__") and not isinstance(data, list | tuple | DataLoader)
     if is_indexed or isinstance(data, IterableDataset):
         # With a generator of its own, the loader leaves torch's global one as it was.
-        return DataLoader(data, batch_size=_BATCH_SIZE, generator=torch.Generator())
+        return DataLoader(
+            data, batch_size=_BATCH_SIZE, collate_fn=_collate, generator=torch.Generator()
+        )
     if isinstance(data, tuple) and len(data) == 2 and all(isinstance(t, Tensor) for t in data):
         raise TypeError("data must be a Dataset or an iterable of batches: pass [(x, y)]")
     batches: Iterable[Any] = data

@@ -46,8 +46,15 @@ class Collector:
         return self._balance in ("class", "task-class")
 
     def read(self, x: Any, y: Any) -> Samples:
-        like = self.memory.table.samples if self.pool is None else self.pool.table.samples
-        return Samples.of(self._network.storable(x), y, like)
+        return self._read(x, y, self.pool)
+
+    def _read(self, x: Any, y: Any, pool: Pool | None) -> Samples:
+        if (reader := self._network.reader) is not None:
+            sets_groups = (
+                callable(self._balance) or _rows.is_classes(y) or _rows.is_list_of_classes(y)
+            )
+            x, y = reader.storable(x), y if sets_groups else None  # no loss would use them
+        return Samples.of(x, y, self.memory.table.samples if pool is None else pool.table.samples)
 
     def _as_held(self, samples: Samples, pool: Pool | None) -> Samples:
         if pool is not None:
@@ -122,8 +129,7 @@ class Collector:
     def _pool_of(self, batches: Iterable[tuple[Any, Any]], is_shared: bool) -> Pool | None:
         pool = None
         for x, y in batches:
-            like = self.memory.table.samples if pool is None else pool.table.samples
-            samples = self._as_held(Samples.of(self._network.storable(x), y, like), pool)
+            samples = self._as_held(self._read(x, y, pool), pool)
             pool = self._added(pool, samples, None, distinct=is_shared)
         return pool
 
@@ -226,12 +232,13 @@ class Collector:
         return {"pool": pool, "salt": self._salt, "entered": self._entered.clone()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        like = None if self.pool is None else self.pool.table.samples
         self.pool = None
         self.end_task()
         if state:
             self._salt, self._entered = state["salt"], state["entered"].cpu()
         if state.get("pool"):
-            self.pool = Pool.from_state(state["pool"], self.memory.table.padding)
+            self.pool = Pool.from_state(state["pool"], self.memory.table.padding, like)
 
 
 def tasks_of(task: int | Tensor, samples: Samples) -> Tensor:

@@ -40,7 +40,7 @@ def _at_most(count: int, most: int) -> Tensor:
 
 def of_memory(memory: ReplayMemory, network: Network, anchor: TokenAnchor) -> Drift:
     """Embeds some of the stored samples again."""
-    on_tokens = anchor.is_in_use and not (network.reader and network.reader.has_own_embedding)
+    on_tokens = anchor.is_in_use and not (network.reader and network.reader.gives_sentences)
     slots = _at_most(len(memory), _MOST_SAMPLES_OF_TOKENS if on_tokens else _MOST_ROWS)
     now: Any = _snapshot.take(network, memory.gather, slots, with_tokens=on_tokens)
     if not now["z_ref"].isfinite().all():

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from camels_ext import _checks, _pretrained, _tokens
 from camels_ext._native import torch_internals
 from camels_ext._native.torch_internals import pytree
+from camels_ext._pretrained.checkpointing import checkpointed_layers, checkpointing
+from camels_ext._pretrained.hugging_face import last_states
 from camels_ext._tokens import Embedded
 from camels_ext.memory import ReplayMemory
 from camels_ext.memory._rows import Samples
@@ -68,7 +70,7 @@ def _states(output: Any) -> tuple[Any, bool]:
     """The part of an output that holds the embeddings, and whether it was known by its name."""
     if isinstance(output, Mapping) and output.get("sentence_embedding") is not None:
         return output["sentence_embedding"], True
-    if (states := _pretrained.last_states(output)) is not None:
+    if (states := last_states(output)) is not None:
         return states, True
     return next((leaf for leaf in pytree.tree_leaves(output) if _is_rows(leaf)), output), False
 
@@ -161,7 +163,7 @@ class Network:
         names = self._inputs if len(self._inputs) > 1 else []
         self.padding.arguments = {f"x.{index}": name for index, name in enumerate(names)}
         is_ours_to_call = self._only_anchors and self.head is None and self._embedding is None
-        self._reader = _pretrained.reader_of(encoder) if is_ours_to_call else None
+        self._reader = _pretrained.reader_of(encoder, self.padding) if is_ours_to_call else None
 
     @property
     def _keeps_tokens(self) -> bool:
@@ -176,15 +178,12 @@ class Network:
     def takes(self, name: str) -> bool:
         return name in self._names
 
-    def storable(self, x: Any) -> Any:
-        return x if self.reader is None else self.reader.storable(x)
-
     def replay(self, x: Any) -> Any:
         """Runs the encoder in eval mode, with gradients and without the other ranks."""
-        layers = _pretrained.checkpointed_layers(self.encoder) if self.reader else []
+        layers = checkpointed_layers(self.encoder) if self.reader else []
         if not layers:
             return call_in_eval_mode(self.encoder, lambda: self(x, alone=True))
-        with evaluating(self.encoder), _pretrained.checkpointing(layers):
+        with evaluating(self.encoder), checkpointing(layers):
             return self(x, alone=True)
 
     def __call__(self, x: Any, *, alone: bool = False) -> Any:
@@ -221,7 +220,7 @@ class Network:
         else:
             if self._only_anchors and self._keeps_tokens:
                 z, is_named = _states(output)
-                if _has_tokens(z) and (is_named or self._is_a_sequence(z, x)):
+                if _has_tokens(z) and self._is_a_sequence(z, x, is_named):
                     return self._of_tokens(z, x)
             z = output if isinstance(output, Tensor) else _pooled(output, x)
             source = "the encoder's output"
@@ -231,9 +230,9 @@ class Network:
     def _mask(self, x: Any) -> Tensor | None:
         return self.padding.mask(Samples.of(x, None).columns)
 
-    def _is_a_sequence(self, z: Tensor, x: Any) -> bool:
+    def _is_a_sequence(self, z: Tensor, x: Any, is_named: bool) -> bool:
         mask = self._mask(x)
-        return mask is not None and mask.shape == z.shape[:2]
+        return is_named if mask is None else mask.shape == z.shape[:2]
 
     def _of_tokens(self, tokens: Tensor, x: Any) -> Embedded:
         mask = _tokens.fit_mask(self._mask(x), tokens)

@@ -12,6 +12,7 @@ from camels_ext.transfer import to_device
 # A dimension that hardly varies would drown the others, so no spread counts as less than this
 # share of the median.
 _LEAST_SPREAD = 0.1
+_MOST_CUT = 8
 
 
 class Embedded(NamedTuple):
@@ -41,20 +42,27 @@ def mean_of(tokens: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return tokens.mean(dim=1)
     is_token = mask[:, :, None]
-    return torch.where(is_token, tokens, 0).sum(dim=1) / is_token.sum(dim=1).clamp(min=1)
+    dtype = torch.promote_types(tokens.dtype, torch.float32)  # a sum may overflow float16
+    sums = torch.where(is_token, tokens, 0).sum(dim=1, dtype=dtype)
+    return (sums / is_token.sum(dim=1).clamp(min=1)).to(tokens.dtype)
 
 
 def fit_mask(mask: Tensor | None, tokens: Tensor) -> Tensor | None:
-    """Makes the mask of the inputs one of ``tokens``, or None if the two do not correspond.
+    """Makes the mask of the inputs one of ``tokens``.
 
-    A model may put tokens of its own in front, and a user may cut off a special token or two.
+    A model may put tokens of its own in front, and a user may cut a few off either end.
     """
     if mask is None:
         return None
-    added = tokens.shape[1] - mask.shape[1]
-    if added > 0:
-        return torch.cat([mask.new_ones(len(mask), added), mask], dim=1)
-    return mask[:, -added:] if added >= -2 else None
+    length, given = tokens.shape[1], mask.shape[1]
+    if length >= given:
+        return torch.cat([mask.new_ones(len(mask), length - given), mask], dim=1)
+    if given - length > _MOST_CUT:
+        raise ValueError(
+            f"embedding= gave {length} tokens for inputs of length {given}, so their padding is "
+            "unknown. Return all the tokens, or one embedding for each sample, as z.flatten(1) is."
+        )
+    return mask[:, :length] & mask[:, given - length :]  # whichever end was cut
 
 
 def padding_last(mask: Tensor) -> Tensor:
@@ -106,31 +114,20 @@ class Pairs(NamedTuple):
     mask: Tensor
 
 
-def pair(now: Embedded, stored: Sequence[Stored], from_the_end: bool) -> Pairs:
-    """Lines today's tokens up with the stored ones, wherever the batch has its padding.
-
-    Left-padded samples line up ``from_the_end``.
-    """
-    assert now.tokens is not None
-    tokens, mask, device = now.tokens, now.mask, now.tokens.device
-    references = [restore(sample, device) for sample in stored]
-    if from_the_end:
-        tokens, mask = tokens.flip(1), None if mask is None else mask.flip(1)
-        references = [each.flip(0) for each in references]
-    z_ref = pad_sequence(references, batch_first=True)
+def pair(now: Embedded, stored: Sequence[Stored]) -> Pairs:
+    """Lines today's tokens up with the stored ones, wherever the batch has its padding."""
+    tokens, mask = now.tokens, now.mask
+    assert tokens is not None
+    z_ref = pad_sequence([restore(sample, tokens.device) for sample in stored], batch_first=True)
     length, width = z_ref.shape[1:]
-    if tokens.shape[2] != width or (mask is None and tokens.shape[1] < length):
+    if tokens.shape[1] < length or tokens.shape[2] != width:
         raise ValueError(
             f"a sample was stored with {length} tokens of width {width}, and now the encoder "
             f"gives {tokens.shape[1]} of width {tokens.shape[2]}"
         )
-    length = min(length, tokens.shape[1])
-    counts = torch.tensor([len(each) for each in references])
-    is_stored = to_device(torch.arange(length) < counts[:, None], device)
-    if mask is None:
-        return Pairs(tokens[:, :length], z_ref, is_stored)
-    places = padding_last(mask)[:, :length]
-    return Pairs(take(tokens, places), z_ref[:, :length], is_stored & take(mask, places))
+    z = tokens[:, :length] if mask is None else take(tokens, padding_last(mask)[:, :length])
+    counts = torch.tensor([len(sample["offsets"]) for sample in stored])
+    return Pairs(z, z_ref, to_device(torch.arange(length) < counts[:, None], tokens.device))
 
 
 class Standard(NamedTuple):

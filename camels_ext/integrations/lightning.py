@@ -40,7 +40,7 @@ class CamelsCallback(Callback):  # type: ignore[misc]
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._step_collects = False
         # A state from the middle of a fit, such as its best epoch's, with which a new fit begins.
-        if trainer.global_step == 0 and trainer.ckpt_path is None:
+        if trainer.ckpt_path is None:
             self._end_task()
 
     def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:

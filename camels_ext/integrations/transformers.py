@@ -64,6 +64,11 @@ class RehearsalMixin(_Base):  # type: ignore[misc, valid-type]
                 "sentence-transformers' losses run the model themselves, so they cannot be "
                 "replayed: make the rehearsal with task_loss=None"
             )
+        if getattr(self, "padding_free", False):
+            raise ValueError(
+                "packed rows cannot be joined with replayed ones: turn packing and padding_free "
+                "off, or make the rehearsal with task_loss=None"
+            )
         if self.compute_loss_func is not None or self.label_smoother is not None:
             raise ValueError(
                 "put compute_loss_func or label smoothing into the rehearsal's task_loss, since "
@@ -83,7 +88,8 @@ class RehearsalMixin(_Base):  # type: ignore[misc, valid-type]
             # A backward pass of its own frees the anchor's activations before the step's are made.
             # The ranks then average both gradients, in the step's backward pass.
             loss = self._anchor() / self.current_gradient_accumulation_steps
-            self.accelerator.backward(loss)
+            if loss.requires_grad:  # it does not where only a head learns
+                self.accelerator.backward(loss)
             anchor = loss.detach()
         loss = super().training_step(model, inputs, num_items_in_batch)
         for name, term in self.rehearsal.terms.items():
@@ -107,29 +113,35 @@ class RehearsalMixin(_Base):  # type: ignore[misc, valid-type]
         num_items_in_batch: Any = None,
     ) -> Any:
         is_step = model.training and not return_outputs
-        if is_step and self.rehearsal.task_loss is not None:
-            return self._observe(inputs, num_items_in_batch)
+        only_anchors = self.rehearsal.task_loss is None
+        if is_step and not only_anchors:
+            # A batch with no label has no mean loss, so that one is left to the Trainer.
+            share = self._share_of(inputs, num_items_in_batch)
+            if share > 0:
+                return self._as_share(self._observe(inputs), share, num_items_in_batch)
         loss = super().compute_loss(
             model, inputs, return_outputs=return_outputs, num_items_in_batch=num_items_in_batch
         )
-        if is_step and self._has_one_backward_pass:
+        if is_step and only_anchors and self._has_one_backward_pass:
             share = 1 / self.current_gradient_accumulation_steps
             return loss + self._as_share(self._anchor(), share, num_items_in_batch)
         return loss
 
-    def _observe(self, inputs: dict[str, Any], items: Any) -> Tensor:
+    def _observe(self, inputs: dict[str, Any]) -> Tensor:
         key = next((key for key in _LABEL_KEYS if key in inputs), None)
         x = inputs if self.rehearsal.head is None else {k: v for k, v in inputs.items() if k != key}
-        loss = self.rehearsal.observe(x, None if key is None else inputs[key])
+        return self.rehearsal.observe(x, None if key is None else inputs[key])
+
+    def _share_of(self, inputs: dict[str, Any], items: Any) -> float:
+        """A batch's share of the step, whose labels the Trainer may have counted as ``items``."""
         if items is None:
-            return self._as_share(loss, 1 / self.current_gradient_accumulation_steps, items)
-        # The loss is a mean over this batch's labels, and `items` counts those of the whole step.
+            return float(1 / self.current_gradient_accumulation_steps)
         labels = inputs["labels"]
         own = (labels[..., 1:] if torch_internals.shifts_labels(self) else labels).ne(-100).sum()
         ranks = self.args.world_size if self.args.average_tokens_across_devices else 1
-        return self._as_share(loss.where(own > 0, 0), own * ranks / items, items)
+        return float(own * ranks / items)
 
-    def _as_share(self, loss: Tensor, share: Tensor | float, items: Any) -> Tensor:
+    def _as_share(self, loss: Tensor, share: float, items: Any) -> Tensor:
         """What to give the Trainer, so that ``share`` of ``loss`` enters the update."""
         is_taken_as_it_is = getattr(self, "loss_is_scaled_for_ga", None)
         if is_taken_as_it_is is None:

@@ -167,8 +167,10 @@ class Pool:
         }
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], padding: Padding) -> "Pool":
+    def from_state(cls, state: Mapping[str, Any], padding: Padding, like: Samples | None) -> "Pool":
+        """The samples get the containers of ``like``, if those fit."""
         pool = cls(state["limit"], padding, state["salt"])
+        pool.table.samples = like
         pool.table.load_state_dict(state, None)
         pool._filled = 0 if pool.table.samples is None else len(pool.table.samples)
         pool._ledger = state["ledger"].clone()

@@ -36,6 +36,10 @@ def _own_copy(leaf: Any) -> Any:
     return str.__str__(leaf) if isinstance(leaf, str) else leaf
 
 
+def _plain_layout(samples: Samples) -> tuple[Any, Any]:
+    return samples.x_layout.plain(), samples.y_layout.plain()
+
+
 class Table:
     """Columns with room to spare. Its owner knows which rows are in use.
 
@@ -154,15 +158,18 @@ class Table:
         samples = self.copy(used) if copy or used < len(self.samples) else self.samples
         return {
             "stored": dict(samples.columns),
-            "layout": (samples.x_layout.plain(), samples.y_layout.plain()),
+            "layout": _plain_layout(samples),
             "ragged": dict.fromkeys(sorted(self.ragged), True),
             "is_left": self.padding.is_left,
         }
 
     def load_state_dict(self, state: Mapping[str, Any], device: torch.device | None) -> None:
-        self.samples, self.ragged = None, set(state.get("ragged", ()))
+        held, self.samples, self.ragged = self.samples, None, set(state.get("ragged", ()))
         if self.ragged:
             self.padding.is_left = state["is_left"]
         if state["stored"]:
             self.samples = Samples(state["stored"], *map(Layout.from_plain, state["layout"]))
+            # A state has only plain containers. Those of the samples held may be richer.
+            if held is not None and _plain_layout(held) == _plain_layout(self.samples):
+                self.samples = held.replace(state["stored"])
             self.samples = self.copy(len(self.samples), device)

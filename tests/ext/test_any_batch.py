@@ -293,3 +293,13 @@ def test_a_loaded_memory_takes_the_containers_of_the_next_batch():
     loaded.load_state_dict(through_a_file(first.state_dict()))
     loaded.collect(x)
     assert loaded.loss() < 1e-10
+
+
+def test_going_back_to_a_state_keeps_the_containers():
+    rehearsal = Rehearsal(Calling(lambda x: x.right), None, 4)
+    rehearsal.end_task([(Pair(torch.ones(3), torch.randn(3, 2)), None)])
+    rehearsal.collect(Pair(torch.ones(3), torch.randn(3, 2)))
+    rehearsal.load_state_dict(through_a_file(rehearsal.state_dict()))
+    assert rehearsal.loss() < 1e-10
+    rehearsal.end_task()
+    assert len(rehearsal.memory) == 4

@@ -7,7 +7,15 @@ import torch
 from torch.nn import functional as F
 
 from camels_ext.rehearsal import Rehearsal
-from support.hugging_face import batch, disturb, language_model, sentence_model, texts, tokenizer
+from support.hugging_face import (
+    PAD,
+    batch,
+    disturb,
+    language_model,
+    sentence_model,
+    texts,
+    tokenizer,
+)
 
 pytestmark = pytest.mark.integrations
 
@@ -28,7 +36,15 @@ def tokens_of(model, some):
     return torch.cat([output.hidden_states[-1][0] for output in outputs])
 
 
+def packed(some):
+    from transformers import DataCollatorWithFlattening
+
+    rows = [{"input_ids": ids} for ids in tokenizer()(some).input_ids]
+    return DataCollatorWithFlattening(return_flash_attn_kwargs=True)(rows)
+
+
 FORMS = {
+    "packed": packed,
     "padded on the right": batch,
     "padded on the left": lambda some: batch(some, "left"),
     "ids alone": lambda some: batch(some, "left")["input_ids"],
@@ -168,3 +184,99 @@ def test_a_vision_transformer_is_held_by_its_patches_and_its_class_token(library
     rehearsal.loss().backward()
     patches, summary = map(anchor_of, tokens(), before)
     assert rehearsal.terms["anchor"].item() == pytest.approx(patches + summary, rel=2e-3)
+
+
+@pytest.mark.parametrize("padding", [False, True])
+def test_a_tokenized_dataset_is_stored_text_by_text(padding):
+    from datasets import Dataset
+
+    some, rehearsal = texts(3, 9, 5), Rehearsal(language_model(), None, 8)
+    rehearsal.end_task(Dataset.from_dict({"text": some, **tokenizer()(some, padding=padding)}))
+    rehearsal.end_task([batch(texts(2))])
+    lengths = rehearsal.memory.contents().x["attention_mask"].sum(dim=1)
+    assert sorted(lengths.tolist()) == [2, 3, 5, 9]
+
+
+def test_the_padding_token_can_be_named():
+    model = language_model()
+    model.config.pad_token_id = None
+    rehearsal = Rehearsal(model, None, 8, padding=PAD)
+    rehearsal.end_task([batch(texts(3, 9))["input_ids"]])
+    assert sorted(rehearsal.memory.contents().x["attention_mask"].sum(dim=1).tolist()) == [3, 9]
+
+
+def unusual_model(kind):
+    """A model and a batch for it."""
+    import transformers
+    from peft import LoraConfig, get_peft_model
+
+    class Own(transformers.GPT2LMHeadModel):
+        def forward(self, input_ids, attention_mask):
+            return self.transformer(input_ids, attention_mask=attention_mask)[0][:, 0]
+
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vision = sizes | {"image_size": 8, "patch_size": 4, "intermediate_size": 8}
+    x, images = (
+        dict(tokenizer()(texts(3, 9), padding=True, return_tensors="pt")),
+        torch.randn(4, 3, 8, 8),
+    )
+    if kind in ("CLIP", "Siglip"):
+        config = getattr(transformers, f"{kind}Config")(vision_config=vision)
+        return getattr(transformers, f"{kind}ForImageClassification")(config), images
+    if kind == "ViT":
+        return transformers.ViTForImageClassification(transformers.ViTConfig(**vision)), images
+    if kind == "Bart":
+        config = transformers.BartConfig(
+            vocab_size=30, d_model=32, decoder_layers=1, decoder_ffn_dim=8
+        )
+        return transformers.BartForCausalLM(config), x
+    if kind == "T5":
+        config = transformers.T5Config(vocab_size=30, d_model=40, d_ff=8, num_layers=1, num_heads=1)
+        return transformers.T5ForConditionalGeneration(config), x
+    if kind == "mixed adapters":
+        return get_peft_model(language_model("Llama"), LoraConfig(r=2), mixed=True), x
+    return (Own(language_model().config) if kind == "own forward" else language_model(kind)), x
+
+
+@pytest.mark.parametrize("kind", ["CLIP", "Siglip", "Bart", "T5", "mixed adapters", "own forward"])
+def test_models_that_are_put_together_otherwise_are_held(kind):
+    model, x = unusual_model(kind)
+    rehearsal = Rehearsal(model, None, 8)
+    rehearsal.end_task([x])
+    assert rehearsal.loss() < 1e-6
+    disturb(model, 0.1)
+    assert rehearsal.loss() > 1e-3
+
+
+@pytest.mark.parametrize("kind", ["ViT", "Llama", "T5"])
+def test_sharding_after_storing_changes_no_gradient(tmp_path, kind):
+    import torch.distributed as dist
+    from torch.distributed.fsdp import fully_shard
+
+    def gradients(model, shard):
+        rehearsal = Rehearsal(model, None, 8, seed=0)
+        rehearsal.end_task([x])
+        disturb(model)
+        if shard:
+            fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (1,)))
+        rehearsal.loss().backward()
+        found = {name: w.grad for name, w in model.named_parameters() if w.grad is not None}
+        return {name: each.full_tensor() if shard else each for name, each in found.items()}
+
+    model, x = unusual_model(kind)
+    disturb(model, 0.3)  # so that the last norm does something
+    expected = gradients(copy.deepcopy(model), shard=False)
+    dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        found = gradients(model, shard=True)
+    finally:
+        dist.destroy_process_group()
+    torch.testing.assert_close({name: found[name] for name in expected}, expected)
+
+
+def test_a_model_that_picks_its_patches_at_random_is_refused():
+    from transformers import ViTMAEConfig, ViTMAEModel
+
+    config = ViTMAEConfig(hidden_size=24, num_hidden_layers=1, num_attention_heads=2)
+    with pytest.raises(TypeError, match="picks patches at random"):
+        Rehearsal(ViTMAEModel(config), None, 8)

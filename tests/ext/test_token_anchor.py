@@ -139,24 +139,25 @@ def test_a_state_with_one_embedding_for_each_sample_goes_on_as_it_was():
     torch.testing.assert_close(rehearsal.loss(), 4 * moved.square().sum(dim=1).mean())
 
 
-@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("cut", [slice(None), slice(3, None), slice(-1)], ids=str)
 @pytest.mark.parametrize("method", ["camels", "camels-plus"])
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_an_embedding_that_gives_tokens_takes_any_length(side, method, first):
+def test_an_embedding_that_gives_tokens_takes_any_length(side, method, cut):
     def tokens(output, x):
-        return output["last_hidden_state"][:, first:]
+        return output["last_hidden_state"][:, cut]
 
     def task_loss(output, y):
         return output["last_hidden_state"][:, :, 2].square().mean()
 
     model, term = Words(), "manifold" if method == "camels" else "anchor"
     rehearsal = Rehearsal(model, task_loss, 8, method=method, embedding=tokens, padding_side=side)
-    rehearsal.observe(batch([3, 6], side))
+    rehearsal.observe(batch([5, 8], side))
     rehearsal.end_task()
     model.table.weight.data[[0, 29]] += 5
     for length in (2, 9):
         rehearsal.observe(batch([length], side))
         assert rehearsal.terms[term] < 1e-5
+    assert rehearsal.drift().embeddings < 1e-5
     model.table.weight.data += 0.3 * torch.randn(30, WIDTH)
     rehearsal.observe(batch([4], side)).backward()
     assert rehearsal.terms[term] > 1e-4
@@ -193,3 +194,16 @@ def test_a_single_token_can_be_anchored():
     rehearsal.end_task([batch([1])])
     model.table.weight.data *= -1
     assert rehearsal.loss().item() == pytest.approx(4)
+
+
+def test_tokens_whose_padding_is_unknown_are_refused():
+    rehearsal = Rehearsal(Words(), None, 4, embedding=lambda z, x: z["last_hidden_state"][:, :4])
+    with pytest.raises(ValueError, match="4 tokens for inputs of length 20"):
+        rehearsal.end_task([batch([3, 20])])
+
+
+def test_a_long_sample_does_not_overflow_float16():
+    rehearsal = Rehearsal(Words().half(), None, 4)
+    rehearsal.end_task([batch([50, 60])])
+    assert len(rehearsal.memory) == 2
+    assert rehearsal.loss() < 1e-5

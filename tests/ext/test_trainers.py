@@ -145,3 +145,27 @@ def test_an_anchor_resumes_from_a_checkpoint_that_was_published(tmp_path):
     whole = train(tmp_path / "first")
     moved = (tmp_path / "first" / "checkpoint-1").rename(tmp_path / "last-checkpoint")
     assert_alike(train(tmp_path / "second", resume_from_checkpoint=str(moved)), whole)
+
+
+def test_a_batch_with_no_label_leaves_the_weights_finite(tmp_path):
+    def collate(some):
+        x = batch(some)
+        return x | {"labels": x["labels"].fill_(-100)} if x["labels"].shape[1] < 5 else x
+
+    model = language_model("Llama")
+    rehearsal = Rehearsal(model, loss_by_hand, 4, method="camels-plus")
+    rehearsal.end_task([batch(texts(6, 4))])
+    sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 8}
+    trainer = trainer_for("Trainer", model, tmp_path, rehearsal, **sizes)
+    trainer.data_collator, before = collate, weights_of(model)
+    trainer.train()
+    assert 0 < (weights_of(model) - before).norm() < 100
+
+
+def test_a_head_learns_on_a_frozen_trunk(tmp_path):
+    model = language_model("Llama")
+    model.base_model.requires_grad_(False)
+    rehearsal, before = Rehearsal(model, None, 4), weights_of(model.lm_head)
+    rehearsal.end_task([batch(texts(6, 4))])
+    trainer_for("Trainer", model, tmp_path, rehearsal).train()
+    assert not torch.equal(weights_of(model.lm_head), before)
