@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
-from camels_ext.memory._rows import Samples, is_sample_part
+from camels_ext.memory._rows import Columns, Samples, is_sample_part
 
 _BATCH_SIZE = 128
 _LABEL_KEYS = ("labels", "label")
@@ -34,9 +34,13 @@ def _is_numbers(part: Any) -> bool:
 
 def batches_of(data: Any) -> Iterable[Any]:
     if isinstance(data, Tensor | Mapping):
-        raise TypeError("data must be a Dataset or an iterable of batches, such as [(x, y)]")
-    if isinstance(data, list) and data and all(isinstance(item, str) for item in data):
-        return [data]  # a text is never a batch
+        raise TypeError(
+            "data must be a Dataset or an iterable of batches, such as [(x, y)]. Put a single "
+            "batch in a list."
+        )
+    if isinstance(data, list | tuple) and all(isinstance(item, str) for item in data):
+        starts = range(0, len(data), _BATCH_SIZE)  # a text is never a batch
+        return [list(data[start : start + _BATCH_SIZE]) for start in starts]
     is_indexed = hasattr(data, "__getitem__") and not isinstance(data, list | tuple | DataLoader)
     if is_indexed or isinstance(data, IterableDataset):
         # With a generator of its own, the loader leaves torch's global one as it was.
@@ -50,8 +54,10 @@ def batches_of(data: Any) -> Iterable[Any]:
 
 
 def unpack(batch: Any) -> tuple[Any, Any]:
+    if isinstance(batch, str):
+        raise TypeError("data must give batches, and it gave a single text: put texts in a list")
     if isinstance(batch, list | tuple):
-        if batch and all(isinstance(item, str) for item in batch):
+        if all(isinstance(item, str) for item in batch):
             return batch, None
         return batch[0], batch[1] if len(batch) > 1 else None
     label = isinstance(batch, Mapping) and next((k for k in _LABEL_KEYS if k in batch), None)
@@ -60,15 +66,21 @@ def unpack(batch: Any) -> tuple[Any, Any]:
     return {key: part for key, part in batch.items() if key != label}, batch[label]
 
 
-def with_labels_as(samples: Samples, like: Samples) -> Samples:
-    """Puts the labels where ``like`` has them, if that is all that the two differ in.
+def conformed(samples: Samples, like: Samples) -> Samples:
+    """Gives the samples the columns of ``like``, if the two are forms of the same kind of batch.
 
-    A model that computes its own loss needs them among its inputs, and any other loss as targets.
+    A model that computes its own loss needs the labels among its inputs, and any other loss as
+    targets. And Trainer drops the token types where a model has no use for them.
     """
     own, wanted = ({n for n in each.columns if is_sample_part(n)} for each in (samples, like))
-    have_labels = own & _LABEL_COLUMNS and wanted & _LABEL_COLUMNS
-    if own == wanted or own - _LABEL_COLUMNS != wanted - _LABEL_COLUMNS or not have_labels:
+    if own == wanted:
         return samples
-    labels = samples.columns[min(own & _LABEL_COLUMNS)]
-    columns = dict.fromkeys(sorted(wanted & _LABEL_COLUMNS), labels) | samples.columns
-    return like.replace({n: part for n, part in columns.items() if n not in own - wanted})
+    spare: Columns = {}
+    if own & _LABEL_COLUMNS and wanted & _LABEL_COLUMNS:
+        spare |= dict.fromkeys(_LABEL_COLUMNS, samples.columns[min(own & _LABEL_COLUMNS)])
+    if isinstance(ids := samples.columns.get("x.input_ids"), Tensor):
+        spare["x.token_type_ids"] = torch.zeros_like(ids)
+    if not own ^ wanted <= spare.keys():
+        return samples
+    columns = samples.columns | {name: spare[name] for name in sorted(wanted - own)}
+    return like.replace({name: part for name, part in columns.items() if name not in own - wanted})

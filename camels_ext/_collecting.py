@@ -58,9 +58,9 @@ class Collector:
 
     def _as_held(self, samples: Samples, pool: Pool | None) -> Samples:
         if pool is not None:
-            return _batches.with_labels_as(samples, pool.table.rows)
+            return _batches.conformed(samples, pool.table.rows)
         if len(self.memory) > 0:
-            return _batches.with_labels_as(samples, self.memory.table.rows)
+            return _batches.conformed(samples, self.memory.table.rows)
         return samples
 
     def add(self, samples: Samples, tasks: Tensor) -> None:

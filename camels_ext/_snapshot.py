@@ -66,15 +66,12 @@ def _reshard(network: Network) -> None:
 
 def _passes(samples: Samples) -> Iterator[tuple[Tensor, Samples]]:
     """The places and the samples of each pass. Texts of like length go together."""
-    texts, mask = samples.columns.get("x"), samples.columns.get("x.attention_mask")
-    if isinstance(mask, Tensor) and mask.ndim == 2:
-        lengths, size = mask.count_nonzero(dim=1).cpu(), max(_TOKENS // max(mask.shape[1], 1), 1)
-    elif isinstance(texts, list) and all(isinstance(text, str) for text in texts):
-        lengths, size = torch.tensor([len(text) for text in texts]), _ROWS // 8
-    else:
+    mask = samples.columns.get("x.attention_mask")
+    if not isinstance(mask, Tensor) or mask.ndim != 2:
         yield torch.arange(len(samples)), samples
         return
-    for places in lengths.argsort(stable=True).split(size):
+    by_length = mask.count_nonzero(dim=1).cpu().argsort(stable=True)
+    for places in by_length.split(max(_TOKENS // max(mask.shape[1], 1), 1)):
         yield places, samples.select(places)
 
 

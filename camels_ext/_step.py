@@ -49,7 +49,7 @@ def of_old(old: Samples, device: torch.device, with_tasks: bool) -> Step:
 
 def joined(new: Samples, tasks: Tensor | None, old: Samples, memory: ReplayMemory) -> Step:
     """Each replayed part goes to the device of its new counterpart."""
-    old = _batches.with_labels_as(old, new)
+    old = _batches.conformed(old, new)
     stored = {name: part for name, part in old.columns.items() if _rows.is_sample_part(name)}
     check_names(new.columns, stored)
     columns = {}

@@ -19,7 +19,17 @@ class Sentences(Reader):
     gives_sentences = True
 
     def storable(self, x: Any) -> Any:
-        if not isinstance(x, Mapping) or _SETTINGS in x:
+        """Features, unless the model makes none that have a row for each text."""
+        if isinstance(x, Mapping) and not any(isinstance(part, Tensor) for part in x.values()):
+            if len(x) != 1:
+                raise TypeError(f"give one column of texts, not all of {sorted(x)}")
+            (x,) = x.values()
+        if not isinstance(x, Mapping):
+            features = self._preprocess(x)
+            if "attention_mask" not in features:
+                return x
+            x = features
+        if _SETTINGS in x:
             return x
         # Features hold settings of the whole batch, such as a prompt's length. Each row gets them.
         settings = {key: part for key, part in x.items() if isinstance(part, str | int)}
@@ -41,9 +51,12 @@ class Sentences(Reader):
             return as_one_token(rows)
         return Embedded(rows, tokens, mask != 0, "sentences")
 
-    def _of_texts(self, texts: Any) -> dict[str, Tensor]:
+    def _preprocess(self, texts: Any) -> dict[str, Any]:
         prompt = self.model.prompts.get(self.model.default_prompt_name)
-        features = padded_last(self.model.preprocess(list(texts), prompt=prompt))
+        return dict(self.model.preprocess(list(texts), prompt=prompt))
+
+    def _of_texts(self, texts: Any) -> dict[str, Tensor]:
+        features = self._preprocess(texts)
         for key, part in features.items():
             features[key] = part.to(self.model.device) if isinstance(part, Tensor) else part
         return dict(self.model(features))

@@ -41,7 +41,14 @@ class RehearsalMixin(_Base):  # type: ignore[misc, valid-type]
         **kwargs: As for the trainer.
     """
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if Trainer in cls.__mro__[: cls.__mro__.index(RehearsalMixin)]:
+            raise TypeError(f"name RehearsalMixin before the trainer in {cls.__name__}'s bases")
+
     def __init__(self, *args: Any, rehearsal: Rehearsal, **kwargs: Any) -> None:
+        if not isinstance(rehearsal, Rehearsal):
+            raise TypeError(f"rehearsal must be a Rehearsal, got {type(rehearsal).__name__}")
         super().__init__(*args, **kwargs)
         self.rehearsal = rehearsal
         self._unlogged: defaultdict[str, list[Tensor]] = defaultdict(list)

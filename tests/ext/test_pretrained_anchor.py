@@ -112,8 +112,12 @@ def test_texts_for_a_model_with_no_tokenizer_are_refused():
         Rehearsal(language_model(), None, 8).end_task(texts(3, 4))
 
 
-@pytest.mark.parametrize("form", ["texts", "a list of texts", "features", "used features"])
+@pytest.mark.parametrize(
+    "form", ["texts", "a list of texts", "features", "used features", "both", "a Dataset"]
+)
 def test_a_sentence_transformer_takes_texts_or_its_features(tmp_path, form):
+    from datasets import Dataset
+
     model, some = sentence_model(tmp_path), texts(3, 9, 1, 5, 4)
 
     def embed():
@@ -126,6 +130,8 @@ def test_a_sentence_transformer_takes_texts_or_its_features(tmp_path, form):
         {
             "texts": parts,
             "a list of texts": some,
+            "both": [parts[0], model.preprocess(parts[1])],
+            "a Dataset": Dataset.from_dict({"text": some}),
             "features": map(model.preprocess, parts),
             "used features": (model(model.preprocess(part)) for part in parts),
         }[form]

@@ -169,3 +169,24 @@ def test_a_head_learns_on_a_frozen_trunk(tmp_path):
     rehearsal.end_task([batch(texts(6, 4))])
     trainer_for("Trainer", model, tmp_path, rehearsal).train()
     assert not torch.equal(weights_of(model.lm_head), before)
+
+
+@pytest.mark.parametrize("typed", ["stored", "new"])
+def test_token_types_may_come_with_only_one_of_the_collators(typed):
+    model, batches = language_model("Bert"), {"stored": batch(texts(6, 4)), "new": batch(texts(9))}
+    batches[typed]["token_type_ids"] = torch.zeros_like(batches[typed]["input_ids"])
+    rehearsal = Rehearsal(model.eval(), own_loss, 4, method="camels-plus")
+    rehearsal.end_task([batches["stored"]])
+    rehearsal.observe(batches["new"], batches["new"]["labels"])
+    assert rehearsal.terms["anchor"] < 1e-10
+    rehearsal.end_task()
+    assert len(rehearsal.memory) == 3
+
+
+def test_the_mixin_must_come_first():
+    from transformers import Trainer
+
+    from camels_ext.integrations.transformers import RehearsalMixin
+
+    with pytest.raises(TypeError, match="RehearsalMixin before the trainer"):
+        type("Wrong", (Trainer, RehearsalMixin), {})
