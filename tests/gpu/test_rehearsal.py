@@ -105,3 +105,25 @@ def test_adding_and_drawing_never_wait(device, balance, draw, labels_on_the_devi
         on_cpu.add({"pixels": x}, y, z, task=step // 2)
         assert drawn.y.device.type == device.type
         torch.testing.assert_close(drawn, on_cpu.sample(5), rtol=0, atol=0, check_device=False)
+
+
+@pytest.mark.parametrize("memory", ["on the CPU", "on the device"])
+def test_anchoring_tokens_never_waits_and_follows_the_cpu(device, memory):
+    def anchored(device, memory_device, around_the_step):
+        torch.manual_seed(0)
+        model, ids = (
+            nn.Embedding(30, 16, padding_idx=0).to(device),
+            torch.randint(30, (6, 7)).tril(),
+        )
+        rehearsal = Rehearsal(model, None, 6, lambda_man=1.0, seed=0).to(memory_device)
+        rehearsal.end_task([ids.to(device)])
+        model.weight.data += torch.randn(30, 16).to(device)
+        rehearsal.loss()  # the first call measures the stored tokens' spread
+        with around_the_step():
+            rehearsal.loss().backward()
+        return model.weight.grad.cpu(), rehearsal.drift().embeddings
+
+    memory_device = device if memory == "on the device" else "cpu"
+    actual = anchored(device, memory_device, lambda: never_waiting(device))
+    expected = anchored("cpu", "cpu", contextlib.nullcontext)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-5)
