@@ -1,6 +1,6 @@
 """Fine-tunes pretrained models with the anchor at its defaults, and with tuned rivals.
 
-Each rival chooses among three weights on validation data, with one seed. Three other seeds are then
+Each rival chooses its weight on validation data, with one seed. Three other seeds are then
 scored on test data. Finished runs are kept in --out, so it can be started again.
 
 Needs DATA/banking77/{train,test}.csv, DATA/clinc150/data_full.json, DATA/cranfield/cran*,
@@ -11,7 +11,7 @@ import argparse
 import functools
 import json
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from fine_tuning.sentences import Sentences
 from fine_tuning.work import Part, Work
 
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
+WEIGHTS = 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0
 WORK: dict[str, Callable[[Path], Work]] = {
     "distilgpt2": lambda root: Language(root, "distilbert/distilgpt2", steps=40, rate=3e-3),
     "smollm2": lambda root: Language(root, "HuggingFaceTB/SmolLM2-135M", steps=24, rate=3e-3),
@@ -57,12 +58,24 @@ class Runs:
             file.write_text(json.dumps(self.work.scores(self._model(method, seed), part)))
         return list(json.loads(file.read_text()))
 
+    def _best(self, name: str, weights: Iterable[float]) -> float:
+        return max(
+            weights, key=lambda each: self.work.merit(self.scores(Method(name, each), TUNING_SEED))
+        )
+
     def tuned(self, name: str) -> Method:
-        weights = {AVERAGED: (0.25, 0.5, 0.75), **self.work.rivals}
-        if name not in weights:
+        if name == AVERAGED:
+            return Method(name, self._best(name, (0.25, 0.5, 0.75)))
+        if name not in self.work.rivals:
             return Method(name, self.work.gram_weight if name == GRAM else None)
-        tried = [Method(name, weight) for weight in weights[name]]
-        return max(tried, key=lambda method: self.work.merit(self.scores(method, TUNING_SEED)))
+        # Climb the ladder of weights until neither neighbour is better.
+        weight = self.work.rivals[name]
+        while True:
+            place = WEIGHTS.index(weight)
+            best = self._best(name, WEIGHTS[max(place - 1, 0) : place + 2])
+            if best == weight:
+                return Method(name, best)
+            weight = best
 
     def line(self, method: Method) -> str:
         if method == NOT_TUNED:

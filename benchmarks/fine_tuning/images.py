@@ -59,7 +59,7 @@ def _class_tokens(model: Any, pixels: Tensor) -> Tensor:
 class Satellite(Work):
     columns = "EuroSAT", "CIFAR-10", "its patches' cosines, RMS change in %"
     stored_count, replayed = 200, 3
-    rivals: ClassVar = {"replay": (0.1, 0.3, 1.0), "feature distillation": (1.0, 3.0, 10.0)}
+    rivals: ClassVar = {"replay": 0.3, "feature distillation": 3.0}
 
     def __init__(self, root: Path) -> None:
         train = _read(root / "eurosat", 0, STEPS * BATCH // 10)

@@ -35,7 +35,7 @@ def _python_prose() -> list[str]:
 class Language(Work):
     columns = "Banking77", "Python's docs", "Cranfield"
     stored_count, replayed = STORED, 4
-    rivals: ClassVar = {"replay": (0.1, 0.3, 1.0), "KL": (0.3, 1.0, 3.0)}
+    rivals: ClassVar = {"replay": 1.0, "KL": 0.3}
 
     def __init__(self, root: Path, name: str, steps: int, rate: float, lora: bool = True) -> None:
         self.name, self.steps, self.rate, self.lora = name, steps, rate, lora

@@ -62,7 +62,7 @@ class Sentences(Work):
     columns = "Banking77", "CLINC150", "Cranfield"
     stored_count, replayed = STORED_SENTENCES + STORED_DOCUMENTS, 6
     gram_weight = 400.0
-    rivals: ClassVar = {"replay": (0.1, 0.3, 1.0), "feature distillation": (1.0, 3.0, 10.0)}
+    rivals: ClassVar = {"replay": 0.3, "feature distillation": 3.0}
 
     def __init__(self, root: Path) -> None:
         shuffled = random.Random(0)

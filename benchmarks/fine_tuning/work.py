@@ -28,7 +28,7 @@ class Work(ABC):
     """A model, a new task, the samples that may be stored, and the scores."""
 
     columns: ClassVar[tuple[str, ...]]
-    rivals: ClassVar[dict[str, tuple[float, ...]]]  # the weights that each one tries
+    rivals: ClassVar[dict[str, float]]  # the weight that each one tries first
     stored: Any  # one batch
     stored_count: ClassVar[int]
     replayed: ClassVar[int]  # in each step, by every method that replays
