@@ -25,7 +25,7 @@ from transformers import (
 from fine_tuning.work import ARGUMENTS, Part, Term, Work
 
 MODEL = "facebook/dinov2-small"
-SIZE, STEPS, BATCH, RATE = 98, 50, 8, 2e-5
+SIZE, STEPS, BATCH, RATE = 98, 125, 8, 2e-5
 COMPARED = 64  # images, patch by patch
 
 
