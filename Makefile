@@ -95,8 +95,8 @@ test-lowest: $(LOWEST_VENV)/.tools
 		httpx ninja hypothesis onnxruntime openpyxl peft pytest
 	rm -rf build/lib.*
 	CAMELS_BUILD_CUDA=0 "$(LOWEST_BIN)/uv" pip install -q --no-build-isolation --no-deps --reinstall .
-	OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 PYTHONPATH= "$(LOWEST_BIN)/pytest" -q -m "not cuda_host" \
-		-k "not compile and not spawned" $(LOWEST_TESTS)
+	OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 PYTHONPATH= "$(LOWEST_BIN)/pytest" -q \
+		-m "not cuda_host and not datasets" -k "not compile and not spawned" $(LOWEST_TESTS)
 
 bench-sweep: $(VENV)/.dev
 	mkdir -p build

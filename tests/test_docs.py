@@ -83,7 +83,14 @@ def test_the_heads_examples_tell_their_classes_apart():
 
 
 @pytest.mark.integrations
-@pytest.mark.parametrize("number", [2, 3, 4], ids=["language", "sentences", "vision"])
+@pytest.mark.parametrize(
+    "number",
+    [
+        pytest.param(2, id="language", marks=pytest.mark.datasets),
+        pytest.param(3, id="sentences", marks=pytest.mark.datasets),
+        pytest.param(4, id="vision"),
+    ],
+)
 def test_each_example_of_fine_tuning_trains_under_the_anchor(number, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": __name__}

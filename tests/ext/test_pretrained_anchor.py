@@ -112,12 +112,24 @@ def test_texts_for_a_model_with_no_tokenizer_are_refused():
         Rehearsal(language_model(), None, 8).end_task(texts(3, 4))
 
 
-@pytest.mark.parametrize(
-    "form", ["texts", "a list of texts", "features", "used features", "both", "a Dataset"]
-)
-def test_a_sentence_transformer_takes_texts_or_its_features(tmp_path, form):
+def dataset(**columns):
     from datasets import Dataset
 
+    return Dataset.from_dict(columns)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "texts",
+        "a list of texts",
+        "features",
+        "used features",
+        "both",
+        pytest.param("a Dataset", marks=pytest.mark.datasets),
+    ],
+)
+def test_a_sentence_transformer_takes_texts_or_its_features(tmp_path, form):
     model, some = sentence_model(tmp_path), texts(3, 9, 1, 5, 4)
 
     def embed():
@@ -126,16 +138,14 @@ def test_a_sentence_transformer_takes_texts_or_its_features(tmp_path, form):
 
     before, rehearsal = embed(), Rehearsal(model.train(), None, 8)
     parts = [some[:2], some[2:]]
-    rehearsal.end_task(
-        {
-            "texts": parts,
-            "a list of texts": some,
-            "both": [parts[0], model.preprocess(parts[1])],
-            "a Dataset": Dataset.from_dict({"text": some}),
-            "features": map(model.preprocess, parts),
-            "used features": (model(model.preprocess(part)) for part in parts),
-        }[form]
-    )
+    forms = {
+        "texts": parts,
+        "a list of texts": some,
+        "both": [parts[0], model.preprocess(parts[1])],
+        "features": map(model.preprocess, parts),
+        "used features": (model(model.preprocess(part)) for part in parts),
+    }
+    rehearsal.end_task(dataset(text=some) if form == "a Dataset" else forms[form])
     assert rehearsal.loss() < 1e-6
     disturb(model)
     rehearsal.loss().backward()
@@ -192,12 +202,11 @@ def test_a_vision_transformer_is_held_by_its_patches_and_its_class_token(library
     assert rehearsal.terms["anchor"].item() == pytest.approx(patches + summary, rel=2e-3)
 
 
+@pytest.mark.datasets
 @pytest.mark.parametrize("padding", [False, True])
 def test_a_tokenized_dataset_is_stored_text_by_text(padding):
-    from datasets import Dataset
-
     some, rehearsal = texts(3, 9, 5), Rehearsal(language_model(), None, 8)
-    rehearsal.end_task(Dataset.from_dict({"text": some, **tokenizer()(some, padding=padding)}))
+    rehearsal.end_task(dataset(text=some, **tokenizer()(some, padding=padding)))
     rehearsal.end_task([batch(texts(2))])
     lengths = rehearsal.memory.contents().x["attention_mask"].sum(dim=1)
     assert sorted(lengths.tolist()) == [2, 3, 5, 9]
