@@ -37,8 +37,8 @@ class Language(Work):
     stored_count, replayed = STORED, 4
     rivals: ClassVar = {"replay": 1.0, "KL": 0.3}
 
-    def __init__(self, root: Path, name: str, steps: int, rate: float, lora: bool = True) -> None:
-        self.name, self.steps, self.rate, self.lora = name, steps, rate, lora
+    def __init__(self, root: Path, name: str, steps: int, rate: float) -> None:
+        self.name, self.steps, self.rate = name, steps, rate
         self.tokenizer = AutoTokenizer.from_pretrained(name)
         self.tokenizer.pad_token = self.tokenizer.eos_token
         self.collator = DataCollatorForLanguageModeling(self.tokenizer, mlm=False)
@@ -64,7 +64,7 @@ class Language(Work):
     def model(self) -> Any:
         model = AutoModelForCausalLM.from_pretrained(self.name, dtype=torch.float32)
         adapters = LoraConfig(task_type="CAUSAL_LM", r=16, lora_alpha=32)
-        return get_peft_model(model, adapters) if self.lora else model
+        return get_peft_model(model, adapters)
 
     def trainer(self, model: nn.Module, mixin: type, **arguments: Any) -> Callable[..., Any]:
         given = TrainingArguments(
@@ -82,9 +82,8 @@ class Language(Work):
             return lambda rows: model(input_ids=ids[rows], labels=ids[rows]).loss
 
         # The cheapest teacher: the frozen model's last states are kept, and its head is applied.
-        inner = model.get_base_model() if self.lora else model
+        inner = model.get_base_model()
         head = inner.get_output_embeddings().weight.detach()
-        head = head if self.lora else head.clone()
         with torch.no_grad():
             states = torch.cat([inner.eval().base_model(part)[0] for part in ids.split(8)])
 
