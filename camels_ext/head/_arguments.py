@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from camels_ext import _checks
+
 _MOST_CLASSES = 2**20
 _HEAVIEST = 1e60
 
@@ -29,6 +31,22 @@ def classes(name: str, y: Tensor, z: Tensor, lowest: int) -> Tensor:
     if len(y) and not lowest <= int(y.min()) <= int(y.max()) < _MOST_CLASSES:
         raise ValueError(f"{name} must number the classes from 0 to at most {_MOST_CLASSES - 1}")
     return y.to(z.device, torch.int64)
+
+
+def tags(name: str, y: Tensor, z: Tensor) -> Tensor:
+    found = _found(name, y, z)
+    if y.ndim != 2 or len(y) != len(z) or y.shape[1] == 0 or not ((y == 0) | (y == 1)).all():
+        raise ValueError(f"{name} must hold 0 or 1 in the shape (rows, tags): {found}")
+    return y.to(z.device, torch.bool)
+
+
+def parts(given: Any, in_features: int, random_features: int) -> list[int]:
+    widths = [_checks.check_integer("each of parts", each, minimum=1) for each in given]
+    if widths and sum(widths) != in_features:
+        raise ValueError(f"parts must add up to in_features, {in_features}, got {widths}")
+    if len(widths) > random_features:
+        raise ValueError(f"random_features must be at least the number of parts, {len(widths)}")
+    return widths
 
 
 def numbers(name: str, y: Tensor, z: Tensor, outputs: int | None) -> Tensor:

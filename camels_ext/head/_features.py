@@ -29,23 +29,58 @@ class Features:
     narrowing: Tensor  # to the linear features, where the inputs are too many; else empty
     coordinates: Tensor  # from today's embeddings to the first ones; empty until one has moved
     divisor: Tensor  # of rows that are not normalised: the root of their first width
+    # The part of each input, and of each feature but the constant. Both are empty without parts.
+    input_parts: Tensor
+    feature_parts: Tensor
 
     @classmethod
-    def draw(cls, in_features: int, count: int, seed: int) -> Self:
+    def draw(cls, in_features: int, count: int, seed: int, parts: Sequence[int] = ()) -> Self:
         generator = torch.Generator().manual_seed(seed)
 
         def normal(*shape: int) -> Tensor:
             return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
 
         narrowed = _MOST_LINEAR if in_features > _MOST_LINEAR else 0
-        return cls(
+        none = torch.empty(0, dtype=torch.int64, device="cpu")
+        features = cls(
             normal(in_features, count),
             normal(count) * _OFFSET_SPREAD,
             normal(in_features),
             normal(in_features, narrowed) / math.sqrt(_MOST_LINEAR),
             normal(in_features, 0),
             torch.tensor(math.sqrt(in_features), dtype=torch.float32, device="cpu"),
+            none,
+            none,
         )
+        if parts:
+            features._divide(parts)
+        return features
+
+    def _divide(self, parts: Sequence[int]) -> None:
+        """The parts take the features in turn."""
+        self.input_parts = torch.repeat_interleave(torch.tensor(parts, device="cpu"))
+        self.feature_parts = torch.arange(self.width - 1, device="cpu") % len(parts)
+        if not self.narrowing.numel():
+            self.feature_parts[len(self.offsets) :] = self.input_parts
+        self.divisor = torch.ones_like(self.divisor)
+        self._keep_parts_apart()
+
+    def _keep_parts_apart(self) -> None:
+        """A feature reads one part alone. So a useless part spoils no feature of another."""
+        count, parts = len(self.offsets), self.input_parts[:, None]
+        self.projection = self.projection * (parts == self.feature_parts[:count])
+        if self.narrowing.numel():
+            self.narrowing = self.narrowing * (parts == self.feature_parts[count:])
+
+    @property
+    def part_count(self) -> int:
+        return int(self.input_parts.max()) + 1 if len(self.input_parts) else 0
+
+    def penalty_scales(self, part_weights: Tensor) -> Tensor | float:
+        """For each feature. To raise its penalty is the same as to shrink it."""
+        if not len(part_weights):
+            return 1.0
+        return F.pad(1 / part_weights[self.feature_parts], (0, 1), value=1)
 
     @property
     def linear(self) -> int:
@@ -61,7 +96,10 @@ class Features:
         return all(a.shape == b.shape and a.allclose(b.to(a), atol=1e-5) for a, b in pairs)
 
     def scaled(self, z: Tensor, normalize: bool) -> Tensor:
-        """Rows of about unit length."""
+        """Rows, or each of their parts, of about unit length."""
+        if normalize and self.part_count:
+            parts = z.float().split(self.input_parts.bincount().tolist(), dim=1)
+            return torch.cat([F.normalize(part) for part in parts], dim=1)
         return F.normalize(z.float()) if normalize else z.float() / self.divisor
 
     def in_first_coordinates(self, z: Tensor, normalize: bool) -> Tensor:
@@ -99,7 +137,7 @@ class Features:
         projection, tickets, narrowing = drawn.to(self.offsets).tensor_split([count, count + 1], 1)
         narrowing = narrowing / math.sqrt(_MOST_LINEAR)
 
-        linear = places
+        linear = own = places
         if was_narrowed:
             narrowing[~is_new] = self.narrowing[places[~is_new]]
             linear = torch.arange(_MOST_LINEAR, device=places.device)
@@ -111,6 +149,12 @@ class Features:
         tickets[~is_new, 0] = self.ticket_direction[places[~is_new]]
         self.projection, self.ticket_direction = projection.clone(), tickets[:, 0].clone()
         self.narrowing, self.coordinates = narrowing, narrowing.new_empty(len(places), 0)
+        if self.part_count:  # new inputs join the last part
+            self.input_parts = torch.where(is_new, self.part_count - 1, self.input_parts[places])
+            if not was_narrowed:
+                of_linear = self.input_parts[own] if is_narrowed else self.input_parts
+                self.feature_parts = torch.cat([self.feature_parts[:count], of_linear])
+            self._keep_parts_apart()
         features = torch.arange(old_width, device=places.device)
         linear = torch.where(linear < 0, -1, count + linear)
         return torch.cat([features[:count], linear, features[-1:]])

@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from camels_ext import _ranks
-from camels_ext.head import _calibration, _recoding, _solving
+from camels_ext.head import _calibration, _penalty, _recoding, _tagging
 from camels_ext.head._calibration import Calibration
 from camels_ext.head._features import Features
-from camels_ext.head._solution import ALL, TRAINED, Solution
+from camels_ext.head._solution import ALL, TRAINED, Options, Solution
 from camels_ext.head._solving import Inverse
-from camels_ext.head._sums import Sums
+from camels_ext.head._sums import NO_CLASS, Sums
+from camels_ext.head._tagging import Tagging
 
 _MOST_WAITING = 2048
 # For a quick solve, the rows since the last solve and since the last factor, and the share of all
@@ -23,13 +24,6 @@ _PER_RELABELLED = 10  # rows. New labels change the noise, and so move the penal
 _ENCODERS_ROUNDING = 2**-11  # several times what it leaves in the sums of a row that is taken out
 _MOST_ROUNDING = 0.01  # that may move an eigenvalue, in penalties
 _SAME_ROW = 1e-2  # a distance, at unit length
-
-
-class Options(NamedTuple):
-    is_numeric: bool
-    balance: bool
-    normalize: bool
-    drifts: bool
 
 
 @dataclass
@@ -42,6 +36,7 @@ class Tuning:
     untuned: float = math.inf  # the same since the penalty was chosen
     has_lost_rows: bool = False  # since the last solve
     is_recoded: bool = False  # ever, so that the sums are only near those of the rows
+    part_weights: Tensor = field(default_factory=lambda: torch.empty(0, device="cpu"))
 
 
 @dataclass
@@ -50,6 +45,14 @@ class Waiting:
 
     rows: Tensor
     y: Tensor
+
+    def with_classes_at(self, places: Tensor) -> "Waiting":
+        if self.y.dtype != torch.bool:
+            return replace(self, y=places[self.y])
+        y = self.y.new_zeros(len(self.y), int(places.max()) + 1)
+        own = places[: self.y.shape[1]]
+        y[:, own[own != NO_CLASS]] = self.y[:, own != NO_CLASS]
+        return replace(self, y=y)
 
 
 @dataclass
@@ -61,6 +64,7 @@ class Fit:
     solved: Solution | None = None
     trial: Solution | None = None  # without the held-out rows
     calibration: Calibration | None = None
+    tagging: Tagging | None = None  # for tags, in the place of the calibration's sharpness
     inverse: Inverse | None = None  # for a quick solve. It is never stored.
 
     def note_change(
@@ -76,7 +80,11 @@ class Fit:
 
     def keep_waiting(self, features: Features, rows: Tensor, y: Tensor) -> None:
         if self.waiting is not None:
-            rows, y = torch.cat([self.waiting.rows, rows]), torch.cat([self.waiting.y, y])
+            both = [self.waiting.y, y]
+            if y.dtype == torch.bool:  # either may have further tags
+                width = max(each.shape[1] for each in both)
+                both = [F.pad(each, (0, width - each.shape[1])) for each in both]
+            rows, y = torch.cat([self.waiting.rows, rows]), torch.cat(both)
         kept = features.tickets(rows).argsort()[:_MOST_WAITING]
         self.waiting = Waiting(rows[kept], y[kept])
 
@@ -94,7 +102,11 @@ class Fit:
                 some, labels = some[was_measured], labels[was_measured]
             if self.trial and self.calibration and len(some):
                 losses, own = _measure(features, Waiting(some, labels), self.trial)
-                self.calibration = self.calibration.without_losses(losses)
+                if self.tagging is None:
+                    self.calibration = self.calibration.without_losses(losses)
+                else:
+                    left = self.tagging.counts - self.calibration.oldest_share * losses
+                    self.tagging = replace(self.tagging, counts=left.clamp(min=0))
                 known.append(own)
         if self.calibration and len(gone := torch.cat(known)):
             self.calibration = self.calibration.without_known(
@@ -105,6 +117,8 @@ class Fit:
         self.tuning = replace(self.tuning, penalty=factor * self.tuning.penalty)
         if self.calibration is not None:
             self.calibration = self.calibration.discounted(factor, factor)
+        if self.tagging is not None:
+            self.tagging = replace(self.tagging, counts=factor * self.tagging.counts)
         if self.inverse is not None:
             is_slight = self.inverse.fading * factor > 1 / 2
             self.inverse = self.inverse.faded(factor) if is_slight else None
@@ -114,6 +128,9 @@ class Fit:
             self.keep_waiting(features, other.waiting.rows, other.waiting.y)
         if (theirs := other.calibration) is not None:
             self.calibration = self.calibration.plus(theirs) if self.calibration else theirs
+        if other.tagging is not None:
+            own = self.tagging.counts if self.tagging else 0
+            self.tagging = replace(other.tagging, counts=other.tagging.counts + own)
         self.note_change(
             has_lost_rows=self.tuning.has_lost_rows or other.tuning.has_lost_rows,
             is_recoded=self.tuning.is_recoded or other.tuning.is_recoded,
@@ -130,56 +147,75 @@ class Fit:
             if tuning.penalty:
                 step = min(step, _MOST_ROUNDING * tuning.penalty / math.sqrt(len(sums.grams)))
             sums.round(step)
-        sums.clear_the_empty(has_classes=not options.is_numeric)
+        sums.clear_the_empty(has_classes=options.target != "numbers")
         return sums
 
     def anew(self, sums: Sums, features: Features, options: Options, quick: bool) -> "Fit":
         def solution(inverse: Inverse, parts: slice) -> Solution:
-            kind = options.is_numeric, options.balance, options.normalize
-            return Solution.of(inverse, sums, parts, features.linear, *kind)
+            return Solution.of(inverse, sums, parts, features.linear, options)
 
         tuning, rows = self.tuning, float(sums.rows.sum())
         is_slight = tuning.unsolved <= _MOST_UNSOLVED and tuning.untuned <= _MOST_UNTUNED * rows
         if quick and is_slight and self.trial is not None:
             trial, untuned = self.trial.widened(sums.cross.shape[2]), tuning.untuned
-            inverse = self.inverse or Inverse.of_all(sums, tuning.penalty)
+            inverse, weights = self.inverse or self.inverse_of(sums, features), tuning.part_weights
         else:
             self.inverse = None  # to make room
             grams, untuned = [sums.gram(0), sums.gram(1)], 0.0
-            penalty = _solving.choose_penalty(sums, grams, options.is_numeric, options.drifts)
-            trial = solution(Inverse.of(grams[0], sums.cross[0], penalty), TRAINED)
-            inverse = Inverse.of(grams[0].add_(grams.pop()), sums.cross.sum(dim=0), penalty)
+            is_numeric = options.target == "numbers"
+            penalty, weights = _penalty.choose(sums, grams, features, is_numeric, options.drifts)
+            scales = features.penalty_scales(weights)
+            trial = solution(Inverse.of(grams[0], sums.cross[0], penalty, scales), TRAINED)
+            inverse = Inverse.of(grams[0].add_(grams.pop()), sums.cross.sum(dim=0), penalty, scales)
         solved = solution(inverse, ALL)
+        calibration, tagging = self._calibrated(features, trial, solved, rows, options)
         return Fit(
-            Tuning(inverse.penalty, rows, 0.0, untuned, is_recoded=tuning.is_recoded),
+            Tuning(inverse.penalty, rows, 0.0, untuned, False, tuning.is_recoded, weights),
             solved=solved,
             trial=trial,
-            calibration=self._calibrated(features, trial, solved, rows),
+            calibration=calibration,
+            tagging=tagging,
             inverse=inverse if quick else None,
         )
 
+    def inverse_of(self, sums: Sums, features: Features) -> Inverse:
+        """Under the penalty that was last chosen."""
+        scales = features.penalty_scales(self.tuning.part_weights)
+        return Inverse.of_all(sums, self.tuning.penalty, scales)
+
     def _calibrated(
-        self, features: Features, trial: Solution, solved: Solution, rows: float
-    ) -> Calibration:
-        device = solved.weights.device
+        self, features: Features, trial: Solution, solved: Solution, rows: float, options: Options
+    ) -> tuple[Calibration, Tagging | None]:
+        device, has_tags, share = solved.weights.device, options.target == "tags", 1.0
         calibration = self.calibration or Calibration.empty(device)
         if self.solved is not None:  # rows that met a smaller model say less about today's
             before, now = (int(each.offsets.isfinite().sum()) for each in (self.solved, solved))
             classes, earlier = min(before / max(now, 1), 1), min(self.tuning.rows_then / rows, 1)
-            calibration = calibration.discounted(classes**2, earlier)
-        losses, known = torch.zeros_like(calibration.losses), calibration.known[:0]
+            share = earlier if has_tags else classes**2
+            calibration = calibration.discounted(share, earlier)
+        so_far = (self.tagging or Tagging.empty(device)).counts if has_tags else calibration.losses
+        losses, known = torch.zeros_like(so_far), calibration.known[:0]
         if self.waiting is not None:
             losses, known = _measure(features, self.waiting, trial)
         known = torch.cat(_ranks.gather(known.cpu, device)).to(device)
-        calibration = calibration.with_losses(_ranks.summed(losses))
-        return calibration.with_known(known, torch.ones_like(known))
+        calibration = calibration.with_known(known, torch.ones_like(known))
+        if has_tags:
+            return calibration, Tagging.of(share * so_far + _ranks.summed(losses))
+        return calibration.with_losses(_ranks.summed(losses)), None
 
 
 def _measure(features: Features, held_out: Waiting, trial: Solution) -> tuple[Tensor, Tensor]:
-    """The rows' losses and their `known`, as far as the trial solution has their classes."""
+    """The rows' losses and their `known`, as far as the trial solution has their classes.
+
+    For tags, the counts of their scores stand in the place of the losses.
+    """
     rows, y = held_out.rows, held_out.y
     if y.is_floating_point():
         found, scores, losses = features(rows), None, Calibration.empty(rows.device).losses
+    elif y.dtype == torch.bool:
+        found, is_learned = features(rows), trial.offsets.isfinite()
+        scores, y = found @ trial.weights, F.pad(y, (0, len(is_learned) - y.shape[1]))
+        losses = _tagging.counts_of(scores[:, is_learned], y[:, is_learned])
     else:
         is_learned = torch.isin(y, trial.offsets.isfinite().nonzero()[:, 0])
         found = features(rows[is_learned])

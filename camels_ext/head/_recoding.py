@@ -17,19 +17,25 @@ def recoded(
     sums: Sums, former: Features, features: Features, before: Tensor, after: Tensor
 ) -> Sums:
     """``former`` gave the sums from ``before``, and ``features`` take ``after``."""
-    width = features.width
-    gram, cross, squares = (sums.grams.new_zeros(width, width) for _ in range(3))
+    # Made-up rows say nothing of the parts that stay as they are, so those are left out of the fit.
+    is_used = torch.ones(features.width, dtype=torch.bool, device=before.device)
+    if features.part_count:
+        moved = features.input_parts[(before != after).any(dim=0)]
+        if len(moved):
+            is_used[:-1] = torch.isin(features.feature_parts, moved)
+    gram, cross, squares = (sums.grams.new_zeros(len(is_used), len(is_used)) for _ in range(3))
     for some_before, some_after in zip(
         before.split(_ROWS_AT_ONCE), after.split(_ROWS_AT_ONCE), strict=True
     ):
-        old = former(some_before).double()
-        moves = features(some_after).double() - old
+        old = former(some_before).double() * is_used
+        moves = features(some_after).double() * is_used - old
         gram.addmm_(old.T, old)
         cross.addmm_(old.T, moves)
         squares.addmm_(moves.T, moves)
 
     # Only the moves are fitted, so a feature that stays, such as the constant, is carried exactly.
-    mean_square = float(gram.diagonal()[: len(features.offsets)].mean()) / len(before)
+    random = slice(len(features.offsets))
+    mean_square = float(gram.diagonal()[random][is_used[random]].mean()) / len(before)
     gram.diagonal().add_(mean_square)
     mapping = torch.cholesky_solve(cross, torch.linalg.cholesky(gram))
     # What the map cannot explain varied in the real rows too. Without it in the sums, later rows

@@ -14,12 +14,12 @@ from camels_ext import _checks, _ranks
 from camels_ext.head import _arguments, _lifelike, _recoding, _solution, _state
 from camels_ext.head._calibration import Calibration
 from camels_ext.head._features import Features
-from camels_ext.head._fitting import Fit, Options
-from camels_ext.head._solving import Inverse
-from camels_ext.head._sums import FIELDS, NO_CLASS, Rows, Sums
+from camels_ext.head._fitting import Fit
+from camels_ext.head._sums import FIELDS, NO_CLASS, Rows, Sums, outputs_of
 
 _HELD_OUT_SHARE = 1 / 8
 _ROWS_AT_ONCE = 2048
+_TARGETS = ("classes", "numbers", "tags")  # a state holds the place
 _MOST_PACKING = 1e-4  # that may move an eigenvalue, in penalties
 _P = ParamSpec("_P")
 
@@ -30,7 +30,7 @@ def _on_lasting_tensors(method: Callable[_P, None]) -> Callable[_P, None]:
 
 
 class RidgeHead(nn.Module):
-    """Ridge regression on random features of embeddings, for classes or for numbers.
+    """Ridge regression on random features of embeddings, for classes, tags or numbers.
 
     Give it rows with `update`, in any order and any batches, and then call `solve`. The result is
     that of a fit on all rows at once. It keeps sums and no rows, so its size does not grow with the
@@ -40,7 +40,11 @@ class RidgeHead(nn.Module):
 
     Args:
         in_features: The embeddings' width.
-        target: With ``"classes"`` it gives calibrated logits, and with ``"numbers"`` values.
+        target: With ``"classes"`` it gives calibrated logits, and with ``"numbers"`` values. With
+            ``"tags"`` a row may have several, and each has a logit of its own: see `threshold`.
+        parts: The widths of the parts that a row is joined from, such as a text's embedding and a
+            table's columns. Each has features of its own, and `solve` weighs them on the held-out
+            rows. Each is normalised by itself, or else must have about unit length.
         random_features: More fit finer detail. The bytes grow with their square.
         normalize: Whether to scale each embedding to unit length. Turn it off for the columns of a
             table, and standardise those.
@@ -65,7 +69,8 @@ class RidgeHead(nn.Module):
         self,
         in_features: int,
         *,
-        target: Literal["classes", "numbers"] = "classes",
+        target: Literal["classes", "tags", "numbers"] = "classes",
+        parts: Sequence[int] = (),
         random_features: int = 3072,
         normalize: bool = True,
         balance: bool = True,
@@ -74,7 +79,7 @@ class RidgeHead(nn.Module):
     ) -> None:
         super().__init__()
         self.in_features = _checks.check_integer("in_features", in_features, minimum=1)
-        self.target = _checks.check_choice("target", target, ("classes", "numbers"))
+        self.target = _checks.check_choice("target", target, _TARGETS)
         self.random_features = _checks.check_integer("random_features", random_features, minimum=2)
         self.normalize = bool(normalize)
         self.balance = bool(balance)
@@ -83,7 +88,8 @@ class RidgeHead(nn.Module):
         # would overwrite in each step. It follows this one to its device.
         self.register_buffer("_place", torch.empty(0), persistent=False)
         self._seed = _checks.check_integer("seed", seed)
-        self._features = Features.draw(in_features, random_features, self._seed)
+        parts = _arguments.parts(parts, in_features, random_features)
+        self._features = Features.draw(in_features, random_features, self._seed, parts)
         self._sums: Sums | None = None
         self._unshared: Sums | None = None  # of this rank's rows since the last `solve`
         self._fit = Fit()
@@ -97,6 +103,23 @@ class RidgeHead(nn.Module):
         """The penalty on the squared weights that `solve` chose."""
         self._solved()
         return self._fit.tuning.penalty
+
+    @property
+    def part_weights(self) -> list[float]:
+        """What `solve` multiplied each of the ``parts``' features by. The largest is 1."""
+        self._solved()
+        return self._fit.tuning.part_weights.sqrt().tolist()
+
+    @property
+    def threshold(self) -> float:
+        """A row has each tag whose probability, the sigmoid of its logit, is at least this.
+
+        It gave the held-out rows the best micro F1.
+        """
+        self._solved()
+        if self._fit.tagging is None:
+            raise RuntimeError("this head has no tags")
+        return float(self._fit.tagging.threshold)
 
     @property
     def is_tuned(self) -> bool:
@@ -182,6 +205,8 @@ class RidgeHead(nn.Module):
     def _targets(self, name: str, y: Tensor, z: Tensor, lowest: int = 0) -> Tensor:
         if self.target == "classes":
             return _arguments.classes(name, y, z, lowest)
+        if self.target == "tags":
+            return _arguments.tags(name, y, z)
         known = self._sums or self._unshared
         return _arguments.numbers(name, y, z, known.cross.shape[2] if known else None)
 
@@ -207,7 +232,8 @@ class RidgeHead(nn.Module):
         Args:
             z: Embeddings, of shape (n, in_features).
             y: Classes, numbered from 0, of shape (n,). New ones may come at any time. Or numbers,
-                of shape (n,) or (n, outputs).
+                of shape (n,) or (n, outputs). Or 0 and 1 of shape (n, tags), which may grow too:
+                earlier rows count as lacking a new tag.
             weights: What each row counts for, by default 1. Only their ratios matter.
             held_out: Replaces `is_held_out`. These rows choose the regularisation and calibrate
                 the logits, and are then learned like the rest.
@@ -260,7 +286,7 @@ class RidgeHead(nn.Module):
             can_be_quick = new is not None and is_shared
             self._fit.note_change(len(z) if can_be_quick else math.inf, old is not None)
             for sign, y in sides:
-                sums.widen(y.shape[1] if y.is_floating_point() else int(y.max()) + 1)
+                sums.widen(outputs_of(y))
                 sums.count(y, held_out, sign)
             for part, mask in enumerate([~held_out, held_out]):
                 for some in filter(len, mask.nonzero()[:, 0].split(_ROWS_AT_ONCE)):
@@ -283,9 +309,9 @@ class RidgeHead(nn.Module):
 
     def _check_has(self, y: Tensor, held_out: Tensor) -> None:
         left = self._no_sums() if self._sums is None else self._sums.copy()
-        left.widen(0 if y.is_floating_point() else int(y.max()) + 1)
+        left.widen(0 if y.is_floating_point() else outputs_of(y))
         left.count(y, held_out, -1)
-        if (left.rows < 0).any() or (self.target == "classes" and (left.sizes < 0).any()):
+        if (left.rows < 0).any() or (self.target != "numbers" and (left.sizes < 0).any()):
             raise ValueError(
                 "the head has fewer such rows: they were not learned, or not like this"
             )
@@ -299,18 +325,21 @@ class RidgeHead(nn.Module):
 
         Args:
             places: Each class's new number. Those with the same are joined. -1 drops a class. Its
-                rows then stay in the sums as rows of no class, and their mean goes.
+                rows then stay in the sums as rows of no class, and their mean goes. Tags cannot be
+                joined, as the sums do not show which rows have both.
         """
         all_sums, mapping = self._all_sums(), torch.tensor(places, device=self.device)
-        if self.target != "classes":
+        if self.target == "numbers":
             raise RuntimeError("this head has no classes")
+        if self.target == "tags" and (mapping[mapping >= 0].bincount() > 1).any():
+            raise ValueError("tags cannot be joined, so places must differ")
         if any(len(mapping) < sums.cross.shape[2] for sums in all_sums) or min(places) < NO_CLASS:
             raise ValueError("places must have a number from -1 on for each class")
         self._fit.note_change()
         for sums in all_sums:
             sums.map_classes(mapping)
         if (waiting := self._fit.waiting) is not None:
-            self._fit.waiting = replace(waiting, y=mapping[waiting.y])
+            self._fit.waiting = waiting.with_classes_at(mapping)
         self._fit.trial = None
 
     @_on_lasting_tensors
@@ -385,17 +414,20 @@ class RidgeHead(nn.Module):
             self._share()
         if self._sums is None or self._sums.totals()[:, -1].sum() <= 0 or not self._sums.rows.any():
             raise ValueError("the head has no rows to solve for: call update first")
-        options = Options(self.target == "numbers", self.balance, self.normalize, self.drifts)
+        options = self._options()
         with self._in_float32():
             self._sums = self._fit.cleaned(self._sums, options)
             self._fit = self._fit.anew(self._sums, self._features, options, quick)
+
+    def _options(self) -> _solution.Options:
+        return _solution.Options(self.target, self.balance, self.normalize, self.drifts)
 
     @_on_lasting_tensors
     def prepare(self) -> None:
         """Computes now what a quick solve needs, which a head lacks once it has been loaded."""
         sums, fit = self._sums, self._fit
         if sums is not None and fit.inverse is None and not fit.tuning.unsolved:
-            fit.inverse = Inverse.of_all(sums, fit.tuning.penalty)
+            fit.inverse = fit.inverse_of(sums, self._features)
 
     def _solved(self, trial: bool = False) -> tuple[_solution.Solution, Calibration]:
         solution = self._fit.trial if trial else self._fit.solved
@@ -408,9 +440,11 @@ class RidgeHead(nn.Module):
             features = self._features(self._rows(z))
             solution, calibration = self._solved(trial)
             scores = features @ solution.weights
-            has_classes, known = self.target == "classes", None
+            has_classes, known = self.target != "numbers", None
             if with_known and len(solution.means):
                 known = solution.known(features, scores if has_classes else None)
+            if (tagging := self._fit.tagging) is not None:
+                return tagging.slope * scores + tagging.bias + solution.offsets, known
             if has_classes:
                 return solution.logits(scores, calibration.sharpness), known
             return scores + solution.offsets, known
@@ -472,7 +506,8 @@ class RidgeHead(nn.Module):
         """Adds, reorders or drops inputs, which it tells apart by their names.
 
         A new input counts as 0 in all earlier rows, and its random features depend on its name and
-        the seed alone. That is exact, and so is dropping an input that was always 0.
+        the seed alone. That is exact, and so is dropping an input that was always 0. With
+        ``parts``, a new input joins the last.
 
         Args:
             before: A name for each of today's inputs.
@@ -556,7 +591,7 @@ class RidgeHead(nn.Module):
         return mean, moments[:-1, :-1] - mean.outer(mean)
 
     def _settings(self) -> list[int]:
-        return [self.in_features, self.random_features, self.target == "numbers", self.normalize]
+        return [self.in_features, self.random_features, _TARGETS.index(self.target), self.normalize]
 
     def compact_state_dict(self) -> dict[str, Tensor]:
         """`state_dict`, with the sums at half their size if the penalty dwarfs that rounding."""
@@ -607,7 +642,6 @@ class RidgeHead(nn.Module):
             self._unshared = None
             self._take_parts(own)
             if version == 1 and self._sums is not None and (solved := self._fit.solved) is not None:
-                settings = self._features.linear, self.target == "numbers", self.normalize
                 solved.means, solved.metric = _solution.centres(
-                    self._sums, _solution.ALL, *settings
+                    self._sums, _solution.ALL, self._features.linear, self._options()
                 )

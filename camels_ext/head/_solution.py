@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -16,6 +16,16 @@ TRAINED, ALL = slice(1), slice(2)  # of the sums' parts
 _SCORE_SHARE = 0.5  # what the best class's score counts for, beside the nearness of a mean
 _MOST_WHITENED = 127  # inputs. Embeddings have more, and gain nothing from it.
 _SHRINKAGE = 0.1  # of a covariance, toward its mean variance
+# The penalty shrinks a rare tag's scores more, and one threshold serves all tags. So the scores are
+# multiplied by this power of the tag's rarity.
+_FOR_RARE_TAGS = 0.1
+
+
+class Options(NamedTuple):
+    target: Literal["classes", "tags", "numbers"]
+    balance: bool
+    normalize: bool
+    drifts: bool
 
 
 @dataclass
@@ -31,24 +41,21 @@ class Solution:
 
     @classmethod
     def of(
-        cls,
-        inverse: _solving.Inverse,
-        sums: Sums,
-        parts: slice,
-        linear: int,
-        is_numeric: bool,
-        balance: bool,
-        normalize: bool,
+        cls, inverse: _solving.Inverse, sums: Sums, parts: slice, linear: int, options: Options
     ) -> Self:
         """From those parts of the sums. ``linear`` is the number of linear features."""
         cross, sizes = sums.cross[parts].sum(dim=0), sums.sizes[parts].sum(dim=0)
-        if is_numeric:
+        if options.target == "numbers":
             offsets = _solving.target_means(sums)
             weights = inverse.for_numbers(offsets)
         else:
             offsets = torch.zeros_like(sizes).masked_fill_(sizes == 0, -math.inf)
-            weights = inverse.balanced(cross, sizes) if balance else inverse.times_cross
-        means, metric = centres(sums, parts, linear, is_numeric, normalize)
+            weights = inverse.times_cross
+            if options.balance and options.target == "tags":
+                weights = weights * _solving.rarities(sizes) ** _FOR_RARE_TAGS
+            elif options.balance:
+                weights = inverse.balanced(cross, sizes)
+        means, metric = centres(sums, parts, linear, options)
         return cls(weights.float().contiguous(), offsets.float(), means, metric)
 
     def logits(self, scores: Tensor, sharpness: Tensor | float) -> Tensor:
@@ -83,15 +90,15 @@ class Solution:
         return replace(self, weights=weights, means=self.means[:0], metric=self.means[:0])
 
 
-def centres(
-    sums: Sums, parts: slice, linear: int, is_numeric: bool, normalize: bool
-) -> tuple[Tensor, Tensor]:
+def centres(sums: Sums, parts: slice, linear: int, options: Options) -> tuple[Tensor, Tensor]:
     """`Solution.means` and `Solution.metric`."""
-    totals = sums.totals()[:, :, None] if is_numeric else sums.cross
+    # The spread about the means needs each row to belong to one of them, and tags overlap.
+    has_one = options.target == "numbers" or (options.target == "tags" and not options.normalize)
+    totals = sums.totals()[:, :, None] if has_one else sums.cross
     totals = totals[parts, -1 - linear :].sum(dim=0).T / CONSTANT
     totals = totals[totals[:, -1] > 1e-100]
     weights, means = totals[:, -1:], totals[:, :-1] / totals[:, -1:]
-    if normalize or len(means) == 0:
+    if options.normalize or len(means) == 0:
         return means.float(), means.new_empty(0).float()
 
     # Rows whose class was dropped count about the origin, which only blurs the metric a little.

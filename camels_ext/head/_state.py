@@ -12,6 +12,7 @@ from camels_ext.head._calibration import Calibration
 from camels_ext.head._features import CONSTANT, Features
 from camels_ext.head._fitting import Tuning, Waiting
 from camels_ext.head._solution import Solution
+from camels_ext.head._tagging import Tagging
 
 VERSION = 2
 State = dict[str, Tensor]
@@ -22,8 +23,10 @@ OF_A_FIT: dict[str, Any] = {
     "solved": Solution,
     "trial": Solution,
     "calibration": Calibration,
+    "tagging": Tagging,
 }
 _PARTS = {"features": Features, "sums": _sums.Sums} | OF_A_FIT
+_OF_PARTS = ("features.input_parts", "features.feature_parts", "tuning.part_weights")  # optional
 
 
 def flat(parts: dict[str, Any]) -> State:
@@ -67,6 +70,8 @@ def current(state: State, in_features: int) -> State:
         state["sums.grams"] = _sums.unpacked(state["sums.grams"], state.pop("sums.units"))
     if int(state.get("format_version", 1)) == 1:
         _from_version_1(state, in_features)
+    for key in _OF_PARTS:
+        state.setdefault(key, torch.empty(0, dtype=torch.int64))
     return state
 
 

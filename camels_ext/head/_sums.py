@@ -17,6 +17,11 @@ _BLOCK, _BAND = 512, 32
 _LARGEST_PACKED = 2**31 - 2**10
 
 
+def outputs_of(y: Tensor) -> int:
+    """How many these targets need."""
+    return y.shape[1] if y.ndim == 2 else int(y.max()) + 1
+
+
 class Rows(NamedTuple):
     """What some rows add to the sums. A row that is taken out has a negative weight."""
 
@@ -30,6 +35,9 @@ class Rows(NamedTuple):
         if y.is_floating_point():
             outputs = torch.arange(y.shape[1], device=y.device)
             return cls(features, weights, outputs, y * weights[:, None])
+        if y.dtype == torch.bool:  # tags
+            outputs = y.any(dim=0).nonzero()[:, 0]
+            return cls(features, weights, outputs, y[:, outputs] * weights[:, None])
         outputs = y[y != NO_CLASS].unique()
         return cls(features, weights, outputs, (y[:, None] == outputs) * weights[:, None])
 
@@ -152,7 +160,9 @@ class Sums:
     def count(self, y: Tensor, held_out: Tensor, sign: int) -> None:
         for part, mask in enumerate([~held_out, held_out]):
             self.rows[part] += sign * mask.sum()
-            if not y.is_floating_point():
+            if y.dtype == torch.bool:
+                self.sizes[part, : y.shape[1]] += sign * y[mask].sum(dim=0)
+            elif not y.is_floating_point():
                 own = y[mask & (y != NO_CLASS)]
                 self.sizes[part] += sign * own.bincount(minlength=self.sizes.shape[1])
 
