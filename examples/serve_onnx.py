@@ -141,16 +141,39 @@ def table(paths: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
     return {"columns": np.stack(columns, axis=1)}
 
 
+def joined(paths: Sequence[str], about: dict[str, Any]) -> dict[str, Any]:
+    """A table with texts, or paths of images, beside any other columns."""
+    import pandas as pd
+
+    found = table(paths, about) if about["columns"] else {}
+    frames = {Path(path): pd.read_csv(path, dtype=str, keep_default_na=False) for path in paths}
+    for number, part in enumerate(about["parts"]):
+        cells = [(path, cell) for path, frame in frames.items() for cell in frame[part["name"]]]
+        if part["kind"] == "text":
+            own = texts([cell for _, cell in cells], part)
+        else:
+            white = np.full((1, *part["shape"]), 255, np.uint8)  # stands for a missing image
+            each = [images([str(p.parent / c)], part)["images"] if c else white for p, c in cells]
+            own = {"images": np.concatenate(each)}
+        found |= {f"{name}_{number}": values for name, values in own.items()}
+    return found
+
+
+def metadata_of(session: Any) -> dict[str, Any]:
+    stored = session.get_modelmeta().custom_metadata_map
+    return {name: json.loads(value) for name, value in stored.items()}
+
+
 def serve(model: str, inputs: Sequence[str], reject: float | None = None) -> tuple[list[str], Any]:
     """The class names, and for each input their probabilities, or else a value. NaN if rejected."""
     session = onnxruntime.InferenceSession(model)
-    metadata = session.get_modelmeta().custom_metadata_map
-    classes, about = json.loads(metadata["classes"]), json.loads(metadata["preprocessing"])
-    prepare = {"text": texts, "images": images, "table": table}[about["kind"]]
+    metadata = metadata_of(session)
+    classes, about = metadata["classes"], metadata["preprocessing"]
+    prepare = {"text": texts, "images": images, "table": table, "joined": joined}[about["kind"]]
     if reject is None:
         return classes, session.run(None, prepare(inputs, about))[0]
 
-    thresholds = json.loads(metadata.get("known_thresholds", "{}"))
+    thresholds = metadata.get("known_thresholds", {})
     if str(reject) not in thresholds:
         rates = ", ".join(thresholds) or "none"
         raise ValueError(f"{model} has no threshold for {reject}. Its rates are: {rates}.")
@@ -164,10 +187,18 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("inputs", nargs="+")
     parser.add_argument("--reject", type=float, metavar="RATE")
-    classes, answers = serve(**vars(parser.parse_args()))
+    arguments = parser.parse_args()
+    classes, answers = serve(**vars(arguments))
+    threshold = metadata_of(onnxruntime.InferenceSession(arguments.model)).get("tag_threshold")
     classes = [name if name.isprintable() else repr(name) for name in classes]
     for answer in answers:
         if np.isnan(answer).any():
             print("(rejected)")
+        elif threshold is not None:
+            print(
+                ", ".join(
+                    f"{classes[n]} ({answer[n]:.1%})" for n in np.where(answer >= threshold)[0]
+                )
+            )
         else:
             print(f"{classes[answer.argmax()]} ({answer.max():.1%})" if answer.ndim else answer)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,7 +69,7 @@ class Fit:
     inverse: Inverse | None = None  # for a quick solve. It is never stored.
 
     def note_change(
-        self, rows: float = math.inf, are_relabelled: bool = False, **flags: bool
+        self, rows: float = math.inf, are_relabelled: bool = False, **flags: Any
     ) -> None:
         """Before the sums change. ``flags`` are those of `Tuning`."""
         unsolved = self.tuning.unsolved + rows

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ _FOR_RARE_TAGS = 0.1
 
 
 class Options(NamedTuple):
-    target: Literal["classes", "tags", "numbers"]
+    target: str
     balance: bool
     normalize: bool
     drifts: bool

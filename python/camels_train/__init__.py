@@ -24,7 +24,7 @@ from camels_train.config.options import option
 if TYPE_CHECKING:
     from camels_train.experiments.methods.base import Batch, Method
     from camels_train.experiments.methods.memory_method import MemoryMethod
-    from camels_train.learner.estimators import Classifier, Regressor
+    from camels_train.learner.estimators import Classifier, Regressor, Tagger
     from camels_train.results import Results
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "Method",
     "Regressor",
     "Results",
+    "Tagger",
     "drop_undo",
     "evaluate",
     "export",
@@ -59,6 +60,7 @@ _MODULES = {
     "Classifier": "learner.estimators",
     "Regressor": "learner.estimators",
     "Results": "results",
+    "Tagger": "learner.estimators",
 }
 
 if not TYPE_CHECKING:

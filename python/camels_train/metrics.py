@@ -42,7 +42,9 @@ class Measure:
 
 
 ACCURACY = Measure("accuracy", "accuracy, %", sign=1, scale=100)
+F1 = Measure("micro F1", "micro F1, %", sign=1, scale=100)
 ERROR = Measure("error", "mean absolute error", sign=-1, scale=1)
+MEASURES = {measure.name: measure for measure in (ACCURACY, F1, ERROR)}
 
 
 def measure_of(record: Mapping[str, Any]) -> Measure:

@@ -4,20 +4,20 @@ Worker processes import this, so it stands outside `data`, which would make them
 """
 
 import contextlib
+import io
 import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 Array = NDArray[Any]
-Picture = str | os.PathLike[str] | Image.Image
 Frame = Callable[[Image.Image], Array]  # gives bytes of shape (channels, height, width)
 
 # Some of Pillow's other decoders start programs.
@@ -30,6 +30,20 @@ _OTHER_TYPES = re.compile(
 _DAMAGE = OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError
 _NATIVE_ORDER = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """An image file inside a table."""
+
+    name: str
+    content: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Picture = str | os.PathLike[str] | Image.Image | Embedded
 
 
 class Range(NamedTuple):
@@ -117,14 +131,49 @@ def _as_bytes(values: Array, levels: Sequence[float] | None) -> tuple[Image.Imag
 
 
 @contextlib.contextmanager
-def _opened(picture: Picture) -> Iterator[Image.Image]:
+def _opened(picture: Picture, most_pixels: float = math.inf) -> Iterator[Image.Image]:
+    def check_size(image: Image.Image) -> None:
+        if (size := image.width * image.height) > most_pixels:
+            raise ValueError(f"it has {size:,} pixels, and the limit is {most_pixels:,}")
+
     if isinstance(picture, Image.Image):
+        check_size(picture)
         yield picture.copy()  # since it is turned upright in place
         return
     # Given a name, Pillow maps a plain TIFF into memory, which scrambles one with a quarter turn.
-    with Path(picture).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+    with _as_file(picture) as file, Image.open(file, formats=_FORMATS) as image:
+        check_size(image)
         _mend_byte_order(image)
-        yield image
+        yield loaded(image, file) if image.format in ("JPEG", "MPO") else image
+
+
+def _as_file(picture: str | os.PathLike[str] | Embedded) -> BinaryIO:
+    return (
+        io.BytesIO(picture.content) if isinstance(picture, Embedded) else Path(picture).open("rb")
+    )
+
+
+def loaded(image: Image.Image, file: BinaryIO) -> Image.Image:
+    """With its pixels read from ``file``, even if it is a JPEG that lacks only its end marker.
+
+    With a marker added, any JPEG that was cut off decodes. One that has all its data also ignores
+    what is put before that marker.
+    """
+    try:
+        image.load()
+    except OSError:
+        if image.format not in ("JPEG", "MPO"):
+            raise
+        file.seek(0)
+        content = file.read().removesuffix(b"\xff")
+        ended, padded = (
+            Image.open(io.BytesIO(content + filler + b"\xff\xd9"), formats=["JPEG"])
+            for filler in (b"", bytes(range(101, 229)))
+        )
+        if ended.tobytes() != padded.tobytes():
+            raise
+        return ended
+    return image
 
 
 def _mend_byte_order(image: ImageFile.ImageFile) -> None:
@@ -145,13 +194,13 @@ def load_if_tiff(image: Image.Image) -> None:
         image.filename = name
 
 
-def is_image(path: Path) -> bool:
+def is_image(path: Path | Embedded) -> bool:
     """By the file's content, and whether or not it can be decoded."""
-    with path.open("rb") as file:
+    with _as_file(path) as file:
         if _OTHER_TYPES.match(start := file.read(256)):
             return True
     try:
-        with _opened(path):
+        with _as_file(path) as file, Image.open(file, formats=_FORMATS):
             return True
     except UnidentifiedImageError:
         return False
@@ -162,9 +211,7 @@ def is_image(path: Path) -> bool:
 def _decode(
     path: Picture, channels: int, levels: Sequence[float] | None, most_pixels: int, frame: Frame
 ) -> tuple[Array, Range | None]:
-    with _opened(path) as file:
-        if (size := file.width * file.height) > most_pixels:
-            raise ValueError(f"it has {size:,} pixels, and the limit is {most_pixels:,}")
+    with _opened(path, most_pixels) as file:
         values = _deep_colour(path, file) if file.mode.startswith("RGB") else _deep_grey(file)
         ImageOps.exif_transpose(file, in_place=True)
         image, own = (file, None) if values is None else _as_bytes(values, levels)

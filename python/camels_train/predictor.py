@@ -14,8 +14,9 @@ from torch.utils.data import DataLoader, Dataset
 from camels_train.config.options import Option, changed
 from camels_train.config.settings import FLAGS, FOR_ONE_FILE, FOR_PREDICTING, DataSettings, flag
 from camels_train.data import InMemory, InputFormat, Query, Samples, formats, labels, load_query
+from camels_train.data.answers import Estimate, Prediction, Ranking, Tagged
 from camels_train.data.inputs import as_array
-from camels_train.data.targets import Classes, Estimate, Prediction, Ranking, Target
+from camels_train.data.targets import Named, Target
 from camels_train.errors import UserError
 
 
@@ -63,7 +64,7 @@ class Predictor(abc.ABC):
 
     def predict(
         self, inputs: Any, *, reject: float | None = None, **settings: Any
-    ) -> Prediction | Estimate:
+    ) -> Prediction | Tagged | Estimate:
         """``inputs`` is a path, a data frame, a list of texts or images, or an array.
 
         ``reject`` leaves the least known inputs unanswered, and with them about that share of
@@ -84,8 +85,8 @@ class Predictor(abc.ABC):
     def forward(self, x: Tensor) -> Outputs:
         """For one batch on the model's device."""
 
-    def prepare(self, samples: Samples, texts: list[str] | None) -> Samples:
-        """Does the work that the stages of a run have in common."""
+    def prepare(self, samples: Samples, cells: list[Any] | None) -> Samples:
+        """Does the work that the stages of a run have in common. See `Part.for_encoder`."""
         return samples
 
     @property
@@ -113,14 +114,18 @@ class Predictor(abc.ABC):
         """Labelled data from Python, in a form that the readers take."""
         return given
 
-    def read_query(self, data: Any, settings: Mapping[str, Any]) -> Query:
+    def read_query(self, data: Any, settings: Mapping[str, Any], split: str = "test") -> Query:
+        """Of data that has several splits, ``split`` is read."""
         takes_text = self.inputs.text_column is not None
         if isinstance(data, str | os.PathLike):
             data = Path(data).expanduser()
             if takes_text and not os.path.exists(data):  # noqa: PTH110 (a long text is no name)
                 raise UserError(f"There is no file {str(data)[:80]!r}. Give texts in a list.")
-        if isinstance(data, Path) or (self.inputs.columns and hasattr(data, "columns")):
-            return load_query(data, self.settings_for(settings), self.inputs, self.classes)
+        takes_tables = self.inputs.columns or self.inputs.takes_images
+        if isinstance(data, Path) or (takes_tables and formats.is_table(data)):
+            return load_query(data, self.settings_for(settings), self.inputs, self.classes, split)
+        if self.inputs.is_joined:
+            raise UserError(self.inputs.needs_its_table("The inputs are no file or data frame"))
         if settings:
             raise UserError(f"{', '.join(settings)} is for files and data frames, not for arrays.")
         if takes_text:
@@ -149,14 +154,16 @@ class Predictor(abc.ABC):
     @torch.no_grad()
     def answer(self, query: Query) -> Outputs:
         """With unit embeddings."""
-        values, z, known = self.outputs(self.prepare(query.samples, query.texts))
+        values, z, known = self.outputs(self.prepare(query.samples, query.for_encoder))
         is_faulty = ~z.isfinite().all(dim=1) | values.isnan().any(dim=1)
         if is_faulty.any():
             row = int(is_faulty.int().argmax()) + 1
             raise UserError(f"Sample {row} is too far from the training data's range.")
         return Outputs(values, F.normalize(z), known)
 
-    def decide(self, query: Query, threshold: float | None = None) -> Prediction | Estimate:
+    def decide(
+        self, query: Query, threshold: float | None = None
+    ) -> Prediction | Tagged | Estimate:
         """Inputs that are known less than ``threshold`` get no answer."""
         found = self.answer(query)
         answers = self.target.predict(found.values, found.embeddings, found.are_under(threshold))
@@ -164,7 +171,7 @@ class Predictor(abc.ABC):
 
     def rank(self, query: Query, k: int, threshold: float | None = None) -> Ranking:
         k = Option(kind=int, at_least=1).checked("--top-k", k)
-        if not isinstance(self.target, Classes):
+        if not isinstance(self.target, Named):
             raise UserError("--top-k ranks classes, and this model predicts a number.")
         found = self.answer(query)
         ranking = self.target.rank(found.values, found.embeddings, found.are_under(threshold), k)
@@ -173,6 +180,7 @@ class Predictor(abc.ABC):
 
 def _text_query(data: Any) -> Query:
     texts = list(data) if isinstance(data, Iterable) and not isinstance(data, Mapping) else []
+    texts = ["" if formats.is_missing(text) else text for text in texts]  # as in a table
     if not texts or not all(isinstance(text, str) for text in texts):
         raise UserError("The model takes a list of texts, a data frame or a path.")
     rows = torch.arange(len(texts))

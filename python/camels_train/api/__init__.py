@@ -113,8 +113,9 @@ def fit(
 
     Args:
         run: The run's folder.
-        data: A path, as for ``--data``. Or a data frame, a Dataset, or a pair of inputs and their
-            labels. The inputs are a list of texts or of images, a data frame or an array.
+        data: A path, as for ``--data``. Or a data frame, an object of `datasets`, a Dataset, or a
+            pair of inputs and their labels. The inputs are a list of texts or of images, a data
+            frame or an array. A label that is a list is several tags.
         test: Data to score on, in the same form. It is not learned.
         weights: What each row counts for, if ``data`` is no path. A file has a ``weight_column``.
         overwrite: Replaces the run in the folder, once the new one is finished.
@@ -219,7 +220,8 @@ def evaluate(
 
     Returns:
         ``scores`` has each stage's accuracy on the classes that it knew, or its mean absolute
-        error. It is None for a stage that was not scored, and ``stages`` numbers the others.
+        error. For tags it is the micro F1, beside ``macro_scores``, and each tag's score is its F1.
+        A score is None for a stage that was not scored, and ``stages`` numbers the others.
         ``classes`` has each class's ``name`` of today, ``rows``, ``learned_in`` and ``scores``, and
         ``groups`` the same for each stage's classes together. ``dropped`` counts the rows of the
         classes that it no longer answers, and ``never_seen`` those of all others. ``forgetting``

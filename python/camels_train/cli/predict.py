@@ -1,6 +1,7 @@
 """`camels predict`."""
 
 import contextlib
+import json
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -36,6 +37,18 @@ def _on_labels(predicted: list[str], truth: Sequence[str], classes: list[str]) -
             f"Rejected among those whose label is no class of the model: {others.count(''):,} of "
             f"{len(others):,}"
         )
+
+
+def _on_tags(
+    found: Any, truth: list[Any], today: Callable[[list[str]], list[str]]
+) -> Iterator[str]:
+    """``today`` gives the predicted tags the names that they have in ``truth``."""
+    is_rejected = found.probabilities[:, 0].isnan().tolist()
+    rows = zip(found.labels, truth, is_rejected, strict=True)
+    pairs = [(set(today(own)), set(tags)) for own, tags, no in rows if tags is not None and not no]
+    if total := sum(len(own) + len(tags) for own, tags in pairs):
+        score = 2 * sum(len(own & tags) for own, tags in pairs) / total
+        yield f"Micro F1 on the {len(pairs):,} labelled inputs that were answered: {score:.2%}"
 
 
 def _on_values(predicted: list[float], truth: Any) -> Iterator[str]:
@@ -84,6 +97,17 @@ def _label_rows(names: Sequence[str], ranking: Any) -> Iterator[list[str]]:
         yield [name, *(cell for pair in pairs for cell in pair)]
 
 
+def _tag_rows(
+    names: Sequence[str], found: Any, tags: list[str], separator: str
+) -> Iterator[list[str]]:
+    """Without a separator, a row's tags are a JSON array."""
+    yield ["input", "tags", *(f"probability_{tag}" for tag in tags)]
+    for name, own, chances in zip(names, found.labels, found.probabilities.numpy(), strict=True):
+        cell = separator.join(own) if separator else json.dumps(own, ensure_ascii=False)
+        is_rejected = math.isnan(chances[0])
+        yield [name, "" if is_rejected else cell, *(_cell(c, ".4f") for c in chances.tolist())]
+
+
 def _with_known(rows: Iterator[list[str]], known: list[float]) -> Iterator[list[str]]:
     yield [*next(rows), "known"]
     for row, value in zip(rows, known, strict=True):
@@ -115,7 +139,7 @@ def predict(
     reject: str | None,
     **flags: Any,
 ) -> None:
-    """Label INPUT: a table, an image, a folder of images, an .npz, an .npy, or a .txt of texts.
+    """Label INPUT: a table, an image, a folder, an .npz, an .npy, or a .txt of texts.
 
     A run of `camels fit` adds the column `known`, which is higher for inputs like those learned.
     If INPUT has labels, the accuracy or the error is shown too.
@@ -129,7 +153,8 @@ def predict(
     import numpy as np
 
     from camels_train.config.unused import describe_unused, unread
-    from camels_train.data.targets import Classes, Estimate
+    from camels_train.data.answers import Estimate, Tagged
+    from camels_train.data.targets import Classes
     from camels_train.serving.class_names import ClassNames
     from camels_train.serving.opening import open_run
     from camels_train.store.files import replacing
@@ -150,13 +175,19 @@ def predict(
     if flags["label_column"] and query.labels is None:
         raise UserError(f"{source} has no column named {flags['label_column']!r}.")
     remarks = [] if threshold is None else [_on_rejecting(found.known, threshold)]
-    if isinstance(found, Estimate):
+    names, number = ClassNames(opened.records), stage or len(opened.ids)
+    if isinstance(found, Tagged):
+        separator = predictor.settings_for(given).tag_separator
+        rows = _tag_rows(query.names, found, predictor.classes, separator)
+        if query.labels is not None:
+            truth = [tags and names.of_data(tags) for tags in query.labels]
+            remarks += _on_tags(found, truth, lambda tags: names.of_stage(tags, number))
+    elif isinstance(found, Estimate):
         rows = _value_rows(query.names, found.values.tolist())
         remarks += _on_values(found.values.tolist(), query.labels)
     else:
         rows = _label_rows(query.names, found)
-        if query.labels is not None:
-            names, number = ClassNames(opened.records), stage or len(opened.ids)
+        if query.labels is not None and isinstance(predictor.target, Classes):
             best = names.of_stage([labels[0] for labels in found.labels], number)
             classes = names.of_stage(predictor.classes, number)
             remarks += _on_labels(best, names.of_data(list(query.labels)), classes)

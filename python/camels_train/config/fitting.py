@@ -25,6 +25,12 @@ class FitSettings(Options):
         f"{DEFAULT_BACKBONES['text']} for text, or a multilingual one if that cannot read it.",
     )
     text_column: str = option("", "A table's column of text, which is then the whole input.")
+    text_columns: str = option(
+        "", "Columns to read as text, whatever they look like. The other columns count too."
+    )
+    text_backbone: str = option(
+        "", "The encoder of text in a table that has images too, since those take --backbone."
+    )
     random_features: int = option(
         3072, "The head's size. Its bytes grow with the square.", at_least=2, below=2**15 + 1
     )
@@ -64,15 +70,16 @@ _READING = (
     name for name in DataSettings.declared() if name not in ("data_dir", "validation", "time_order")
 )
 _OTHERWISE: dict[str, dict[str, Any]] = {
-    "data": {"default": "", "help": "A table, an .npz, or a folder with images for each class."},
+    "data": {"default": "", "help": "A table, an .npz, or the folder of a data set."},
     "image_size": {"default": 0, "at_least": 0, "help": "The images' side, if not the encoder's."},
     "task_column": {"help": "A table's task column, which is left out of the inputs."},
     "time_column": {"help": "A column of times. Only its cycles, such as the hour, are inputs."},
-    "target": {"help": "regression learns a number. It is the default if labels have fractions."},
+    "target": {"help": "By default regression for labels with fractions, and tags for lists."},
+    "tag_separator": {"help": "What stands between a row's tags, if they share one cell."},
 }
 FIT_FLAGS = {name: replace(FLAGS[name], **_OTHERWISE.get(name, {})) for name in _READING}
 FIT_FLAGS |= FitSettings.declared()
-COLUMN_LISTS = {"ignore_columns", "category_columns", "number_columns"}
+COLUMN_LISTS = {"ignore_columns", "category_columns", "number_columns", "text_columns"}
 FOR_ADAPTING = ("buffer", "epochs", "lr", "lambda_anchor")
 # A later stage takes these from its own flags alone.
 NOT_INHERITED = ("data", "test_data", "device", *FOR_ONE_FILE)
@@ -82,7 +89,7 @@ MAY_CHANGE = (
     *NOT_INHERITED,
     *FOR_EACH_STAGE,
     *("label_column", "task_column", "time_column", "ignore_columns", "number_columns"),
-    *("image_cache", "epochs", "lr", "lambda_anchor"),
+    *("tag_separator", "image_cache", "epochs", "lr", "lambda_anchor"),
 )
 
 

@@ -30,9 +30,12 @@ class DataSettings(Options):
         at_least=0,
         below=1,
     )
-    target: Literal["classes", "regression"] = option(
-        "classes", "regression learns a number, and gives the error in that number's own units."
+    target: Literal["classes", "regression", "tags"] = option(
+        "classes",
+        "regression learns a number, and gives the error in that number's own units. tags is for "
+        "`camels fit`.",
     )
+    tag_separator: str = option("", "For `camels fit`, what stands between the tags in a cell.")
     label_column: str = option("", "A table's label column, if not label, class, target or y.")
     task_column: str = option("", "A table's task column, if not task.")
     time_column: str = option(
@@ -53,10 +56,14 @@ class DataSettings(Options):
     )
     sheet: str = option("", "A workbook's sheet, if not the first that holds the table.")
     encoding: str = option("", "A text file's encoding, if not UTF-8, UTF-16 or Windows-1252.")
+    quotes: Literal["auto", "csv", "literal"] = option(
+        "auto", "Whether a text file's quotes enclose cells, as in CSV, or are part of the text."
+    )
     decimal: Literal["auto", "point", "comma"] = option("auto", "A table's decimal mark.")
     dates: Literal["auto", "day-first", "month-first", "year-first"] = option(
         "auto", "The order in a date such as 01/02/03."
     )
+    image_root: str = option("", "A folder, beside its own, from which a table may name images.")
     image_size: int = option(32, "The side that images are resized to.", at_least=8, below=4097)
     image_cache: int = option(4096, "MiB of images to hold. More are read lazily.", at_least=0)
 
@@ -160,15 +167,15 @@ METHOD_GROUPS = MemorySettings, MarginSettings, GeometrySettings
 _GROUPS = DataSettings, ScenarioSettings, ModelSettings, TrainingSettings, *METHOD_GROUPS
 FLAGS = {name: declared for group in _GROUPS for name, declared in group.declared().items()}
 # These describe one file, so the next file does not inherit them.
-FOR_ONE_FILE = ("no_header", "sheet", "encoding", "decimal", "dates")
-FOR_PREDICTING = ("label_column", "number_columns", *FOR_ONE_FILE)
+FOR_ONE_FILE = ("no_header", "sheet", "encoding", "quotes", "decimal", "dates", "image_root")
+FOR_PREDICTING = ("label_column", "tag_separator", "number_columns", *FOR_ONE_FILE)
 FOR_A_LATER_STAGE = (
     *("data", "test_data", "data_dir", "label_column", "task_column", "time_column", "time_order"),
-    *("ignore_columns", "number_columns", *FOR_ONE_FILE),
+    *("ignore_columns", "number_columns", "tag_separator", *FOR_ONE_FILE),
     *("image_cache", "validation", "epochs", "batch_size", "lr", "device", "precision"),
     *("lambda_man", "lambda_orth", "lambda_anchor", "backend"),
 )
-PATHS = ("data", "test_data", "data_dir")
+PATHS = ("data", "test_data", "data_dir", "image_root")
 # The other keywords of `train`, which no option may be named after.
 RESERVED = {"test", "seeds", "out", "resume", "overwrite", "tensorboard", "on_progress", "on_note"}
 

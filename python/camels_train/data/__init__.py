@@ -5,13 +5,14 @@ The readers of tables and of images are imported on use, so that other data need
 
 import contextlib
 import functools
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from camels_train.config.settings import NAMED_DATA, DataSettings
-from camels_train.data import arrays, formats, labels, named, tensors, weights
+from camels_train.data import arrays, formats, labels, layouts, named, tensors, weights
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import InputFormat, rows_of
 from camels_train.data.objects import InMemory
@@ -41,25 +42,45 @@ def _naming_the_file(path: Path) -> Iterator[None]:
         raise UserError(f"Could not read {error.filename or path} ({error.strerror}).") from error
 
 
+def _splits(data: Any, settings: DataSettings) -> layouts.Splits | None:
+    """Of a path or an object that is read as a table. None for a folder of images."""
+    if isinstance(data, Path) and data.is_dir():
+        return layouts.of_folder(data, settings.label_column)
+    return layouts.of_object(data)
+
+
+def _read_tables(splits: layouts.Splits, test: Any, settings: DataSettings, prior: Prior) -> Source:
+    from camels_train.data import table
+
+    tests = None if test is None else _splits(test, settings)
+    if test is not None and tests is None:
+        raise UserError(f"--test-data must have the form of --data, and {test} has only images.")
+    return table.read(splits, tests, settings, prior)
+
+
 def _read(settings: DataSettings, prior: Prior) -> Source:
     path = Path(settings.data).expanduser()
     test = Path(settings.test_data).expanduser() if settings.test_data else None
     with _naming_the_file(path):
         if test is not None:
             test.stat()
-        if path.is_dir():
+        if path.is_file() and path.suffix.lower() in formats.ARRAYS:
+            return arrays.read(path, test, settings, prior)
+        if path.is_dir() or (path.is_file() and path.suffix.lower() not in formats.IMAGES):
+            if splits := _splits(path, settings):
+                return _read_tables(splits, test, settings, prior)
+            if settings.target == "regression":
+                raise UserError(f"--target regression needs a table or arrays, not {path}.")
             from camels_train.data import images
 
             return images.read(path, test, settings, prior)
-        if path.is_file() and formats.table_format(path):
-            from camels_train.data import table
-
-            return table.read(path, test, settings, prior)
-        if path.is_file() and path.suffix.lower() in formats.ARRAYS:
-            return arrays.read(path, test, settings, prior)
         fault = "is none of those" if path.exists() else "does not exist"
     names = "" if prior.for_fit or prior.inputs else f"one of {', '.join(NAMED_DATA)}, "
     raise UserError(f"--data must be {names}{formats.ALL}, and {path} {fault}.")
+
+
+def _is_read_as_a_table(data: Any) -> bool:
+    return formats.is_table(data) or formats.holds_frames(data)
 
 
 def _read_from_memory(given: InMemory, settings: DataSettings, prior: Prior) -> Source:
@@ -67,15 +88,13 @@ def _read_from_memory(given: InMemory, settings: DataSettings, prior: Prior) -> 
         from camels_train.data import images
 
         return images.read_lists(given.data, given.test, settings, prior)
-    if not formats.holds_frames(given.data):
+    if not _is_read_as_a_table(given.data):
         return tensors.read(given.data, given.test, settings, prior, given.for_own_model)
-    from camels_train.data import table
-
-    if given.test is not None and not formats.holds_frames(given.test):
+    if given.test is not None and not _is_read_as_a_table(given.test):
         raise UserError("test must have the form of data: a data frame too.")
     test = Path(settings.test_data).expanduser() if settings.test_data else given.test
     with _naming_the_file(Path(settings.test_data)):
-        return table.read(given.data, test, settings, prior)
+        return _read_tables(layouts.of_object(given.data), test, settings, prior)
 
 
 def _as_source(name: str, dataset: Dataset, inputs: InputFormat) -> Source:
@@ -91,15 +110,8 @@ def _as_source(name: str, dataset: Dataset, inputs: InputFormat) -> Source:
 _load_named = functools.lru_cache(maxsize=1)(named.load)  # the runs of one table share their data
 
 
-def _check_target(settings: DataSettings, given: InMemory | None) -> None:
-    is_folder = given is None and Path(settings.data).expanduser().is_dir()
-    if settings.target == "regression" and (is_folder or settings.data in NAMED_DATA):
-        raise UserError(f"--target regression needs a table or arrays, not {settings.data}.")
-
-
 def load_source(settings: DataSettings, prior: Prior, given: InMemory | None = None) -> Source:
     """A user's data as it is, with no rows held out."""
-    _check_target(settings, given)
     if given is None and settings.data in NAMED_DATA and not Path(settings.data).exists():
         raise UserError(
             f"{settings.data} is a data set of `camels train`. Give a file or a folder."
@@ -123,7 +135,10 @@ def load_dataset(
 ) -> Dataset:
     """``stages`` is how many to cut from data in time order."""
     prior = prior or Prior()
-    _check_target(settings, given)
+    if settings.target == "tags" or settings.tag_separator:
+        raise UserError("Tags are learned by `camels fit`, and not by `camels train`.")
+    if settings.target == "regression" and settings.data in NAMED_DATA:
+        raise UserError(f"--target regression needs a table or arrays, not {settings.data}.")
     if given is not None:
         source = _read_from_memory(given, settings, prior)
     elif settings.data in NAMED_DATA:
@@ -143,22 +158,21 @@ def load_query(
     classes: Sequence[str],
     split: str = "test",
 ) -> Query:
-    """``data`` is a path, a list of images or a data frame. ``split`` is preferred in an .npz."""
+    """``data`` is a path, a list of images or a table. Of several splits, ``split`` is read."""
     if isinstance(data, list):
         from camels_train.data import images
 
         return images.query_of(data, inputs)
     with _naming_the_file(data):
-        if isinstance(data, Path):
-            data.stat()
-            if data.is_dir() or data.suffix.lower() in formats.IMAGES:
-                from camels_train.data import images
+        suffix = ""
+        if isinstance(data, Path) and not stat.S_ISDIR(data.stat().st_mode):
+            suffix = data.suffix.lower()
+        if suffix in formats.ARRAYS:
+            return arrays.read_query(data, settings, inputs, classes, split)
+        if suffix in formats.IMAGES or not (splits := _splits(data, settings)):
+            from camels_train.data import images
 
-                return images.read_query(data, inputs, classes)
-            if data.suffix.lower() in formats.ARRAYS:
-                return arrays.read_query(data, settings, inputs, classes, split)
-            if not formats.table_format(data):
-                raise UserError(f"{data} must be an image, an .npy, {formats.ALL}.")
+            return images.read_query(data, inputs, classes, settings.target == "tags")
         from camels_train.data import table
 
-        return table.read_query(data, settings, inputs, classes)
+        return table.read_query(splits.preferring(split), settings, inputs, classes)

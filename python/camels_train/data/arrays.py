@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from camels_train.config.settings import DataSettings
-from camels_train.data import labels, limits, weights
+from camels_train.data import labels, limits, parsers, weights
 from camels_train.data.inputs import Array, InputFormat, check_numbers, rows_of
 from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
@@ -97,7 +98,7 @@ class _File:
         with _refusing_damage(self.path, name):
             return np.asarray(self._arrays[name]), f"{self.path}: {name}"
 
-    def part(self, split: str, parse: labels.Parser) -> tuple[Part, Array]:
+    def part(self, split: str, parse: parsers.Parser) -> tuple[Part, Array]:
         x, name = self.take("x", split)
         check_numbers(x.reshape(len(x), -1) if x.ndim > 4 and x.size else x, name)
         y = parse(*self.take("y", split), len(x))
@@ -115,8 +116,7 @@ class _File:
 
 
 def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
-    are_classes = bool(prior.for_fit and not prior.for_fit.may_be_a_number)
-    parser = partial(labels.parser, settings.target, are_classes)
+    parser = partial(parsers.for_target, settings.target, prior.are_classes)
     with contextlib.ExitStack() as stack:
         file = _File(path, stack)
         is_whole = not file.has("train") and (file.has("") or not file.name_of("x", "train"))
@@ -145,13 +145,14 @@ def read_query(
         split = next((s for s in ("", split, "test", "val", "train") if file.name_of("x", s)), "")
         key, (x, name) = file.name_of("x", split), file.take("x", split)
         read = inputs.reader(x, name)
-        truth: list[str] | Array | None = None
+        truth: list[Any] | Array | None = None
         if file.has(split):
             y = *file.take("y", split), len(x)
             if inputs.target or settings.target == "regression":
                 truth = labels.amounts(*y)
             else:
-                found = labels.from_array(*y, classes, are_classes=True)
-                truth = replace(found, names=labels.as_known(found.names, classes)).of_each_sample()
+                found = parsers.for_target(settings.target, True, classes)(*y)
+                assert isinstance(found, labels.Labels)
+                truth = found.renamed(labels.as_known(found.names, classes)).of_each_sample()
     samples = Samples.of(read, torch.arange(len(x)), inputs.is_lazy)
     return Query(samples, [f"{key}[{row}]" for row in range(len(x))], truth)

@@ -1,16 +1,23 @@
-"""Finding the image files in a folder, with their classes and their splits."""
+"""Finding the images or the texts in a folder, with their classes and their splits."""
 
 import os
 import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from camels_train import pixels
 from camels_train.data import formats, labels, limits
+from camels_train.data.messages import listed
 from camels_train.errors import UserError
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLIT = re.compile(r"(.*[ _-]|)(train|test|val)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?")
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval", "evaluation"], "val"),
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,32 @@ class Listing:
     problems: list[str]
 
 
+def split_in(name: str) -> str | None:
+    """train, test or val, if a word of the name stands for it."""
+    words = (re.sub("(set|data|images)$", "", word) for word in re.findall("[a-z]+", name.lower()))
+    return next(filter(None, map(_SPLIT_WORDS.get, words)), None)
+
+
+def are_splits(names: Collection[str]) -> bool:
+    """Whether they are splits, and not classes such as train and truck."""
+    found = set(map(split_in, names))
+    if names and all(name.lower() in _SPLIT_WORDS for name in names):
+        return True
+    if None in found:
+        found = {_SPLIT_WORDS.get(name.lower()) for name in names}
+    return "train" in found and bool(found & {"test", "val"})
+
+
+def refuse_splits_as_classes(folder: Path, names: Collection[str], known: Collection[str]) -> None:
+    if are_splits([name for name in names if name not in known]):
+        raise UserError(
+            f"{folder} has {listed(f'{name}/' for name in names if split_in(name))} with no folder "
+            "for each class inside, so a split's name would be learned as a class. Sort the files "
+            "into a folder for each class, or list their labels in a metadata.csv. If those are "
+            "the classes, give the first stage --target classes."
+        )
+
+
 def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _CLUTTER
 
@@ -30,7 +63,7 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     return [entry for entry in sorted(folder.glob("*/")) if _is_visible(entry.name)]
 
 
@@ -38,16 +71,26 @@ def _holds_an_image(path: Path) -> bool:
     return path.is_file() and os.access(path, os.R_OK) and pixels.is_image(path)
 
 
-def image_files(folder: Path, skipped: list[Path]) -> list[Path]:
-    """Also those that cannot be read, so that reading names them."""
-    found: list[Path] = []
+def _walk(folder: Path) -> Iterator[list[Path]]:
+    """The files of each visible folder."""
     for root, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         here = Path(root)
         above = {parent.resolve() for parent in (here, *here.parents)}
         folders[:] = sorted(
             name for name in filter(_is_visible, folders) if (here / name).resolve() not in above
         )
-        for path in (here / name for name in sorted(names)):
+        yield [here / name for name in sorted(names)]
+
+
+def visible_files(folder: Path) -> list[Path]:
+    return [path for paths in _walk(folder) for path in paths if _is_visible(path.name)]
+
+
+def image_files(folder: Path, skipped: list[Path]) -> list[Path]:
+    """Also those that cannot be read, so that reading names them."""
+    found: list[Path] = []
+    for paths in _walk(folder):
+        for path in paths:
             if _is_visible(path.name):
                 is_image = path.suffix.lower() in formats.IMAGES or _holds_an_image(path)
                 (found if is_image else skipped).append(path)
@@ -62,9 +105,9 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
     found, depth = image_files(folder, skipped), len(folder.parts)
     paths = [path for path in found if len(path.parts) > depth + 1]
     names = labels.of_names([path.parts[depth] for path in paths], lambda row: str(paths[row]))
-    if not paths or (for_training and set(names.names) <= {"train", "test", "val", "valid"}):
+    if not paths:
         held = "".join(f" It holds {path}." for path in [*found, *skipped][:1])
-        raise UserError(
+        raise labels.NoLabels(
             f"{folder} must hold a folder of images for each class, and has none.{held}"
         )
     problems = []
@@ -75,7 +118,7 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
             skipped.append(path)
     problems += [
         f"{entry} holds no images. Add some, or remove the folder."
-        for entry in _subfolders(folder)
+        for entry in subfolders(folder)
         if for_training and labels.tidy(entry.name) not in names.names
     ]
     return Listing(folder, paths, names, skipped, problems)
@@ -84,8 +127,8 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
 def splits(folder: Path) -> dict[str, Path]:
     """Those of train, test and val that hold classes. A train/ of images alone is a class."""
     found: dict[str, Path] = {}
-    entries = [(entry, _SPLIT.fullmatch(entry.name.lower())) for entry in _subfolders(folder)]
-    named = [(entry, name) for entry, name in entries if name and _subfolders(entry)]
+    entries = [(entry, _SPLIT.fullmatch(entry.name.lower())) for entry in subfolders(folder)]
+    named = [(entry, name) for entry, name in entries if name and subfolders(entry)]
     # Splits share a prefix, as in seg_train and seg_test. An old_test beside train is none.
     prefix = min((name[1] for _, name in named if name[2] == "train"), key=len, default="")
     for entry, name in sorted(named, key=lambda pair: len(pair[0].name)):
@@ -94,11 +137,20 @@ def splits(folder: Path) -> dict[str, Path]:
     return found
 
 
+def for_scoring(folder: Path) -> list[Path]:
+    """The test and the validation split, whether or not they hold classes."""
+    found = splits(folder)
+    if "train" in found:
+        for entry in subfolders(folder):
+            found.setdefault(_SPLIT_WORDS.get(entry.name.lower(), ""), entry)
+    return [found[name] for name in ("test", "val") if name in found]
+
+
 def only_class(listing: Listing) -> Path | None:
     """As an archive leaves it, with the classes inside."""
-    inner = _subfolders(listing.folder)
-    return inner[0] if len(inner) == 1 and len(_subfolders(inner[0])) > 1 else None
+    inner = subfolders(listing.folder)
+    return inner[0] if len(inner) == 1 and len(subfolders(inner[0])) > 1 else None
 
 
 def unused(folder: Path, used: list[Path]) -> list[Path]:
-    return [] if folder in used else [entry for entry in _subfolders(folder) if entry not in used]
+    return [] if folder in used else [entry for entry in subfolders(folder) if entry not in used]

@@ -1,6 +1,7 @@
 """Which reader takes what. No reader is imported here, since pandas and Pillow are slow to load."""
 
 import itertools
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -23,23 +24,41 @@ IMAGES = {
     *(".hif", ".icns", ".ico", ".jxl", ".jxr", ".pam", ".pcx", ".psd", ".qoi", ".ras", ".sgi"),
     *(".svg", ".svgz", ".tga", ".wmf", ".xbm", ".xcf", ".xpm"),
 }
-_TEXT = dict.fromkeys([".csv", ".tsv", ".tab", ".txt", ".data"], "csv")
-_TEXT |= dict.fromkeys([".jsonl", ".ndjson"], "jsonl")
-_TABLES = _TEXT | dict.fromkeys([".parquet", ".pq"], "parquet")
-_TABLES |= dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "excel")
+JSON = {".json", ".jsonl", ".ndjson"}
+SHARDS = {".parquet", ".pq", ".arrow", ".feather"}
+WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
+# A file under any other suffix is a table too. In a folder, only these are looked for.
+TABLES = {".csv", ".tsv", ".tab", ".txt", ".data", *JSON, *SHARDS, *WORKBOOKS}
 COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
-ALL = "a table (CSV, Excel, Parquet or JSON Lines), an .npz or a folder of images"
+ALL = "a table, an .npz or the folder of a data set"
 
 
-def table_format(path: Path) -> str | None:
-    if path.suffix.lower() in COMPRESSED:
-        inner = Path(path.stem).suffix.lower()
-        return _TEXT.get(inner or ".csv")
-    return _TABLES.get(path.suffix.lower())
+def suffix_of(path: Path) -> str:
+    """Without that of its compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
+def _is_of_datasets(data: Any, *names: str) -> bool:
+    kinds = type(data).__mro__
+    return any(each.__module__.startswith("datasets.") and each.__name__ in names for each in kinds)
+
+
+def is_dataset(data: Any) -> bool:
+    """Whether it is one split of Hugging Face's `datasets`."""
+    return _is_of_datasets(data, "Dataset", "IterableDataset")
+
+
+def has_splits(data: Any) -> bool:
+    return _is_of_datasets(data, "DatasetDict", "IterableDatasetDict")
 
 
 def is_frame(data: Any) -> bool:
     return any(kind.__name__ == "DataFrame" for kind in type(data).__mro__)
+
+
+def is_table(data: Any) -> bool:
+    """Whether it is an object with named columns."""
+    return is_frame(data) or is_dataset(data) or has_splits(data)
 
 
 def holds_frames(data: Any) -> bool:
@@ -49,10 +68,16 @@ def holds_frames(data: Any) -> bool:
     )
 
 
+def is_missing(cell: Any) -> bool:
+    """Whether it is None, NaN or pandas' NA."""
+    is_nan = isinstance(cell, float) and math.isnan(cell)
+    return cell is None or is_nan or type(cell).__name__ == "NAType"
+
+
 def first_of(column: Any) -> Any:
-    """The first entry of a list or a one-dimensional array. For anything else it is None."""
+    """The first entry that is not missing, of a list or a one-dimensional array. Else None."""
     is_column = isinstance(column, list | tuple) or getattr(column, "ndim", 0) == 1
-    return next(iter(column), None) if is_column else None
+    return next((cell for cell in column if not is_missing(cell)), None) if is_column else None
 
 
 def are_images(column: Any) -> bool:

@@ -1,5 +1,6 @@
-"""Images: in folders named after their classes, or in lists of paths or of PIL images."""
+"""Images: in folders named after their classes, in lists, or as the one input of a table."""
 
+import hashlib
 import math
 import multiprocessing
 import os
@@ -12,13 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import loky
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from camels_train import pixels, progress
 from camels_train.config.settings import DataSettings
-from camels_train.data import folders, formats, labels, limits
+from camels_train.data import folders, formats, labels, layouts, limits, parsers, tags
 from camels_train.data.inputs import Array, InputFormat, rows_of
 from camels_train.data.messages import counted, listed, refuse
 from camels_train.data.samples import Samples
@@ -27,6 +29,8 @@ from camels_train.errors import UserError
 from camels_train.pixels import Picture
 
 _FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
+_SIDE_FOR_DIGESTS = 64
+_NO_CLASSES = {"images", "imgs", "img", "data", "unlabeled", "unlabelled", "unknown", "test", "val"}
 _DARK = 1 / 32  # of the way from black to white
 
 
@@ -38,6 +42,8 @@ class _Decoded:
 
 
 def _check_takes_images(inputs: InputFormat, path: Picture) -> None:
+    if inputs.is_joined:
+        raise UserError(inputs.needs_its_table(f"{path} is an image"))
     if inputs.dtype is not None:
         raise UserError(
             f"{path} is an image file, and the model was trained on tensors. Give it tensors that "
@@ -86,7 +92,7 @@ def _decode(
             if show:
                 progress.report("reading images", start + len(images), len(paths))
     for row, path in enumerate(paths):
-        if not isinstance(path, Image.Image) and Path(path).suffix.lower() in formats.CAMERA_RAW:
+        if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in formats.CAMERA_RAW:
             found.problems[row] = f"{path} is a camera's raw file. Convert it, or remove it."
     return found
 
@@ -136,6 +142,20 @@ def _read(
     return _in_the_models_units(found.images, inputs)
 
 
+def held(pictures: Sequence[Picture | None], inputs: InputFormat) -> Samples:
+    """They are decoded as they are needed. A missing one is white."""
+    white = Image.new("RGB", (inputs.shape[2], inputs.shape[1]), "white")
+    filled = [white if each is None else each for each in pictures]
+    return Samples.of(partial(_read, filled, inputs), torch.arange(len(filled)), True)
+
+
+def digests(pictures: Sequence[Picture | None]) -> Array:
+    """A number for each, by its pixels, so that it is the same from a file, a table or Python."""
+    small = held(pictures, InputFormat.of_images(_SIDE_FOR_DIGESTS, _SIDE_FOR_DIGESTS))
+    rows = (row.tobytes() for chunk in small.chunks() for row in chunk.x.numpy())
+    return np.array([int.from_bytes(hashlib.blake2b(row, digest_size=6).digest()) for row in rows])
+
+
 def _reader(
     paths: Sequence[Picture], found: _Decoded, first: InputFormat, inputs: InputFormat
 ) -> Callable[[Tensor], Tensor]:
@@ -148,20 +168,46 @@ def _reader(
     return partial(rows_of, _in_the_models_units(found.images, inputs))
 
 
-def _list(folder: Path, test: Path | None, prior: Prior) -> tuple[list[folders.Listing], list[str]]:
+def _scored(folder: Path, classes: Sequence[str]) -> folders.Listing:
+    """A split such as val/images/ has its labels elsewhere."""
+    listing = folders.list_classes(folder, for_training=False)
+    names = labels.as_known(listing.labels.names, classes)
+    if len(names) == 1 and names[0] not in classes and names[0].lower() in _NO_CLASSES:
+        raise labels.NoLabels(f"{folder} has no labels: its one folder, {names[0]}, is no class.")
+    return listing
+
+
+def _for_scoring(folder: Path, classes: Sequence[str]) -> folders.Listing:
+    splits = folders.for_scoring(folder) or [folders.splits(folder).get("train", folder)]
+    return layouts.for_scoring(splits, partial(_scored, classes=classes))
+
+
+def _for_learning(folder: Path, test: Path | None, prior: Prior) -> list[folders.Listing]:
     own = folders.splits(folder)
     if own and "train" not in own:
         raise UserError(f"{folder} has {next(iter(own.values())).name}/, and no train/CLASS/.")
+    train = folders.list_classes(own.get("train", folder), for_training=True)
+    if not prior.are_classes:
+        folders.refuse_splits_as_classes(train.folder, train.labels.names, prior.classes)
+    if not prior.inputs and (only := folders.only_class(train)):
+        raise UserError(
+            f"{train.folder} holds the one folder {only.name}. Give that: --data {only}"
+        )
+    classes = labels.known_after(train.labels, prior.classes)
     if test is not None:
         if not test.is_dir():
             raise UserError(f"--test-data must be a folder of images too, and {test} is none.")
-        inner = folders.splits(test)
-        test = inner.get("test") or inner.get("val") or test
-    test = test or own.get("test") or own.get("val")
-    used = [own.get("train", folder), *([test] if test else [])]
-    listings = [folders.list_classes(each, each is used[0]) for each in used]
-    if not prior.inputs and (only := folders.only_class(listings[0])):
-        raise UserError(f"{used[0]} holds the one folder {only.name}. Give that: --data {only}")
+        return [train, _for_scoring(test, classes)]
+    tested = layouts.if_labelled(folders.for_scoring(folder), partial(_scored, classes=classes))
+    return [train, *([tested] if tested else [])]
+
+
+def _list(folder: Path, test: Path | None, prior: Prior) -> tuple[list[folders.Listing], list[str]]:
+    if prior.for_scoring:
+        listings = [_for_scoring(folder, prior.classes)]
+    else:
+        listings = _for_learning(folder, test, prior)
+    used = [listing.folder for listing in listings]
     notes = [f"Not used: {entry}" for entry in folders.unused(folder, used)]
     if skipped := [path for listing in listings for path in listing.skipped]:
         notes.append(_on_skipped(skipped))
@@ -176,52 +222,59 @@ def _on_skipped(paths: Sequence[Path]) -> str:
     )
 
 
-class _Labelled(NamedTuple):
-    name: str
+class Labelled(NamedTuple):
+    part: Part  # whose reader is yet to be set
     paths: Sequence[Picture]
-    y: labels.Labels | Array
     problems: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls, name: str, paths: Sequence[Picture], y: labels.Labels | Array, *problems: str
+    ) -> "Labelled":
+        return cls(Part(name, lambda _: torch.clone, y), paths, problems)
 
 
 def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
     listings, notes = _list(folder, test, prior)
-    parts = [
-        _Labelled(str(each.folder), each.paths, each.labels, each.problems) for each in listings
-    ]
-    return _source(folder, parts, notes, settings, prior)
+    parts = []
+    for each in listings:
+        y = each.labels
+        if settings.target == "tags":  # each image has one
+            y = tags.of_lists([[name] for name in y.names], y.codes, y.place)
+        parts.append(Labelled.of(str(each.folder), each.paths, y, *each.problems))
+    return source_of(folder, parts, notes, settings, prior)
 
 
 def read_lists(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
     """Each is a pair of images and their labels."""
     if test is not None and not formats.holds_images(test):
         raise UserError("test must have the form of data: a list of images, and their labels.")
-    are_classes = bool(prior.for_fit and not prior.for_fit.may_be_a_number)
     parts, known = [], prior.classes
     for name, pair in [("data", data), ("test", test)]:
         if pair is not None:
-            parse = labels.parser(settings.target, are_classes, known)
-            y = parse(labels.as_given(pair[1]), f"{name}: y", len(pair[0]))
+            parse = parsers.for_target(settings.target, prior.are_classes, known)
+            y = parse(pair[1], f"{name}: y", len(pair[0]))
             known = labels.known_after(y, known)
-            parts.append(_Labelled(name, _pictures(pair[0], name), y))
-    return _source("data", parts, [], settings, prior)
+            parts.append(Labelled.of(name, _pictures(pair[0], name), y))
+    return source_of("data", parts, [], settings, prior)
 
 
 def _pictures(images: Any, name: str) -> list[Picture]:
     for row, image in enumerate(images):
-        if not isinstance(image, str | os.PathLike | Image.Image):
+        if not isinstance(image, str | os.PathLike | Image.Image | pixels.Embedded):
             raise UserError(f"{name}[{row}] must be a path or a PIL image, and is {image!r:.40}.")
         if isinstance(image, Image.Image):
             pixels.load_if_tiff(image)
     return list(images)
 
 
-def _source(
-    name: object, listings: list[_Labelled], notes: list[str], settings: DataSettings, prior: Prior
+def source_of(
+    name: object, listings: list[Labelled], notes: list[str], settings: DataSettings, prior: Prior
 ) -> Source:
     side = settings.image_size
     first = (
         prior.inputs
-        or (prior.for_fit and prior.for_fit.images)
+        or (prior.for_fit and prior.for_fit.images())
         or InputFormat.of_images(side, side)
     )
     _check_takes_images(first, listings[0].paths[0])
@@ -244,12 +297,7 @@ def _source(
         return replace(first, levels=levels), remarks
 
     train, *tested = (
-        Part(
-            each.name,
-            partial(_reader, each.paths, found, first),
-            each.y,
-            is_lazy=is_lazy,
-        )
+        replace(each.part, reader=partial(_reader, each.paths, found, first), is_lazy=is_lazy)
         for each, found in zip(listings, decoded, strict=True)
     )
     used = ("image_size", "image_cache", "test_data")
@@ -262,7 +310,7 @@ def query_of(images: Sequence[Picture], inputs: InputFormat) -> Query:
     return Query(Samples.of(read, torch.arange(len(images)), True), list(map(str, images)))
 
 
-def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query:
+def read_query(path: Path, inputs: InputFormat, classes: Sequence[str], are_tags: bool) -> Query:
     skipped: list[Path] = []
     paths = folders.image_files(path, skipped) if path.is_dir() else [path]
     if not paths:
@@ -271,4 +319,5 @@ def read_query(path: Path, inputs: InputFormat, classes: Sequence[str]) -> Query
         warnings.warn(_on_skipped(skipped), stacklevel=1)
     names = labels.as_known([labels.tidy(file.parent.name) for file in paths], classes)
     is_labelled = path.is_dir() and set(names) <= set(classes)
-    return replace(query_of(paths, inputs), labels=names if is_labelled else None)
+    truth: list[Any] = [[name] for name in names] if are_tags else names
+    return replace(query_of(paths, inputs), labels=truth if is_labelled else None)

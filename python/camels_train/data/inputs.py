@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -24,6 +24,7 @@ _MOST_BRIGHTENING = 16  # more is a mix of units, such as 0 to 1 with 0 to 255
 _OVERSHOOT, _UNDERSHOOT = 1.25, 0.25  # that resizing may leave beyond black and white
 LEAST_EMBEDDING = 128  # columns of an array, for it to be taken for embeddings
 _ROUNDING = 0.02  # of a unit row's length
+MEDIA = ("text", "image")  # the kinds of column that go through an encoder
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -93,10 +94,53 @@ class InputFormat:
         kinds = enumerate((self.kinds or {}).values())
         return {place: kind["room"] for place, kind in kinds if "room" in kind}
 
+    @cached_property
+    def media(self) -> dict[str, str]:
+        """The columns that go through an encoder, with their kinds. They are the first ones."""
+        kinds = (self.kinds or {}).items()
+        return {name: kind["kind"] for name, kind in kinds if kind["kind"] in MEDIA}
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether a text or an image is one of several inputs."""
+        return bool(self.media) and len(self.kinds or ()) > 1
+
     @property
     def text_column(self) -> str | None:
-        kinds = (self.kinds or {}).items()
-        return next((name for name, kind in kinds if kind["kind"] == "text"), None)
+        """If that is the whole input."""
+        texts = (name for name, kind in self.media.items() if kind == "text")
+        return None if self.is_joined else next(texts, None)
+
+    @property
+    def takes_images(self) -> bool:
+        """As the whole input."""
+        return len(self.shape) == 3 and self.dtype is None
+
+    def needs_its_table(self, fault: str) -> str:
+        """The message for one input, where joined ones are needed."""
+        return (
+            f"{fault}, and the model takes a table with the columns {listed(self.columns or ())}. "
+            "For a model of one column, fit it with --text-column or --ignore-columns."
+        )
+
+    @cached_property
+    def plain(self) -> "InputFormat":
+        """Of the columns that need no encoder."""
+        kinds = {name: kind for name, kind in (self.kinds or {}).items() if name not in self.media}
+        return replace(self, shape=(len(kinds),), columns=list(kinds), kinds=kinds)
+
+    def with_plain(self, plain: "InputFormat") -> "InputFormat":
+        """The inverse of `plain`."""
+        kinds = {name: {"kind": kind} for name, kind in self.media.items()} | (plain.kinds or {})
+        return replace(plain, shape=(len(kinds),), columns=list(kinds), kinds=kinds)
+
+    def described_columns(self) -> list[dict[str, Any]]:
+        """As an exported model lists them."""
+        found = []
+        for name in self.columns or ():
+            kind = (self.kinds or {}).get(name, {"kind": "number"})
+            found.append({"name": name} | {k: kind[k] for k in ("kind", "values") if k in kind})
+        return found
 
     @property
     def has_categories(self) -> bool:
@@ -105,7 +149,7 @@ class InputFormat:
     @property
     def needs_a_table(self) -> bool:
         """Whether an array of numbers cannot stand for its columns."""
-        has_words = any(kind["kind"] in ("date", "text") for kind in (self.kinds or {}).values())
+        has_words = any(kind["kind"] in ("date", *MEDIA) for kind in (self.kinds or {}).values())
         return bool(self.columns) and (
             self.has_categories or has_words or self.shape != (len(self.columns or ()),)
         )

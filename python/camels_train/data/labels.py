@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from camels_train.data import limits, spellings
-from camels_train.data.inputs import Array, as_array, check_numbers
+from camels_train.data.inputs import Array, check_numbers
 from camels_train.data.spellings import as_known as as_known
 from camels_train.errors import UserError
 
@@ -24,6 +24,11 @@ _NAMES_TOO = {"na", "none", "null"}
 _ROWS_OF_A_CLASS = 5
 NO_VALUE = _NO_LABEL | {"--", "."}
 FOR_AMOUNTS = "If the labels are amounts, give --target regression."
+FOR_TAGS = "Tags need a run that `camels fit` began with them, or with --target tags."
+
+
+class NoLabels(UserError):
+    """A split has no labels, as the test split of a competition has none."""
 
 
 class NotAClass(UserError):
@@ -36,8 +41,13 @@ class Labels:
     codes: Array  # for each sample a place in `names`, or -1 if it has no label
     place: Callable[[int], str]  # says where a sample's label is written
 
-    def of_each_sample(self) -> list[str]:
-        return [self.names[code] for code in self.codes.tolist()]
+    def of_each_code(self) -> list[Any]:
+        return self.names
+
+    def of_each_sample(self) -> list[Any]:
+        """None for one that has no label."""
+        found = [*self.of_each_code(), None]
+        return [found[code] for code in self.codes.tolist()]
 
     def renamed(self, names: Sequence[str]) -> "Labels":
         """``names`` has one for each of its own. Those that get the same are joined."""
@@ -163,12 +173,6 @@ def amounts(values: Array, source: str, count: int) -> Array:
     return values.astype(np.float64)
 
 
-def as_given(y: Any) -> Array:
-    """NumPy would round a list's long whole numbers, and make a word of a NaN among words."""
-    is_plain = isinstance(y, list | tuple) and all(isinstance(v, int | float | str) for v in y)
-    return np.array(y, object) if is_plain else as_array(y)
-
-
 def _as_cells(objects: Array) -> Array:
     """Python's numbers and words as text, with an empty cell for a NaN."""
     cells = objects.tolist()
@@ -186,7 +190,9 @@ def from_array(
     if values.ndim == 2 and values.shape[1] > 1 and values.dtype.kind in "buif":
         is_one_hot = ((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)
         if not is_one_hot.all():
-            raise UserError(f"{source}[{is_one_hot.argmin()}] must be one-hot, or a single label.")
+            raise UserError(
+                f"{source}[{is_one_hot.argmin()}] must be one-hot, or a single label. {FOR_TAGS}"
+            )
         values = values.argmax(axis=1)
     values = _one_for_each(values, source, count, "buifSU", "one number or name")
     distinct, codes = np.unique(values, return_inverse=True)
@@ -199,16 +205,6 @@ def from_array(
         row = int(is_missing.argmax())
         raise UserError(f"{found.place(row)}: the label is missing ({cells[codes[row]]!r}).")
     return found
-
-
-Parser = Callable[[Array, str, int], Labels | Array]
-
-
-def parser(target: str, are_classes: bool, known: Sequence[str]) -> Parser:
-    """What reads an array of labels, given its name and the number of samples."""
-    if target == "regression":
-        return amounts
-    return lambda y, source, count: from_array(y, source, count, known, are_classes)
 
 
 def known_after(y: Labels | Array, known: Sequence[str]) -> list[str]:

@@ -55,10 +55,14 @@ def _readable(data: Any, inputs: InputFormat | None) -> Any:
         return _named(data)
     x = data[0]
     takes_text = inputs is not None and inputs.text_column
-    if not isinstance(formats.first_of(x), str) or (formats.are_images(x) and not takes_text):
+    are_texts = isinstance(formats.first_of(x), str) and (takes_text or not formats.are_images(x))
+    are_all_missing = isinstance(x, list) and formats.first_of(x) is None
+    if not are_texts and not (takes_text and are_all_missing):
         return [*map(_named, data)]
     if len(data) != 2 or (isinstance(data, list) and isinstance(x, tuple)):
         raise UserError("Give texts as one pair (texts, labels), and not as a pair for each text.")
+    if inputs is not None and inputs.is_joined:
+        raise UserError(inputs.needs_its_table("The data holds only texts"))
     import pandas as pd
 
-    return pd.Series(x).to_frame("text"), data[1]
+    return pd.Series(x, dtype=None if are_texts else "str").to_frame("text"), data[1]

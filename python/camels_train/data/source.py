@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -15,8 +15,11 @@ from camels_train.data.samples import Samples
 class ForFit:
     """What `camels fit` asks of a reader for its first stage."""
 
-    text_column: str = ""  # or by default, the one that seems to be the input
-    images: InputFormat | None = None  # as its encoder takes them
+    text_column: str = ""  # that is the whole input
+    text_columns: str = ""  # to read as text, beside any that look like it
+    has_one_input: bool = False  # whether a column of text or images leaves out all the others
+    # Gives the format that its encoder takes images in. That loads the encoder.
+    images: Callable[[], InputFormat | None] = lambda: None
     may_be_a_number: bool = False  # whether a label with a fraction makes the target a number
     has_tasks: bool = True  # whether a column named task is left out
 
@@ -38,6 +41,12 @@ class Prior:
     is_resumed: bool = False
     for_fit: ForFit | None = None
     for_learning: ForLearning | None = None
+    for_scoring: bool = False  # so that a folder's test split is all that is needed
+
+    @property
+    def are_classes(self) -> bool:
+        """Whether the user has said what the labels are."""
+        return bool(self.for_fit and not self.for_fit.may_be_a_number)
 
 
 class Times(NamedTuple):
@@ -66,6 +75,12 @@ class Part:
     # Gives a table's rows as numbers that do not depend on a format.
     contents: Callable[[], Array] | None = None
     weights: Array | None = None
+    media: list[tuple[Any, ...]] | None = None  # each row's texts and images, of joined inputs
+
+    @property
+    def for_encoder(self) -> list[Any] | None:
+        """What no tensor holds, and the encoder reads by itself."""
+        return self.texts or self.media
 
     @property
     def count(self) -> int:
@@ -92,6 +107,7 @@ class Part:
             weights=None if self.weights is None else self.weights[numbers],
             is_lazy=self.is_lazy,
             texts=self.texts and [self.texts[row] for row in numbers],
+            media=self.media and [self.media[row] for row in numbers],
             place=lambda row: self.place(numbers[row]),
             contents=(lambda: contents()[numbers]) if contents else None,
         )
@@ -115,8 +131,13 @@ class Query:
 
     samples: Samples
     names: list[str]
-    labels: list[str] | Array | None = None
+    labels: list[Any] | Array | None = None  # of tags, a list or None for each
     settings_read: tuple[str, ...] = ()
     texts: list[str] | None = None  # as in `Part`
     contents: Callable[[], Array] | None = None  # likewise
     ids: Callable[[str], Ids | None] | None = None  # gives those in a column, if it has that
+    media: list[tuple[Any, ...]] | None = None  # as in `Part`
+
+    @property
+    def for_encoder(self) -> list[Any] | None:
+        return self.texts or self.media

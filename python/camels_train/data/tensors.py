@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from camels_train.config.settings import DataSettings
-from camels_train.data import labels
+from camels_train.data import labels, parsers, tags
 from camels_train.data.inputs import Array, InputFormat, as_array, check_numbers, rows_of
 from camels_train.data.source import Part, Prior, Source
 from camels_train.errors import UserError
@@ -29,13 +29,13 @@ def _is_pair(data: Any) -> bool:
 class _Task:
     """A pair's inputs are held. A Dataset's are read on each use, so its transforms stay random."""
 
-    def __init__(self, data: Any, name: str, parse: labels.Parser) -> None:
+    def __init__(self, data: Any, name: str, parse: parsers.Parser) -> None:
         self.name = name
         self.held: Array | None = None
         self._dataset = data
         pair = data.tensors[:2] if type(data) is TensorDataset else data
         if _is_pair(pair):
-            self.held, y = as_array(pair[0]), labels.as_given(pair[1])
+            self.held, y = as_array(pair[0]), pair[1]
             count = len(np.atleast_1d(self.held))
         elif isinstance(data, DataLoader):
             raise UserError(f"{name} is a DataLoader. Give its .dataset, and batch_size=.")
@@ -73,7 +73,7 @@ class _Task:
         return as_array(self._sample(row)[0])[None]
 
 
-def _tasks(data: Any, name: str, parse: labels.Parser) -> tuple[list[_Task], bool]:
+def _tasks(data: Any, name: str, parse: parsers.Parser) -> tuple[list[_Task], bool]:
     """Also whether the data was a list of tasks, and not one set of samples."""
     if not isinstance(data, tuple | list) or _is_pair(data):
         return [_Task(data, name, parse)], False
@@ -100,11 +100,14 @@ def _part(name: str, tasks: list[_Task], is_divided: bool) -> Part:
     y: labels.Labels | Array
     if classes := [task.y for task in tasks if isinstance(task.y, labels.Labels)]:
         known: list[str] = []
-        each: list[str] = []
+        each: list[Any] = []
         for own in classes:  # a later task may spell a class otherwise
             each += replace(own, names=labels.as_known(own.names, known)).of_each_sample()
             known = labels.known_after(own, known)
-        y = labels.of_names(each, place)
+        if isinstance(classes[0], tags.TagLists):
+            y = tags.of_lists(each, np.arange(len(each)), place)
+        else:
+            y = labels.of_names(each, place)
     else:
         y = np.concatenate([np.asarray(task.y) for task in tasks])
     numbers = np.repeat(np.arange(len(tasks)), [task.count for task in tasks])
@@ -125,8 +128,7 @@ def _part(name: str, tasks: list[_Task], is_divided: bool) -> Part:
 
 
 def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_model: bool) -> Source:
-    are_classes = bool(prior.for_fit and not prior.for_fit.may_be_a_number)
-    parser = partial(labels.parser, settings.target, are_classes)
+    parser = partial(parsers.for_target, settings.target, prior.are_classes)
     tasks, is_divided = _tasks(data, "data", parser(prior.classes))
     train = _part("data", tasks, is_divided)
     inputs = prior.inputs

@@ -18,6 +18,7 @@ UNRECORDED = "unrecorded"
 _ADDED_FLAGS = (
     *("test_data", "target", "time_column", "time_order", "category_columns", "number_columns"),
     *("no_header", "sheet", "encoding", "dates", "min_category_rows"),
+    *("tag_separator", "quotes", "image_root"),
 )
 # For each method, the count that was stored as a float, and rounded down where it was used.
 _COUNTS = {"ewc": "samples", "mas": "samples", "ogd": "directions"}

@@ -12,7 +12,8 @@ from camels_train.data import labels
 from camels_train.data.inputs import Array
 from camels_train.data.messages import counted, listed
 from camels_train.data.source import Source
-from camels_train.data.targets import Target
+from camels_train.data.tags import TagLists
+from camels_train.data.targets import Named, Target
 from camels_train.errors import AlreadyLearned, UserError
 from camels_train.learner import fading, held_out, known_rows, matching, migration, wild_targets
 from camels_train.learner.fingerprints import Fingerprints, canonical, earlier_equals
@@ -50,14 +51,14 @@ def admit(
     part, ledger, rows = data.source.train, seen.ledger, data.identities
     hasher = ledger.hasher if len(ledger) else ledger.hasher.for_first(rows)
     hashes = hasher(rows)
-    y = np.asarray(part.y) if is_numeric(part) else data.target.encode(part).numpy()
+    y = data.target.places(part) if isinstance(data.target, Named) else np.asarray(part.y)
     answers = (canonical(y) if is_numeric(part) else y).view(np.uint64)
     id_column = part.ids.column if part.ids else ""
     may_start_anew = not part.ids or known_rows.may_start_anew(part.ids.values)
     own = Fingerprints(*hashes[:3], answers, id_column, rows.are_detailed, may_start_anew)
     old = ledger.comparable(rows, hashes, is_numeric(part)).beside(own)
 
-    pairs = _corrections(old, own, part.texts is not None, settings)
+    pairs = _corrections(old, own, part.for_encoder is not None, settings)
     corrected = old.answers.copy()
     corrected[pairs.learned] = own.answers[pairs.given]
     old = replace(old, answers=corrected)
@@ -120,7 +121,12 @@ def _without_the_unwanted(
     if isinstance(part.y, labels.Labels) and seen.retired:
         names = np.array(labels.as_known(part.y.names, [*before.names, *seen.retired]), object)
         is_retired = np.isin(names, np.array(seen.retired, object))
-        if is_retired.any():
+        if is_retired.any() and isinstance(part.y, TagLists):  # the rows still teach other tags
+            notes.append(f"Left out: the retired tags {listed(names[is_retired])}.")
+            rest = replace(part, y=part.y.renamed(np.where(is_retired, "", names).tolist()))
+            source = replace(data.source, train=rest)
+            data = replace(data, source=source, target=before.extended(rest))
+        elif is_retired.any():
             rows = counted(is_retired[part.y.codes].sum(), "row")
             notes.append(f"Left out: {rows} of retired classes ({listed(names[is_retired])}).")
             is_wanted = is_wanted & ~is_retired[part.y.codes]

@@ -6,18 +6,17 @@ from dataclasses import replace
 
 from camels_train import isolation
 from camels_train.data import labels
-from camels_train.data.targets import Classes
+from camels_train.data.targets import NO_CLASS, Named, Tags
 from camels_train.errors import UserError
 from camels_train.learner import history
 from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
-from camels_train.learner.ledger import NO_CLASS
 
 _ABOUT_THE_UNDONE = ("change", "rows", "corrected_rows", "data")
 
 
 def _place(learner: Learner, name: str) -> int:
-    if not isinstance(learner.target, Classes):
+    if not isinstance(learner.target, Named):
         raise UserError("This model predicts a number, and has no classes.")
     found = _as_known(name, [*learner.classes, *learner.seen.retired])
     if found in learner.seen.retired:
@@ -61,12 +60,17 @@ def rename(learner: Learner, old: str, new: str) -> Record:
         raise UserError("A class needs a name, and the new one is empty.")
     if new == old:
         raise UserError(f"The class has the name {old!r} already.")
+    if new in names and isinstance(learner.target, Tags):
+        raise UserError(
+            f"The tags {old!r} and {new!r} cannot be joined, as the sums do not show which rows "
+            f"have both. Learn the rows of {old!r} again, with {new!r} in its place."
+        )
     if is_joined := new in names:
         places = _places_without(place, len(names))
         places[place] = places[names.index(new)]
         learner.map_classes(places, [name for name in names if name != old])
     else:
-        learner.target = Classes([new if name == old else name for name in names])
+        learner.target = replace(learner.target, names=[new if n == old else n for n in names])
     learner.seen = replace(learner.seen, retired=[n for n in learner.seen.retired if n != new])
     return learner.record("rename", name=old, new_name=new, rows=rows, is_joined=is_joined)
 

@@ -16,6 +16,13 @@ class Coder:
 
     takes_directions = True  # whether the rows are embeddings, and not a table's columns
 
+    def parts(self, width: int) -> Sequence[int]:
+        """For a `RidgeHead` of that width."""
+        return ()
+
+    def part_names(self) -> list[str]:
+        return []
+
     def begin(self, samples: Samples) -> None:
         """Looks at the first data, before the head is made."""
 

@@ -37,7 +37,7 @@ def fit(
 ) -> StageResults:
     settings, reading = fitting.resolve(flags)
     folder.refuse_if_occupied(overwrite)
-    for_fit = ForFit(settings.text_column, may_be_a_number="target" not in flags)
+    for_fit = ForFit(may_be_a_number="target" not in flags)
     learner, data = Learner.start(given, reading, settings, for_fit)
     _announce(learner, data, flags, on_note)
     with locked(folder.path):
@@ -59,7 +59,7 @@ def merge(
         folder.refuse_if_occupied(overwrite)
         learners = [saving.StoredRun(each, "cpu", own_encoder).newest() for each in sources]
         names = [shown(str(each.path)) for each in sources]
-        learner, record = merging.merge(list(map(merging.Named, names, learners)))
+        learner, record = merging.merge(list(map(merging.Run, names, learners)))
         saving.save_as_new_run(learner, folder)
     return StageResults(record, learner, folder.path)
 
@@ -153,12 +153,14 @@ def _announce(learner: Learner, data: StageData, flags: Mapping[str, Any], on_no
     if not learner.settings.adapt:
         reasons.append((fitting.FOR_ADAPTING, "without --adapt"))
     if "text_column" not in read:
-        reasons.append((["text_column"], "for data that is no table"))
+        reasons.append((["text_column", "text_columns"], "for data that is no table"))
+    if "text_backbone" not in read:
+        reasons.append((["text_backbone"], "unless a table has both text and images"))
     if "label_column" not in read:
         reasons.append((["id_column"], "for data that is no table"))
     if flags.get("weight_column") and data.source.train.weights is None:
         raise UserError("--weight-column is for a table or an .npz. From Python, give weights=.")
-    if data.target.kind == "classes":
+    if data.target.kind != "numbers":
         reasons.append((["keep_outliers"], "for classes"))
     else:
         reasons.append((["class_weights"], "for a numeric target"))

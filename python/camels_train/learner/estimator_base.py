@@ -1,4 +1,4 @@
-"""What the classifier and the regressor share: taking inputs, changing, and saving."""
+"""What the estimators share: taking inputs, changing, and saving."""
 
 import copy
 import numbers
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from camels_train.config import fitting
 from camels_train.config.options import changed
 from camels_train.config.settings import FROM_PYTHON, DataSettings
-from camels_train.data import InMemory, formats
+from camels_train.data import InMemory, formats, parsers
 from camels_train.data.inputs import Array, as_array
 from camels_train.data.source import ForFit
 from camels_train.data.table.header import key
@@ -33,12 +33,14 @@ from camels_train.store.fit_folder import FitFolder
 from camels_train.store.lock import locked
 
 _Path = str | os.PathLike[str]
+_ESTIMATORS = {"classes": "Classifier", "tags": "Tagger", "regression": "Regressor"}
 _FLAG_NAMES = {"encoder": "backbone", "random_state": "seed"}  # the others have their flag's name
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
     _target: ClassVar[str]
     encoder: Any
+    image_root: Any
     random_state: Any
     learner_: Learner
     _undo: Callable[[], None] | None = None  # takes back the latest change
@@ -86,9 +88,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         x = self._inputs(X, reset=False)
-        query = self.learner_.read_rows(x, {})
+        query = self.learner_.read_rows(x, self._reading(x))
         if y is not None:
-            check_consistent_length(x, values := _column(y))
+            check_consistent_length(x, values := self._labels(y))
             given = self._labelled(x, values)
             query = replace(query, labels=given.labels.of_each_sample() if given.labels else values)
         with self.learner_.restored_on_failure():
@@ -106,7 +108,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise UserError("Give one or more estimators to merge.")
         names = ["this estimator", *(f"others[{place}]" for place in range(len(others)))]
         learners = [copy.deepcopy(each.learner_) for each in (self, *others)]
-        merged, record = merging.merge(list(map(merging.Named, names, learners)))
+        merged, record = merging.merge(list(map(merging.Run, names, learners)))
         before = self.learner_
 
         def take_back() -> None:
@@ -176,7 +178,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise UserError(f"{run.path} holds no run of `camels fit` or of an estimator.")
         learner = saving.StoredRun(run, str(device), encoder).newest()
         if learner.reading.target != cls._target:
-            other = "Regressor" if cls._target == "classes" else "Classifier"
+            other = _ESTIMATORS[learner.reading.target]
             raise UserError(f"{run.path} holds a {other}. Use {other}.load.")
         flags = vars(learner.reading) | vars(learner.settings)
         estimator = cls()
@@ -196,6 +198,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "learner_")
 
+    def _labels(self, y: Any) -> Array:
+        if parsers.are_tag_lists(y):
+            raise UserError("y holds lists. A Tagger learns several tags for each row.")
+        return _column(y)
+
+    def _reading(self, x: Any) -> dict[str, Any]:
+        return {"image_root": self.image_root} if formats.is_frame(x) else {}
+
     def _labelled(self, x: Any, y: Array) -> InMemory:
         return InMemory((x, check_array(y, ensure_2d=False, input_name="y")))
 
@@ -205,13 +215,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
         is_first = not self.__sklearn_is_fitted__()
         x = self._inputs(X, reset=is_first)
-        values = _column(y)
+        values = self._labels(y)
         check_consistent_length(x, values)
         given = replace(self._labelled(x, values), weights=weights)
         settings, reading = self._settings(_label_name(x, y))
         if is_first:
             own_encoder = self.encoder if callable(self.encoder) else None
-            for_fit = ForFit(settings.text_column, has_tasks=False)
+            for_fit = ForFit(has_tasks=False)
             learner, data = Learner.start(given, reading, settings, for_fit, own_encoder)
             # Later files may have that column's name, or any usual one.
             learner.reading = changed(learner.reading, label_column="")
@@ -274,7 +284,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _answer(self, X: Any) -> Outputs:
         check_is_fitted(self)
-        return self.learner_.answer(self.learner_.read_query(self._inputs(X, reset=False), {}))
+        x = self._inputs(X, reset=False)
+        return self.learner_.answer(self.learner_.read_query(x, self._reading(x)))
 
 
 def _label_name(x: Any, y: Any) -> str:

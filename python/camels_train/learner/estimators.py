@@ -9,9 +9,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from camels_train.data import InMemory
+from camels_train.data import InMemory, parsers
 from camels_train.data.inputs import Array
 from camels_train.data.labels import Labels
+from camels_train.data.targets import Tags
 from camels_train.learner import changes, summary
 from camels_train.learner.estimator_base import Estimator
 
@@ -35,7 +36,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         lr: With ``adapt``, the learning rate. 0 sets it by the size of the weights.
         lambda_anchor: With ``adapt``, the anchor's weight.
         image_size: The side that images are brought to. 0 is the encoder's own.
+        image_root: The folder from which a data frame's paths of images may be read.
         text_column: A data frame's column of text, which is then the whole input.
+        text_columns: Columns to read as text, whatever they look like. The others count too.
+        text_backbone: The encoder of text in a data frame that has images too.
         category_columns: Columns to read as categories, whatever they look like.
         number_columns: Columns to read as numbers, even if they look like ids.
         id_column: A data frame's column of ids, which tell new rows from known ones.
@@ -70,7 +74,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         lr: float = 0.0,
         lambda_anchor: float = 8.0,
         image_size: int = 0,
+        image_root: str = "",
         text_column: str = "",
+        text_columns: Sequence[str] = (),
+        text_backbone: str = "",
         category_columns: Sequence[str] = (),
         number_columns: Sequence[str] = (),
         id_column: str = "",
@@ -89,7 +96,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.lr = lr
         self.lambda_anchor = lambda_anchor
         self.image_size = image_size
+        self.image_root = image_root
         self.text_column = text_column
+        self.text_columns = text_columns
+        self.text_backbone = text_backbone
         self.category_columns = category_columns
         self.number_columns = number_columns
         self.id_column = id_column
@@ -153,6 +163,54 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return names
 
 
+class Tagger(Classifier):
+    """Like `Classifier`, for any number of tags in each row. It cannot adapt.
+
+    ``y`` has a list of tags for each row, and so has what `predict` gives. `score` is the micro F1.
+
+    Example:
+        >>> model = Tagger(random_features=64).fit([[0, 1], [1, 1]] * 20, [["a"], ["a", "b"]] * 20)
+        >>> [sorted(tags) for tags in model.predict([[1, 1], [0, 1]])]
+        [['a', 'b'], ['a']]
+    """
+
+    _target = "tags"
+
+    @property
+    def threshold_(self) -> float:
+        """The probability from which a row has a tag."""
+        assert isinstance(self.learner_.target, Tags)
+        return self.learner_.target.threshold
+
+    def predict_proba(self, X: Any) -> Array:
+        """Each tag's own probability, with a column for each of `classes_`."""
+        return self._answer(X).values.sigmoid().numpy()[:, self._values().argsort()]
+
+    def predict(self, X: Any) -> Any:
+        tags = self.classes_
+        return [tags[row].tolist() for row in self.predict_proba(X) >= self.threshold_]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        truth = self._tag_lists(self._labels(y)).of_each_sample()
+        given = ({*map(_name, tags)} for tags in self.predict(X))
+        pairs = zip(given, map(set, truth), strict=True)
+        counts = [(2 * len(own & tags), len(own) + len(tags)) for own, tags in pairs]
+        right, most = np.average(counts, axis=0, weights=sample_weight)
+        return float(right / most) if most else 1.0
+
+    def _labels(self, y: Any) -> Array:
+        return np.fromiter(y.to_numpy() if hasattr(y, "to_numpy") else y, object)
+
+    def _tag_lists(self, y: Array) -> Labels:
+        known = self.learner_.classes if self.__sklearn_is_fitted__() else ()
+        found = parsers.for_target("tags", True, known)(y.tolist(), "y", len(y))
+        assert isinstance(found, Labels)
+        return found
+
+    def _labelled(self, x: Any, y: Array) -> InMemory:
+        return InMemory((x, y.tolist()), labels=self._tag_lists(y))
+
+
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     """Like `Classifier`, for one numeric target.
 
@@ -171,7 +229,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         random_features: int = 3072,
         keep_outliers: bool = False,
         image_size: int = 0,
+        image_root: str = "",
         text_column: str = "",
+        text_columns: Sequence[str] = (),
+        text_backbone: str = "",
         category_columns: Sequence[str] = (),
         number_columns: Sequence[str] = (),
         id_column: str = "",
@@ -185,7 +246,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self.random_features = random_features
         self.keep_outliers = keep_outliers
         self.image_size = image_size
+        self.image_root = image_root
         self.text_column = text_column
+        self.text_columns = text_columns
+        self.text_backbone = text_backbone
         self.category_columns = category_columns
         self.number_columns = number_columns
         self.id_column = id_column

@@ -82,7 +82,7 @@ class Identities:
             return cls(None, rows.texts, ids=ids)
         if rows.contents is not None:
             return cls(None, cells=rows.contents(), ids=ids)
-        return cls(samples())
+        return cls(samples(), ids=ids)
 
     def blocks(self) -> Iterator[Array]:
         """The rows' numbers, some at a time."""

@@ -1,7 +1,7 @@
 """Erasing rows from a learner."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,13 @@ from camels_train.config.options import changed
 from camels_train.data import Query, labels
 from camels_train.data.inputs import Array
 from camels_train.data.messages import counted
-from camels_train.data.targets import Classes
+from camels_train.data.targets import NO_CLASS, Named, Tags
 from camels_train.errors import UserError
 from camels_train.learner import history, matching
 from camels_train.learner.fingerprints import Fingerprints, Identities, canonical
 from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
-from camels_train.learner.ledger import NO_CLASS, opened
+from camels_train.learner.ledger import opened
 from camels_train.learner.matching import Pairs
 
 _UNLABELLED, _OTHER_CLASS = -2, -3
@@ -39,7 +39,7 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     id_column = seen.ledger.fingerprints.id_column
     ids = query.ids(id_column) if query.ids and id_column else None
     rows = Identities.of(query, ids, lambda: query.samples)
-    found = _find(learner, rows, query.labels)
+    found = _find(learner, rows, query)
     learned, given = found.pairs
     counts = {
         "rows": len(learned),
@@ -59,8 +59,8 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
         learner.settings, counts["is_frozen"] = changed(learner.settings, adapt=False), True
 
     entries, numbers = seen.ledger.entries.subset(learned), torch.from_numpy(given)
-    texts = query.texts and [query.texts[row] for row in given]
-    held = network.encoder.hold(query.samples.subset(numbers), texts)
+    own = query.for_encoder
+    held = network.encoder.hold(query.samples.subset(numbers), own and [own[row] for row in given])
     z = network.embed(network.through_trunk(held, learner.reading.image_cache)).frozen
     y = learner.target.of_stored(found.y)
     ledger = seen.ledger.without(learned)
@@ -70,7 +70,7 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     learner.inputs = network.coder.forget(
         learner.inputs, z, cells, entries.steps, ledger.entries.steps
     )
-    targets = seen.targets if isinstance(learner.target, Classes) else seen.targets.minus(found.y)
+    targets = seen.targets if isinstance(learner.target, Named) else seen.targets.minus(found.y)
     learner.seen = replace(seen, ledger=ledger, targets=targets)
     names = learner.classes
     if not learner.drop_empty_classes():
@@ -96,7 +96,7 @@ def _check_that_it_can(learner: Learner, found: _Found, frozen: bool) -> None:
             "its weights. Nothing was changed. Give --frozen to drop the adapted encoder and its "
             "stored samples, and to go on with the frozen encoder's head, which can forget."
         )
-    if isinstance(learner.target, Classes):  # the rows of retired classes give no answer
+    if learner.target.kind == "classes":  # the rows of retired classes give no answer
         are_all = sum(learner.network.head.class_sizes) == (found.y != NO_CLASS).sum()
     else:
         are_all = len(seen.ledger) + seen.unlisted_rows == len(learned)
@@ -122,18 +122,31 @@ def _classes(learner: Learner, names: list[str]) -> Array:
     return np.array([places.get(name, _OTHER_CLASS) if name else _UNLABELLED for name in known])
 
 
-def _find(learner: Learner, rows: Identities, given: list[str] | Array | None) -> _Found:
-    ledger, is_numeric = learner.seen.ledger, not isinstance(learner.target, Classes)
+def _places(learner: Learner, given: list[Any]) -> Array:
+    """Each row's label as the ledger has it."""
+    if not isinstance(learner.target, Tags):
+        return _classes(learner, given)
+    names = list({name for each in given for name in each or ()})
+    places = dict(zip(names, _classes(learner, names).tolist(), strict=True))
+    sets = {frozenset(each): place for place, each in enumerate(learner.target.sets)}
+    own = (frozenset(places[name] for name in each or ()) - {NO_CLASS} for each in given)
+    is_labelled = [isinstance(each, list) for each in given]
+    return np.where(is_labelled, [sets.get(each, _OTHER_CLASS) for each in own], _UNLABELLED)
+
+
+def _find(learner: Learner, rows: Identities, query: Query) -> _Found:
+    ledger, is_numeric = learner.seen.ledger, not isinstance(learner.target, Named)
+    given = query.labels
     hashes = ledger.hasher(rows)
     old, count = ledger.comparable(rows, hashes, is_numeric), len(hashes.inputs)
     if is_numeric:
         numbers = np.full(count, np.nan) if given is None else np.asarray(given, float)
         answers, is_labelled = canonical(numbers).view(np.uint64), ~np.isnan(numbers)
     else:
-        places = _classes(learner, [""] * count if given is None else list(given))
+        places = _places(learner, [""] * count if given is None else list(given))
         answers, is_labelled = places.astype(np.int64).view(np.uint64), places != _UNLABELLED
     own = Fingerprints(hashes.inputs, hashes.cores, hashes.ids, answers)
-    are_unique = rows.texts is not None or rows.are_detailed
+    are_unique = query.for_encoder is not None or rows.are_detailed
     pairs = matching.to_forget(old, own, is_labelled, are_unique)
 
     y = ledger.classes[pairs.learned]

@@ -22,7 +22,8 @@ def by_contents(rows: Identities, y: labels.Labels | Array, repeats: Array, seed
     cells = (mixed(canonical(block).view(np.uint64)) for block in rows.blocks())
     tickets = np.concatenate([each.sum(axis=1) for each in cells])
     if isinstance(y, labels.Labels):
-        names = [zlib.crc32(name.encode(errors="replace")) for name in y.names]
+        each = (own if isinstance(own, str) else "\n".join(sorted(own)) for own in y.of_each_code())
+        names = [zlib.crc32(name.encode(errors="replace")) for name in each]
         tickets += np.array(names, np.uint64)[y.codes]
     else:
         tickets += canonical(y).view(np.uint64)

@@ -31,7 +31,8 @@ from camels_train.data import (
 )
 from camels_train.data.labels import Labels, NotAClass
 from camels_train.data.source import ForFit, ForLearning, Source
-from camels_train.data.targets import Classes, Target, first_target
+from camels_train.data.tags import AreTags
+from camels_train.data.targets import NO_CLASS, Named, Tags, Target, first_target
 from camels_train.devices import resolve_device
 from camels_train.errors import UserError
 from camels_train.learner import history
@@ -40,7 +41,8 @@ from camels_train.learner.coder import Coder
 from camels_train.learner.fingerprints import Identities
 from camels_train.learner.history import Change, Record
 from camels_train.learner.inputs import KINDS, Choice, Input
-from camels_train.learner.ledger import NO_CLASS
+from camels_train.learner.inputs.images import Images
+from camels_train.learner.inputs.joined import texts_of
 from camels_train.learner.network import Network
 from camels_train.learner.seen import Seen
 from camels_train.learner.stage import Correcting, Learning, Stage
@@ -88,23 +90,39 @@ class Learner(Predictor):
         """The data is ``given``, or else the path in ``reading``."""
         started, device = time.perf_counter(), resolve_device(settings.device)
         choice = Choice(
-            settings.backbone if own_encoder is None else own_encoder, reading.image_size
+            settings.backbone if own_encoder is None else own_encoder,
+            reading.image_size,
+            text_encoder=settings.text_backbone,
         )
         raw = given.data if given else Path(reading.data).expanduser()
         encoder = _first(kind.before_reading(raw, choice) for kind in KINDS.values())
+
+        def image_format() -> InputFormat | None:
+            """A reader that finds images needs their encoder at once."""
+            nonlocal encoder
+            encoder = encoder or Images.create(choice)
+            return encoder.image_format()
+
         if encoder is not None:
             encoder.place(device)
             given = given and encoder.labelled(given)
-            for_fit = replace(for_fit, images=encoder.image_format())
+        for_fit = replace(
+            for_fit,
+            text_column=settings.text_column,
+            text_columns=settings.text_columns,
+            has_one_input=settings.adapt,
+            images=image_format,
+        )
         prior = Prior(for_fit=for_fit, for_learning=_for_learning(settings))
         reading, source = _read_first(given, reading, prior)
         inputs, remarks = source.fit(torch.arange(source.train.count))
-        if encoder is None:
-            choice = choice._replace(texts=source.train.texts or ())
+        if encoder is None or inputs.is_joined:
+            texts = source.train.texts or texts_of(source.train.media, inputs.media)
+            choice = choice._replace(texts=texts)
             encoder = _first(kind.after_reading(inputs, choice) for kind in KINDS.values())
             assert encoder is not None
-            encoder.place(device)
             inputs = encoder.image_format() or inputs
+        encoder.place(device)
 
         empty = first_target(source)
         data = StageData(reading, source, inputs, empty.extended(source.train), remarks, started)
@@ -146,13 +164,13 @@ class Learner(Predictor):
             part = load_source(reading, prior, self.readable(InMemory(data))).train
             samples = part.samples(self.inputs, torch.arange(part.count))
             y = part.y.of_each_sample() if isinstance(part.y, Labels) else part.y
-            return Query(samples, [], y, texts=part.texts, contents=part.contents)
+            return Query(samples, [], y, texts=part.texts, contents=part.contents, media=part.media)
         if isinstance(data, str | os.PathLike) and (path := Path(data).expanduser()).is_file():
             reading = self.settings_for(settings)
             if self.inputs.text_column and self._begins_with_a_learned_text(path, reading):
                 reading = changed(reading, no_header=True)
             return load_query(path, reading, self.inputs, self.classes, "train")
-        query = self.read_query(data, settings)
+        query = self.read_query(data, settings, "train")
         return replace(query, texts=self.network.encoder.stand_ins(data) or query.texts)
 
     def _begins_with_a_learned_text(self, path: Path, reading: DataSettings) -> bool:
@@ -172,13 +190,15 @@ class Learner(Predictor):
         encoder, part, test_part = self.network.encoder, data.source.train, data.source.test
         encoder.check_stage(data.source)
         new = fixes = None
-        test = encoder.hold(data.samples_of(test_part), test_part.texts) if test_part else None
+        test = (
+            encoder.hold(data.samples_of(test_part), test_part.for_encoder) if test_part else None
+        )
         if data.new:
             _, _, weights, held_out, fading = data.new
-            held = encoder.hold(data.samples, part.texts)
+            held = encoder.hold(data.samples, part.for_encoder)
             new = Learning(held, torch.from_numpy(weights), held_out, fading)
         if found := data.corrections:
-            held = encoder.hold(data.samples_of(found.part), found.part.texts)
+            held = encoder.hold(data.samples_of(found.part), found.part.for_encoder)
             entries = self.seen.ledger.entries.subset(found.learned)
             fixes = Correcting(held, self.target.of_stored(found.old), entries)
         stage = Stage(
@@ -220,16 +240,22 @@ class Learner(Predictor):
 
     def map_classes(self, places: Sequence[int], names: list[str]) -> None:
         """``places`` has each class's place among the new ``names``, or `NO_CLASS`."""
+        assert isinstance(self.target, Named)
         self.network.map_classes(places)
         self.network.solve()
-        self.target = Classes(names)
+        self.target, places = type(self.target)(names).taking(self.target, places)
         self.seen = replace(self.seen, ledger=self.seen.ledger.with_classes_at(places))
 
     def drop_empty_classes(self) -> bool:
         """A fit on the rows that are left would not have them. Says whether there were any."""
         has_rows = np.array(self.network.head.class_sizes) > 0
-        if not isinstance(self.target, Classes) or has_rows.all():
+        if isinstance(self.target, Tags):  # a set of tags would tell of a row that is gone
+            self.target, places = self.target.with_only(self.seen.ledger.classes)
+            self.seen = replace(self.seen, ledger=self.seen.ledger.with_classes_at(places))
+        if not isinstance(self.target, Named) or has_rows.all():
             return False
+        if not has_rows.any():
+            raise UserError("No row would have a tag left, so nothing was changed.")
         places = np.where(has_rows, has_rows.cumsum() - 1, NO_CLASS).tolist()
         self.map_classes(places, list(itertools.compress(self.classes, has_rows)))
         return True
@@ -237,6 +263,7 @@ class Learner(Predictor):
     def record(self, change: Change, **entries: Any) -> Record:
         """Ends a step."""
         self.steps += 1
+        self.target = self.network.tuned(self.target)
         record = history.new_record(change, self.history, self.steps, **entries)
         self.history = history.followed_by(self.history, record)
         return record
@@ -269,12 +296,12 @@ class Learner(Predictor):
     def readable(self, given: InMemory) -> InMemory:
         return self.network.encoder.labelled(given)
 
-    def read_query(self, data: Any, settings: Mapping[str, Any]) -> Query:
-        return super().read_query(self.network.encoder.readable(data), settings)
+    def read_query(self, data: Any, settings: Mapping[str, Any], split: str = "test") -> Query:
+        return super().read_query(self.network.encoder.readable(data), settings, split)
 
-    def prepare(self, samples: Samples, texts: list[str] | None) -> Samples:
-        self.network.encoder.check_query(texts)
-        held = self.network.encoder.hold(samples, texts)
+    def prepare(self, samples: Samples, cells: list[Any] | None) -> Samples:
+        self.network.encoder.check_query(cells)
+        held = self.network.encoder.hold(samples, cells)
         return self.network.through_trunk(held, self.reading.image_cache)
 
     @property
@@ -327,8 +354,13 @@ def _read_first(
 ) -> tuple[DataSettings, Source]:
     try:
         return reading, load_source(reading, prior, given)
+    except AreTags:
+        if prior.are_classes:
+            raise
+        reading = changed(reading, target="tags")
+        return reading, load_source(reading, prior, given)
     except NotAClass:
-        if not (prior.for_fit and prior.for_fit.may_be_a_number):
+        if prior.are_classes:
             raise
     reading = changed(reading, target="regression")
     source = load_source(reading, prior, given)
@@ -339,7 +371,7 @@ def _read_first(
 def _completed(settings: FitSettings, encoder: Input, coder: Coder, data: StageData) -> FitSettings:
     """With what was left to the data filled in."""
     if settings.adapt and data.target.kind != "classes":
-        raise UserError("--adapt learns classes, and this target is a number. Leave it out.")
+        raise UserError(f"--adapt learns classes, and not {data.target.kind}. Leave it out.")
     if settings.backbone and not encoder.name:
         raise UserError(
             f"--backbone is for images and text, and {shown(data.reading.data)} holds "
@@ -349,11 +381,11 @@ def _completed(settings: FitSettings, encoder: Input, coder: Coder, data: StageD
     # Rows that only look like embeddings may yet become columns, so theirs stays open.
     if class_weights == "auto" and coder.takes_directions == encoder.are_embeddings:
         class_weights = "equal" if encoder.are_embeddings else "by-size"
-    return changed(settings, backbone=encoder.name, class_weights=class_weights)
+    return changed(settings, **encoder.names(), class_weights=class_weights)
 
 
 @torch.no_grad()
 def _width(encoder: Input, coder: Coder, data: StageData) -> int:
-    first, texts = data.samples.take(torch.arange(1)), data.source.train.texts
-    held = encoder.hold(first, texts and texts[:1])
+    first, cells = data.samples.take(torch.arange(1)), data.source.train.for_encoder
+    held = encoder.hold(first, cells and cells[:1])
     return int(coder.for_head(encoder(held.x.to(encoder.device)).cpu()).shape[1])

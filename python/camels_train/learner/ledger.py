@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from camels_train.data.inputs import Array
+from camels_train.data.targets import NO_CLASS
 from camels_train.learner.fingerprints import (
     Fingerprints,
     Hasher,
@@ -16,8 +17,6 @@ from camels_train.learner.fingerprints import (
     canonical,
     places_in,
 )
-
-NO_CLASS = -1  # of the rows of a retired class
 
 
 class Entries(NamedTuple):
@@ -42,7 +41,7 @@ class Narrower(NamedTuple):
 
 @dataclass(frozen=True)
 class Ledger:
-    """A number to predict is stored under its row's seal, and a class as its place."""
+    """A number to predict is stored under its row's seal, and other labels as `Named.places`."""
 
     fingerprints: Fingerprints = field(default_factory=Fingerprints)
     entries: Entries = Entries(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0))  # noqa: RUF009

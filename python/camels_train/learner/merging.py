@@ -7,12 +7,11 @@ from typing import NamedTuple
 from camels_train import isolation
 from camels_train.data import InputFormat, labels, limits
 from camels_train.data.messages import listed
-from camels_train.data.targets import Classes, Number, Target
+from camels_train.data.targets import NO_CLASS, Named, Number, Target
 from camels_train.errors import UserError
 from camels_train.learner import changes, history
 from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
-from camels_train.learner.ledger import NO_CLASS
 
 _FROM_AN_EARLIER_RELEASE = (
     " An earlier release began one of them, and prepared some inputs otherwise. If that is the "
@@ -20,13 +19,13 @@ _FROM_AN_EARLIER_RELEASE = (
 )
 
 
-class Named(NamedTuple):
+class Run(NamedTuple):
     name: str
     learner: Learner
 
 
 @isolation.isolated()
-def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
+def merge(runs: Sequence[Run]) -> tuple[Learner, Record]:
     """The learner with the most rows takes in the others. All of them are changed."""
     for place, run in enumerate(runs):
         for earlier in runs[:place]:
@@ -56,7 +55,7 @@ def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
     retired = list(dict.fromkeys(name for run in runs for name in run.learner.seen.retired))
     target = _joined_target([learner.target, *(other.target for other in others)], retired)
     for each in (learner, *others):
-        _retarget(each, target)
+        target = _retarget(each, target)
     seen = learner.seen
     if len(learner.inputs.columns or ()) > columns:
         seen = replace(seen, ledger=seen.ledger.before_new_columns(columns))
@@ -67,7 +66,7 @@ def merge(runs: Sequence[Named]) -> tuple[Learner, Record]:
 
     learner.target, learner.seen = target, replace(seen, retired=retired)
     learner.history, learner.steps = [], steps[-1]
-    names = target.names if isinstance(target, Classes) else []
+    names = target.names if isinstance(target, Named) else []
     return learner, learner.record(
         "merge",
         rows=network.head.rows,
@@ -96,7 +95,8 @@ def _obstacle(first: Learner, second: Learner) -> str | None:
     if _origins(first) & _origins(second) or _salts(first) & _salts(second):
         return "they go back to one run, whose rows would count twice"
     if first.target.kind != second.target.kind:
-        return "one predicts classes, and the other a number"
+        one, other = (each.target.kind.replace("numbers", "a number") for each in both)
+        return f"one predicts {one}, and the other {other}"
     if (kinds := [each.network.encoder.kind for each in both])[0] != kinds[1]:
         return f"one takes {kinds[0]}, and the other {kinds[1]}"
     if reason := first.network.encoder.difference_from(second.network.encoder):
@@ -132,7 +132,7 @@ def _follow_renamings(learners: Sequence[Learner]) -> int:
 
 def _joined_target(targets: Sequence[Target], retired: Sequence[str]) -> Target:
     """A class that any run has retired is retired."""
-    if not isinstance(targets[0], Classes):
+    if not isinstance(targets[0], Named):
         return targets[0]
     names = list(retired)
     for target in targets:
@@ -141,19 +141,24 @@ def _joined_target(targets: Sequence[Target], retired: Sequence[str]) -> Target:
     if not names:
         raise UserError(f"The runs have only classes that one has retired: {listed(retired)}.")
     limits.check("the merged run", len(names), limits.CLASSES, "classes", labels.FOR_AMOUNTS)
-    return Classes(names)
+    return type(targets[0])(names)
 
 
-def _retarget(learner: Learner, target: Target) -> None:
+def _retarget(learner: Learner, target: Target) -> Target:
+    """Gives the target with room for that learner's labels."""
     own, head = learner.target, learner.network.head
     if isinstance(own, Number):
         assert isinstance(target, Number)
         head.map_numbers(own.spread / target.spread, (own.centre - target.centre) / target.spread)
-        return
+        return target
+    assert isinstance(own, Named)
+    assert isinstance(target, Named)
     numbers = {name: place for place, name in enumerate(target.names)}
     places = [numbers.get(name, NO_CLASS) for name in labels.as_known(own.names, target.names)]
     head.map_classes(places)
-    learner.seen = replace(learner.seen, ledger=learner.seen.ledger.with_classes_at(places))
+    target, in_ledger = target.taking(own, places)
+    learner.seen = replace(learner.seen, ledger=learner.seen.ledger.with_classes_at(in_ledger))
+    return target
 
 
 def _places(inputs: InputFormat, joined: InputFormat) -> list[int]:

@@ -1,7 +1,7 @@
 """The learner's modules: an encoder, its closed-form head, and any adapted pair of both."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,10 +15,10 @@ from camels_ext.memory import ReplayMemory
 from camels_train import progress, seeding
 from camels_train.config.fitting import FitSettings
 from camels_train.data import Samples
-from camels_train.data.targets import Target
+from camels_train.data.targets import Tags, Target
 from camels_train.learner.coder import Coder
 from camels_train.learner.inputs import Input
-from camels_train.learner.inputs.base import ROWS_AT_ONCE
+from camels_train.learner.inputs.base import ROWS_AT_ONCE, in_batches
 from camels_train.learner.ledger import Entries
 
 _CHECK_SHARE = 1 / 4  # of the replay memory's size
@@ -37,27 +37,6 @@ class Embedded(NamedTuple):
     @property
     def newest(self) -> Tensor:
         return self.frozen if self.adapted is None else self.adapted
-
-
-@torch.no_grad()
-def in_batches(
-    function: Callable[[Tensor], Tensor],
-    x: Samples | Tensor,
-    batches: Iterable[Tensor],
-    step: str = "",
-) -> Tensor:
-    """``function`` of all rows, on the CPU. ``step`` is shown as progress."""
-    result, done = None, 0
-    for rows in batches:
-        part = function(x[rows]).cpu()
-        if result is None:
-            result = part.new_empty(len(x), *part.shape[1:])
-        result[rows] = part
-        done += len(rows)
-        if step:
-            progress.report(step, done, len(x))
-    assert result is not None
-    return result
 
 
 class Network(nn.Module):
@@ -88,6 +67,7 @@ class Network(nn.Module):
         self._new_head = partial(
             RidgeHead,
             target=target.kind,
+            parts=coder.parts(width),
             random_features=settings.random_features,
             normalize=encoder.are_embeddings,
             balance=settings.class_weights != "by-size",
@@ -163,6 +143,12 @@ class Network(nn.Module):
         # Mixing two heads needs trial solutions that have every row.
         for head in self.heads().values():
             head.solve(quick=self.adapter is None)
+
+    def tuned(self, target: Target) -> Target:
+        """With the threshold that the head has chosen, if it needs one."""
+        if isinstance(target, Tags):
+            return replace(target, threshold=self.head.threshold)
+        return target
 
     def remove(self, z: Tensor, y: Tensor, entries: Entries) -> None:
         """From the frozen head."""

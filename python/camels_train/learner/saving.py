@@ -41,7 +41,10 @@ class StoredRun:
         self.manifest = read_manifest(folder)
         flags = self.manifest["settings"] | {"device": device}
         if flags["backbone"].startswith(ELIDED):  # an estimator that fits anew takes the run's copy
-            flags["backbone"] = str(folder.backbone_folder(self.manifest).absolute())
+            own = folder.backbone_folder(self.manifest).absolute()
+            flags["backbone"] = str(
+                next((f for f in (own / "image", own / "text") if f.is_dir()), own)
+            )
         self._settings, self._reading = fitting.resolve(flags)
         self._encoder: Input | None = None
 
@@ -87,7 +90,9 @@ class StoredRun:
                 self._encoder = self._open_encoder(backbone, stored["encoder"], inputs)
             if framed := self._encoder.image_format():
                 inputs = dataclasses.replace(framed, levels=inputs.levels)
-            target = TARGETS[stored["target"].pop("kind")](**stored["target"])
+            target = TARGETS[stored["target"].pop("kind")](
+                **stored["target"], **(sums.get("target", {}) if sums else {})
+            )
             model = stored["model"]
             model["trained"] = migration.with_todays_names(model["trained"], self._encoder)
             trained = list(model["trained"])
@@ -106,7 +111,8 @@ class StoredRun:
         if self._own_encoder is not None and not kind.is_own:
             raise UserError(f"{self._folder.path} holds its own encoder, so it takes none.")
         own = self._own_encoder if kind.is_own else self.manifest["settings"]["backbone"]
-        encoder = kind.load(folder, state, inputs, Choice(own, self._reading.image_size))
+        choice = Choice(own, self._reading.image_size, text_encoder=self._settings.text_backbone)
+        encoder = kind.load(folder, state, inputs, choice)
         encoder.place(resolve_device(self._settings.device))
         return encoder
 
@@ -130,7 +136,7 @@ def add_stage(learner: Learner, folder: FitFolder) -> None:
 def save_as_new_run(learner: Learner, folder: FitFolder) -> None:
     """It replaces any run in the folder."""
     encoder = learner.network.encoder
-    settings = fitting.inherited(learner.settings, learner.reading) | {"backbone": encoder.name}
+    settings = fitting.inherited(learner.settings, learner.reading) | encoder.names()
     with folder.new_files() as name:
         manifest = {"files": name, "settings": settings, "modality": encoder.kind}
         manifest |= {"stages": [], "undo": []}
@@ -150,10 +156,11 @@ def _commit(learner: Learner, folder: FitFolder, manifest: Manifest, steps: list
     # The hashes of rare values are not needed to predict, so earlier stages do not keep them.
     sums["tallies"] = {name: inputs.pop(name) for name in ("tallies", "salt")}
     sums["seen"] = learner.seen.stored()
+    target, sums["target"] = learner.target.stored()
     stage = {
         "inputs": inputs,
         "encoder": learner.network.encoder.state(),
-        "target": {"kind": learner.target.kind, **dataclasses.asdict(learner.target)},
+        "target": target,
         "label_type": learner.label_type,
         "model": model,
     }

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from camels_train.data.targets import Named
 from camels_train.learner.histogram import Histogram
 from camels_train.learner.ledger import Entries, Ledger, sealed
 from camels_train.learner.stage_data import StageData, is_numeric
@@ -27,7 +28,8 @@ class Seen:
         ledger, targets, clock = self.ledger, self.targets, self.clock
         if fixes := data.corrections:
             if fixes.seals is None:
-                answers = data.target.encode(fixes.part).numpy()
+                assert isinstance(data.target, Named)
+                answers = data.target.places(fixes.part)
             else:
                 answers = sealed(np.asarray(fixes.part.y), fixes.seals)
                 targets = targets.minus(fixes.old).plus(np.asarray(fixes.part.y))

@@ -64,13 +64,13 @@ class Stage:
 
         def on_old_classes() -> dict[str, Any]:
             # Stored rows are held-out ones, which the whole solution has learned.
-            return {n: self._score(r, self._is_old(r), n == "stored") for n, r in scored.items()}
+            return {n: self._score_as_before(r, n == "stored") for n, r in scored.items()}
 
         before, ahead, on_held_out, moves = on_old_classes(), None, None, False
         held_out = None
         if new is not None:
             own = self._embedded(self._through_trunk(new.samples))
-            ahead = self._score(own, self._is_old(own))
+            ahead = self._score_as_before(own)
             network.prepare_for(own.z.frozen, self.number)
             held_out = self._held_out(own.z.frozen) if new.held_out is None else new.held_out
         if fixes is not None:
@@ -86,7 +86,7 @@ class Stage:
                 self._mix(own, held_out, scored.get("stored"), moves)
                 self._remember(new.samples, held_out)
             if network.head.is_tuned:
-                on_held_out = self._score(own, held_out, trial=True)
+                on_held_out = self._score(self.target, own, held_out, trial=True)
         elif fixes is not None:
             network.solve()
 
@@ -101,15 +101,18 @@ class Stage:
             if now
         ]
         tested = scored.get("test")
+        is_tested = torch.ones(len(tested.y) if tested else 0, dtype=torch.bool)
         scores = {
             "ahead": ahead,
             "held_out": on_held_out,
-            "test": tested and self._score(tested, torch.ones(len(tested.y), dtype=torch.bool)),
+            "test": tested and self._score(self.target, tested, is_tested),
             "earlier": earlier[0] if earlier else None,
             "regularization": network.head.regularization,
             "encoder_moved": moves,
             "adapted_share": network.mixture[1] / sum(network.mixture) if network.adapter else None,
         }
+        if names := network.coder.part_names():
+            scores["part_weights"] = dict(zip(names, network.head.part_weights, strict=True))
         return scores, held_out
 
     def _generator(self, purpose: str) -> torch.Generator:
@@ -131,8 +134,9 @@ class Stage:
             raise UserError(f"Sample {row} is too far from the range that the model takes.")
         return _Rows(hidden, z)
 
-    def _is_old(self, rows: _Rows) -> Tensor:
-        return self.before.covers(rows.y) & (self.number > 1)
+    def _score_as_before(self, rows: _Rows, trial: bool = False) -> dict[str, Any] | None:
+        """On the classes or the tags that the stage before had."""
+        return self._score(self.before, rows, self.before.covers(rows.y) & (self.number > 1), trial)
 
     def _held_out(self, z: Tensor) -> Tensor:
         if self.network.encoder.are_embeddings:
@@ -140,14 +144,17 @@ class Stage:
         return torch.rand(len(z), generator=self._generator("held out")) < SHARE
 
     @torch.no_grad()
-    def _score(self, rows: _Rows, mask: Tensor, trial: bool = False) -> dict[str, Any] | None:
+    def _score(
+        self, target: Target, rows: _Rows, mask: Tensor, trial: bool = False
+    ) -> dict[str, Any] | None:
         if not (count := int(mask.sum())):
             return None
-        total = 0.0
+        target, tallies = self.network.tuned(target), []
         for some in mask.nonzero()[:, 0].split(_ROWS_AT_ONCE):
             outputs = self.network.mixed(rows.z.rows(some), trial)
-            total += float(self.target.scores(outputs, rows.y[some]).sum())
-        return {"rows": count, "score": total / count}
+            tallies.append(target.tally(outputs, rows.y[some]))
+        total, most = map(sum, zip(*tallies, strict=True))
+        return {"rows": count, "score": total / most if most else 1.0}  # no tag, and none given
 
     def _should_move(self, held_out: Tensor) -> bool:
         is_enough = int((~held_out).sum()) >= _FEWEST_ROWS_TO_ADAPT and len(self.target.names) > 1

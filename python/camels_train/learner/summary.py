@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from camels_train.data.messages import counted, listed
-from camels_train.metrics import ACCURACY, ERROR
+from camels_train.metrics import ACCURACY, ERROR, F1, MEASURES
 
 Stage = Mapping[str, Any]
 
-_NAMES = {ACCURACY: "accuracy", ERROR: "mean absolute error"}
+_NAMES = {ACCURACY: "accuracy", F1: "micro F1", ERROR: "mean absolute error"}
 _SOURCES = {"test": "test row", "stored": "stored, held-out row"}
 _ROWS_TO_DOUBT = 20
 CANNOT_KNOW = "To find out, give `camels evaluate` a labelled file of theirs."
@@ -35,7 +35,7 @@ def why_no_undo(stages: Sequence[Stage]) -> str:
 
 
 def _on_learning(stage: Stage) -> Iterator[str]:
-    measure = ERROR if stage["measure"] == ERROR.name else ACCURACY
+    measure = MEASURES[stage["measure"]]
     name, amount = _NAMES[measure], measure.amount
     if not stage["rows"] and not stage["corrected_rows"]:
         yield f"It knew all {counted(stage['known_rows'], 'row')} already, so no stage was added."
@@ -46,8 +46,9 @@ def _on_learning(stage: Stage) -> Iterator[str]:
     yield f"Stage {stage['stage']} {', and '.join(done)}."
     if known := stage["known_rows"]:
         yield f"It knew {counted(known, 'further row')} already, and did not count them again."
-    if measure is ACCURACY:
-        yield f"New classes: {listed(stage['new_classes']) or 'none'}."
+    outputs = "tags" if measure is F1 else "classes"
+    if measure is not ERROR:
+        yield f"New {outputs}: {listed(stage['new_classes']) or 'none'}."
     if found := stage["ahead"]:
         rows = counted(found["rows"], "row") + " of known classes" * (measure is ACCURACY)
         yield f"Before it learned them, its {name} on {rows} was {amount(found['score'])}."
@@ -61,13 +62,16 @@ def _on_learning(stage: Stage) -> Iterator[str]:
         yield f"With {rows} of this stage held out, its {name} on them is {amount(found['score'])}."
     if found := stage["test"]:
         yield f"On {counted(found['rows'], 'test row')}, its {name} is {amount(found['score'])}."
+    if weights := stage.get("part_weights"):
+        shares = ", ".join(f"{listed([name])} {weight:.2f}" for name, weight in weights.items())
+        yield f"The inputs' weights, by the held-out rows: {shares}."
     if stage["adapted_share"] is not None:
         yield from _on_adapting(stage)
-    what = "Earlier classes" if measure is ACCURACY else "Earlier data"
+    what = "Earlier data" if measure is ERROR else f"Earlier {outputs}"
     if found := stage["earlier"]:
         rows = counted(found["rows"], _SOURCES[found["source"]])
         change = f"went from {amount(found['before'])} to {amount(found['after'])}"
-        yield f"{what if measure is ACCURACY else 'By this stage'}: on {rows}, the {name} {change}."
+        yield f"{'By this stage' if measure is ERROR else what}: on {rows}, the {name} {change}."
     elif stage["stage"] > 1:
         yield f"{what}: what happened is not known, as there are no rows to score. {CANNOT_KNOW}"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from camels_train.config.settings import shown
 from camels_train.data.messages import counted
-from camels_train.metrics import ACCURACY, ERROR, Measure
+from camels_train.metrics import ERROR, F1, MEASURES, Measure
 from camels_train.report import cells
 
 Rows = list[list[str]]
@@ -14,7 +14,11 @@ _MOST_COLUMNS = 8
 
 
 def measure_of(evaluation: Mapping[str, Any]) -> Measure:
-    return ERROR if evaluation["measure"] == ERROR.name else ACCURACY
+    return MEASURES[evaluation["measure"]]
+
+
+def _nouns(evaluation: Mapping[str, Any]) -> tuple[str, str]:
+    return ("tag", "tags") if measure_of(evaluation) is F1 else ("class", "classes")
 
 
 def shown_stages(evaluation: Mapping[str, Any]) -> list[int]:
@@ -50,8 +54,14 @@ def overview(evaluation: Mapping[str, Any], stages: list[int]) -> Rows:
     """With its header, as `by_class` is."""
     rows = [_header("", stages)]
     for group in evaluation["groups"]:
-        name = f"classes from stage {group['learned_in']}"
+        name = f"{_nouns(evaluation)[1]} from stage {group['learned_in']}"
         rows.append([name, f"{group['rows']:,}", *_cells(evaluation, group["scores"], stages)])
+    if measure_of(evaluation) is F1:
+        for name, key in [("micro F1", "scores"), ("macro F1", "macro_scores")]:
+            rows.append(
+                [name, f"{evaluation['rows']:,}", *_cells(evaluation, evaluation[key], stages)]
+            )
+        return rows
     known = _answered_rows(evaluation)
     name = "all that it knew" if evaluation["classes"] else "all"
     return [*rows, [name, f"{known:,}", *_cells(evaluation, evaluation["scores"], stages)]]
@@ -63,7 +73,7 @@ def by_class(evaluation: Mapping[str, Any], stages: list[int]) -> Rows:
         for each in evaluation["classes"]
         if each["rows"]
     ]
-    return [_header("class", stages), *rows] if rows else []
+    return [_header(_nouns(evaluation)[0], stages), *rows] if rows else []
 
 
 def _with_rows(classes: Mapping[str, int]) -> str:
@@ -72,27 +82,31 @@ def _with_rows(classes: Mapping[str, int]) -> str:
 
 def findings(evaluation: Mapping[str, Any]) -> Iterator[str]:
     measure, never_seen = measure_of(evaluation), evaluation["never_seen"]
+    plural = _nouns(evaluation)[1]
     if (forgetting := evaluation["forgetting"]) is not None:
         if measure is ERROR:
             yield f"Forgetting: {measure.number(forgetting)}, the last error less the best before."
         else:
             yield (
                 f"Forgetting: {measure.number(forgetting, 1)} points, the mean fall of each "
-                "stage's classes from their best before the last. Later classes "
-                "taking their rows counts too."
+                f"stage's {plural} from their best before the last."
+                + " Later classes taking their rows counts too."
+                * (measure is not F1)
             )
-    if never_seen:
+    if never_seen and measure is F1:
+        yield f"Tags that the model has never seen, left unscored: {_with_rows(never_seen)}."
+    elif never_seen:
         yield f"Classes that the model has never seen: {_with_rows(never_seen)}."
         rows = _answered_rows(evaluation)
         right = (evaluation["scores"][-1] or 0) * rows / (rows + sum(never_seen.values()))
         yield f"With their rows counted as wrong, the last stage scores {measure.amount(right)}."
     if dropped := evaluation["dropped"]:
         yield (
-            f"Classes that it no longer answers: {_with_rows(dropped)}. Their rows count only for "
-            "the stages that had them, and not as forgetting."
+            f"{plural.title()} that it no longer answers: {_with_rows(dropped)}. Their rows count "
+            "only for the stages that had them, and not as forgetting."
         )
     if absent := sum(not each["rows"] for each in evaluation["classes"]):
-        yield f"The data has no rows for {absent:,} of the model's classes, left unscored."
+        yield f"The data has no rows for {absent:,} of the model's {plural}, left unscored."
     scored, in_tables = len(evaluation["stages"]), len(shown_stages(evaluation))
     if skipped := evaluation["skipped"]:
         yield f"Left out by --last, of the forgetting too: {counted(skipped, 'earlier stage')}."

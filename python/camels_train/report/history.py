@@ -6,7 +6,7 @@ from typing import Any
 
 from camels_train.data.messages import counted, listed
 from camels_train.learner import history, summary
-from camels_train.metrics import ACCURACY
+from camels_train.metrics import ERROR
 from camels_train.store.manifest import Manifest
 
 Entry = dict[str, Any]
@@ -55,7 +55,7 @@ def headline(entry: Mapping[str, Any]) -> str:
     if corrected := entry["corrected_rows"]:
         done.append(f"corrected {counted(corrected, 'label')}")
     line = f"{' and '.join(done)} from {entry['data']}"
-    names = entry["new_classes"] if entry["measure"] == ACCURACY.name else []
+    names = entry["new_classes"] if entry["measure"] != ERROR.name else []
     if len(names) > _MOST_NAMES:
         return f"{line}, with {len(names):,} new classes"
     return f"{line}, new: {listed(names)}" if names else line

@@ -16,10 +16,10 @@ from torch import Tensor
 from camels_train import progress
 from camels_train.config.options import Option, changed
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
-from camels_train.data import InMemory, Prior, Samples, folders, load_source
+from camels_train.data import InMemory, Prior, Samples, load_source
 from camels_train.data.labels import Labels
 from camels_train.data.source import Part
-from camels_train.data.targets import Classes
+from camels_train.data.targets import Named, Tags
 from camels_train.errors import UserError
 from camels_train.predictor import Predictor
 from camels_train.serving.class_names import ClassNames
@@ -28,6 +28,8 @@ from camels_train.store import files
 
 Evaluation = dict[str, Any]
 Counts = dict[str, int]  # of rows, by their class
+# For each class or tag, two counts whose ratio is its score: its accuracy, or its F1.
+Tallies = dict[str, tuple[int, int]]
 
 _VERSION = 1
 _FILE, _FORMAT = "evaluation.json", "camels_evaluation"
@@ -35,9 +37,6 @@ _FILE, _FORMAT = "evaluation.json", "camels_evaluation"
 
 def _labelled(model: Predictor, data: Any, given: Settings) -> Part:
     """Of data that has splits, the test part."""
-    if isinstance(data, Path) and data.is_dir():
-        own = folders.splits(data)
-        data = own.get("test") or own.get("val") or data
     name = str(data) if isinstance(data, Path) else FROM_PYTHON + "data"
     settings = changed(
         model.settings_for(given),
@@ -47,7 +46,7 @@ def _labelled(model: Predictor, data: Any, given: Settings) -> Part:
         time_column="",
         time_order=False,
     )
-    prior = Prior(model.inputs, model.classes, is_resumed=True)
+    prior = Prior(model.inputs, model.classes, is_resumed=True, for_scoring=True)
     source = load_source(
         settings, prior, None if isinstance(data, Path) else model.readable(InMemory(data))
     )
@@ -77,7 +76,7 @@ def _outputs(
         model = newest if number == len(run.ids) else run.model(number)
         if prepared is None or model.preparation != preparation:
             preparation = model.preparation
-            prepared = model.prepare(part.samples(model.inputs, rows), part.texts)
+            prepared = model.prepare(part.samples(model.inputs, rows), part.for_encoder)
         with _showing_progress_of(f"stage {number} of {len(run.ids)}"):
             outputs = model.outputs(prepared).values
         if not outputs.amax(dim=1).isfinite().all():
@@ -87,7 +86,7 @@ def _outputs(
 
 def _of_a_number(run: OpenRun, stages: list[int], newest: Predictor, part: Part) -> Evaluation:
     errors = {
-        number: float(model.target.scores(outputs, model.target.encode(part)).mean())
+        number: model.target.tally(outputs, model.target.encode(part))[0] / part.count
         for number, model, outputs in _outputs(run, stages, newest, part)
     }
     *earlier, last = errors.values()
@@ -101,16 +100,41 @@ def _of_a_number(run: OpenRun, stages: list[int], newest: Predictor, part: Part)
     }
 
 
-def _accuracy(right: Counts, sizes: Counts, names: Collection[str]) -> float | None:
+def _score(tallies: Tallies, sizes: Counts, names: Collection[str]) -> float | None:
     """None if those classes have no rows, or the stage lacks one that has."""
     with_rows = [name for name in names if sizes[name]]
-    if not with_rows or any(name not in right for name in with_rows):
+    if not with_rows or any(name not in tallies for name in with_rows):
         return None
-    return sum(right[name] for name in with_rows) / sum(sizes[name] for name in with_rows)
+    right, most = zip(*(tallies[name] for name in names if name in tallies), strict=True)
+    return float(sum(right) / sum(most))
+
+
+def _mean_score(tallies: Tallies, sizes: Counts) -> float | None:
+    """Each that has rows counts alike."""
+    scores = [right / most for name, (right, most) in tallies.items() if sizes[name]]
+    return fmean(scores) if scores else None
 
 
 def _counts(y: Tensor, names: Sequence[str]) -> Counts:
-    return dict(zip(names, y.bincount(minlength=len(names)).tolist(), strict=True))
+    counts = y.sum(dim=0) if y.ndim == 2 else y.bincount(minlength=len(names))
+    return dict(zip(names, counts.tolist(), strict=True))
+
+
+def _tallies(
+    model: Predictor, outputs: Tensor, own: list[str], y: Tensor, names: list[str]
+) -> Tallies:
+    """``own`` has today's name for each output, and ``names`` those by which ``y`` is encoded."""
+    places, sizes = {name: place for place, name in enumerate(names)}, _counts(y, names)
+    if isinstance(model.target, Tags):
+        tallies = {}
+        for name, given in zip(own, model.target.are_given(outputs).T, strict=True):
+            if name in places:
+                right = int((given & y[:, places[name]]).sum())
+                tallies[name] = 2 * right, int(given.sum()) + sizes[name]
+        return tallies
+    answers = torch.tensor([places.get(name, -1) for name in own])[outputs.argmax(dim=1)]
+    rights = _counts(y[answers == y], names)
+    return {name: (rights[name], sizes[name]) for name in own if name in places}
 
 
 def _of_classes(run: OpenRun, stages: list[int], newest: Predictor, part: Part) -> Evaluation:
@@ -119,22 +143,19 @@ def _of_classes(run: OpenRun, stages: list[int], newest: Predictor, part: Part) 
     names = ClassNames(run.records)
     part = replace(part, y=replace(part.y, names=names.of_data(part.y.names)))
     ever = dict.fromkeys([*newest.classes, *names.learned_in, *run.retired()])
-    target = Classes(list(ever)).extended(part)
-    y, places = target.encode(part), {name: place for place, name in enumerate(target.names)}
+    target = type(newest.target)(list(ever)).extended(part)
+    y = target.encode(part)
     sizes, learned_in = _counts(y, target.names), dict(names.learned_in)
 
-    # For each stage, the right answers of each class that it has.
-    rights: list[Counts] = [{} for _ in run.ids]
+    rights: list[Tallies] = [{} for _ in run.ids]  # for each stage, of the classes that it has
     for number, model, outputs in _outputs(run, stages, newest, part):
         own = names.of_stage(model.classes, number)
-        answers = torch.tensor([places.get(name, -1) for name in own])[outputs.argmax(dim=1)]
-        right = _counts(y[answers == y], target.names)
-        rights[number - 1] = {name: right[name] for name in own if name in right}
+        rights[number - 1] = _tallies(model, outputs, own, y, target.names)
         for name in own:
             learned_in[name] = min(learned_in.get(name, number), number)
 
     def scored(classes: Collection[str]) -> Evaluation:
-        scores = [_accuracy(right, sizes, classes) for right in rights]
+        scores = [_score(right, sizes, classes) for right in rights]
         return {"rows": sum(sizes[name] for name in classes), "scores": scores}
 
     by_stage = defaultdict(list)
@@ -148,8 +169,10 @@ def _of_classes(run: OpenRun, stages: list[int], newest: Predictor, part: Part) 
     drops = [max(course[:-1]) - course[-1] for course in courses if course[1:]]
     others = [name for name in target.names[len(newest.classes) :] if sizes[name]]
     dropped = {name: sizes[name] for name in others if name in ever or name in learned_in}
+    macro = [_mean_score(right, sizes) for right in rights]
     return {
-        "scores": [_accuracy(right, sizes, right) for right in rights],
+        "scores": [_score(right, sizes, right) for right in rights],
+        **({"macro_scores": macro} if isinstance(target, Tags) else {}),
         "forgetting": fmean(drops) if drops else None,
         "groups": groups,
         "classes": [
@@ -171,7 +194,7 @@ def evaluate(run: OpenRun, data: Any, given: Settings, last: int | None = None) 
         stages = stages[-Option(kind=int, at_least=1).checked("--last", last) :]
     newest = run.model()
     part = _labelled(newest, data, given)
-    score = _of_classes if isinstance(newest.target, Classes) else _of_a_number
+    score = _of_classes if isinstance(newest.target, Named) else _of_a_number
     return {
         "data": shown(part.name),
         "rows": part.count,

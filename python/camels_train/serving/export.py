@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,9 +14,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from camels_train.data import InputFormat
+from camels_train.data.targets import Tags
 from camels_train.errors import UserError, is_out_of_memory, require_extra
 from camels_train.predictor import ExportEntry, Predictor
-from camels_train.serving.table_graph import FromColumns, describe_columns
+from camels_train.serving.table_graph import FromColumns
 from camels_train.store import files
 
 _REJECT_RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5)
@@ -43,7 +45,7 @@ def _entry(model: Predictor) -> ExportEntry:
     inputs = model.inputs
     if inputs.columns:
         example = torch.zeros(2, len(inputs.columns), dtype=torch.float64)
-        about = {"kind": "table", "columns": describe_columns(inputs)}
+        about = {"kind": "table", "columns": inputs.described_columns()}
         convert = nn.Identity() if inputs.is_raw else FromColumns(inputs)
         return ExportEntry({"columns": example}, convert, about)
     return _for_images(inputs) if inputs.as_bytes else _for_arrays(inputs)
@@ -68,12 +70,17 @@ def _thresholds(model: Predictor) -> dict[str, float]:
 
 
 def _metadata(model: Predictor, entry: ExportEntry, has_known: bool) -> dict[str, str]:
+    # Version 2 adds preprocessing by a library, and 3 tags and joined inputs. A file has the lowest
+    # that can describe it.
+    version = 2 if "library" in entry.preprocessing else 1
+    is_new = isinstance(model.target, Tags) or model.inputs.is_joined
     about = {
-        # Version 2 adds preprocessing by a library. Files without that are as they were.
-        "camels_format_version": 2 if "library" in entry.preprocessing else 1,
+        "camels_format_version": 3 if is_new else version,
         "classes": model.classes,
         "preprocessing": entry.preprocessing,
     }
+    if isinstance(model.target, Tags):
+        about["tag_threshold"] = model.target.threshold
     if has_known:
         about["known_thresholds"] = _thresholds(model)
     return {name: json.dumps(value) for name, value in about.items()}
@@ -91,12 +98,17 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
+def _axes(name: str) -> dict[int, str]:
+    """Those that vary. Each text of a row has its own length."""
+    tokens = re.fullmatch(r"(?:input_ids|attention_mask)(.*)", name)
+    return {0: "rows"} | ({1: f"tokens{tokens[1]}"} if tokens else {})
+
+
 def export(model: Predictor, out: Path, overwrite: bool) -> None:
     require_extra("export", "Exporting", "onnx", "onnxscript")
     if out.exists() and not overwrite:
         raise UserError(f"{out} exists. Replace it with --overwrite, or choose another --out.")
     entry = _entry(model)
-    axes = {0: "rows"} | ({1: "tokens"} if entry.preprocessing["kind"] == "text" else {})
     try:
         with _quietly(), torch.no_grad():
             graph, examples = _Graph(model, entry.convert).eval(), tuple(entry.examples.values())
@@ -106,7 +118,7 @@ def export(model: Predictor, out: Path, overwrite: bool) -> None:
                 examples,
                 input_names=list(entry.examples),
                 output_names=names,
-                dynamic_shapes=(tuple(axes for _ in entry.examples),),
+                dynamic_shapes=(tuple(map(_axes, entry.examples)),),
                 dynamo=True,
                 verbose=False,
             )

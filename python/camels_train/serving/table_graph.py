@@ -13,14 +13,6 @@ from camels_train.data import InputFormat
 from camels_train.data.inputs import MOST_DEVIATIONS
 
 
-def describe_columns(inputs: InputFormat) -> list[dict[str, Any]]:
-    found = []
-    for name in inputs.columns or ():
-        kind = (inputs.kinds or {}).get(name, {"kind": "number"})
-        found.append({"name": name} | {key: kind[key] for key in ("kind", "values") if key in kind})
-    return found
-
-
 class FromColumns(nn.Module):
     """Takes float64: numbers, dates as seconds, and categories by their place. Empty is NaN."""
 

@@ -193,7 +193,8 @@ def _remove_model(folder: Path) -> None:
 def _without_paths(manifest: Manifest) -> Manifest:
     """A run is shared, and where its data and its encoder once were is nobody's business."""
     settings = dict(manifest["settings"])
-    if is_absolute(settings["backbone"]):
-        settings["backbone"] = ELIDED + shown(settings["backbone"])
+    for name in ("backbone", "text_backbone"):
+        if is_absolute(settings.get(name, "")):
+            settings[name] = ELIDED + shown(settings[name])
     stages = [s | {"data": shown(s["data"])} if "data" in s else s for s in manifest["stages"]]
     return manifest | {"settings": settings, "stages": stages}

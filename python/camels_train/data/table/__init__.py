@@ -13,12 +13,23 @@ from torch import Tensor
 
 from camels_train.config.options import changed
 from camels_train.config.settings import DataSettings
-from camels_train.data import labels, weights
-from camels_train.data.inputs import Array, InputFormat
-from camels_train.data.messages import counted, refuse
+from camels_train.data import formats, images, labels, layouts, weights
+from camels_train.data.inputs import MEDIA, Array, InputFormat
+from camels_train.data.layouts import Files, Splits
+from camels_train.data.messages import refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Ids, Part, Prior, Query, Source, Times
-from camels_train.data.table import dates, features, files, frames, raw, roles, summary
+from camels_train.data.table import (
+    arrow,
+    dates,
+    features,
+    files,
+    frames,
+    label_column,
+    raw,
+    roles,
+    summary,
+)
 from camels_train.data.table.header import find, key
 from camels_train.data.table.kinds import FREE_TEXT, kind_of
 from camels_train.data.table.layout import Expected, Layout
@@ -27,8 +38,10 @@ from camels_train.errors import UserError
 
 
 def _open(data: Any, name: str, expected: Expected) -> Sheet:
-    if isinstance(data, Path):
+    if isinstance(data, Path | Files):
         sheet = files.read(data, expected)
+    elif formats.is_dataset(data):
+        sheet = arrow.of_dataset(name, data, expected)
     else:
         sheet = frames.to_sheet(name, frames.joined(data, expected), expected)
     if sheet.frame.empty:
@@ -49,33 +62,6 @@ class _Table:
         is_numbered = "no_header" in self.sheet.settings_read and self.expected.has_no_header
         label, has_codes = str(self.roles.label), self.expected.are_classes
         return Layout(self.sheet.header, label, is_numbered, has_codes)._asdict()
-
-
-def _labels(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Array | None:
-    """Rows that have none are left out of the sheet."""
-    if expected.settings.target == "regression":
-        advice = "Mend it, or leave out --target regression."
-        found: labels.Labels | Array = sheet.numbers(column, advice).astype(np.float64)
-    else:
-        try:
-            are_classes = expected.are_classes or expected.layout.has_codes
-            found = sheet.labels(column, expected.classes, are_classes)
-        except UserError as error:
-            for_fit = expected.for_fit
-            if isinstance(error, labels.NotAClass) and for_fit and for_fit.may_be_a_number:
-                raise
-            sheet.problems.append(str(error))
-            return None
-    is_empty = found.codes < 0 if isinstance(found, labels.Labels) else np.isnan(found)
-    if is_empty.all():
-        sheet.problems.append(f"the label column {column!r} has no values.")
-    elif is_empty.any() and not sheet.problems:
-        first = f"{sheet.unit} {sheet.frame.index[is_empty.argmax()]}"
-        rows = counted(int(is_empty.sum()), "row")
-        sheet.notes.append(f"Left out: {rows} without a label, the first at {first}.")
-        sheet.keep(~is_empty)
-        return _labels(sheet, column, expected)
-    return found
 
 
 def _tasks(sheet: Sheet, column: str) -> labels.Labels | None:
@@ -116,8 +102,33 @@ def _reader(
     return inputs.reader(_as_array(columns), name)  # the model was taught arrays
 
 
+def _whole_input(columns: features.Columns, kind: str) -> list[Any] | None:
+    is_whole = [each.kind for each in columns.values()] == [kind]
+    return next(iter(columns.values())).values.tolist() if is_whole else None
+
+
 def _texts(columns: features.Columns) -> list[str] | None:
-    return next((each.values.tolist() for each in columns.values() if each.kind == "text"), None)
+    return _whole_input(columns, "text")
+
+
+def _pictures(columns: features.Columns) -> list[Any] | None:
+    return _whole_input(columns, "image")
+
+
+def _media(columns: features.Columns) -> list[tuple[Any, ...]] | None:
+    """Each row's texts and images, if it has several inputs."""
+    cells = [each.values for each in columns.values() if each.kind in MEDIA]
+    return list(zip(*cells, strict=True)) if cells and len(columns) > 1 else None
+
+
+def _parse(sheet: Sheet, found: roles.Roles, expected: Expected) -> features.Columns:
+    columns = features.parse(sheet, found.kinds, expected)
+    if not sheet.problems and (pictures := _pictures(columns)):
+        is_missing = np.array([each is None for each in pictures])
+        sheet.fault(
+            is_missing, next(iter(columns)), "is no image", "Fill it in, or remove the row."
+        )
+    return columns
 
 
 def _ids(sheet: Sheet, column: str) -> Ids:
@@ -140,9 +151,11 @@ def _weights(sheet: Sheet, column: str) -> Array:
 
 def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     found = roles.assign(sheet, expected)
-    y = _labels(sheet, found.label, expected) if found.label else None
+    if found.label is None and expected.inputs and found.kinds and len(sheet.problems) == 1:
+        raise labels.NoLabels(f"{sheet.name}: {sheet.problems[0]}")
+    y = label_column.read(sheet, found.label, expected) if found.label else None
     tasks = _tasks(sheet, found.task) if found.task else None
-    columns = features.parse(sheet, found.kinds, expected)
+    columns = _parse(sheet, found, expected)
     times = _times(sheet, found.time, columns, expected) if found.time else None
     row_weights = _weights(sheet, found.weight) if found.weight else None
     if not found.kinds and not expected.columns:
@@ -162,6 +175,7 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
         tasks,
         times,
         texts=_texts(columns),
+        media=_media(columns),
         place=lambda row: f"{sheet.name}, {sheet.place(row, str(found.label))}",
         ids=ids,
         weights=row_weights,
@@ -173,6 +187,8 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
 def _settings_read(sheet: Sheet, expected: Expected, found: roles.Roles) -> tuple[str, ...]:
     names = ["label_column", "decimal", "number_columns", *sheet.settings_read]
     names += [] if expected.columns else ["ignore_columns", "category_columns", "min_category_rows"]
+    names += ["tag_separator"] if expected.settings.target == "tags" else []
+    names += ["image_root"] if "image" in found.kinds.values() else []
     names += ["dates"] if found.time or "date" in found.kinds.values() else []
     return (*names, *(["task_column"] if found.task else []))
 
@@ -227,9 +243,19 @@ def _warn_of_falling_dates(table: _Table) -> None:
             warnings.warn(f"{name!r} runs backwards. Give it as --time-column?", stacklevel=1)
 
 
-def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
-    """``data`` and ``test`` are paths or data frames."""
-    if frames.is_list_of_tasks(data):
+def _of_images(tables: list[_Table], notes: list[str], prior: Prior) -> Source:
+    """For tables whose one input is an image, so that the model takes folders and files too."""
+    parts = []
+    for table in tables:
+        if (pictures := _pictures(table.columns)) is None:
+            raise UserError(f"{table.sheet.name} has no column of images.")
+        parts.append(images.Labelled(replace(table.part, contents=None), pictures))
+    return images.source_of(tables[0].sheet.name, parts, notes, tables[0].expected.settings, prior)
+
+
+def read(splits: Splits, tests: Splits | None, settings: DataSettings, prior: Prior) -> Source:
+    """``tests`` replaces the splits that are kept for scoring."""
+    if frames.is_list_of_tasks(splits.preferring("train")):
         settings = changed(settings, task_column=frames.POSITION)
     expected = Expected(
         settings,
@@ -237,46 +263,60 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
         for_fit=prior.for_fit,
         for_learning=prior.for_learning,
         classes=prior.classes,
-        are_classes=bool(prior.for_fit and not prior.for_fit.may_be_a_number),
+        are_classes=prior.are_classes,
+        adds_classes=not prior.is_resumed,
     )
-    table = _interpret(_open(data, "data", expected), expected)
+
+    def interpreted(data: Any) -> _Table:
+        return _interpret(_open(data, "data", expected), expected)
+
+    tested = None
+    if prior.for_scoring:
+        table = layouts.for_scoring(splits.for_scoring or [splits.for_training()], interpreted)
+    else:
+        table = interpreted(splits.for_training())
+        read_test = partial(_read_like, table)
+        if tests is not None:
+            tested = layouts.for_scoring(tests.for_scoring or [tests.for_training()], read_test)
+        elif "train" in splits.tables:
+            tested = layouts.if_labelled(splits.for_scoring, read_test)
     if settings.time_order and not settings.time_column:
         _warn_of_falling_dates(table)
-    notes = [*summary.describe(table.roles, table.columns), *table.sheet.notes]
-    if prior.for_fit and not table.part.texts and FREE_TEXT in table.roles.left_out.values():
-        notes.append("To learn from the text instead of the other columns, give --text-column.")
-    tested = None if test is None else _read_like(table, test)
+    notes = [*summary.describe(table.roles, table.columns), *table.sheet.notes, *splits.notes]
+    if prior.for_fit and FREE_TEXT in table.roles.left_out.values():
+        notes.append("To learn from such text too, name it in --text-columns.")
     notes += [f"{tested.sheet.name}: {note}" for note in tested.sheet.notes] if tested else []
     used = _settings_read(table.sheet, expected, table.roles)
     used += ("target", "time_column", "time_order", "test_data", "weight_column")
+    label, left_out = str(table.roles.label), list(summary.left_out(table.roles))
+    if _pictures(table.columns) is not None:
+        source = _of_images([table, *filter(None, [tested])], notes, prior)
+        used += source.settings_read
+        return replace(source, settings_read=used, label=label, left_out=left_out)
     fit = partial(_fit, table, prior)
-    test_part, left_out = tested.part if tested else None, list(summary.left_out(table.roles))
-    return Source(fit, table.part, test_part, notes, used, str(table.roles.label), left_out)
+    return Source(fit, table.part, tested.part if tested else None, notes, used, label, left_out)
 
 
 def read_query(
     data: Any, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
 ) -> Query:
-    expected = Expected(settings, inputs)
-    if inputs.text_column and isinstance(data, Path) and data.suffix.lower() == ".txt":
-        sheet = files.one_text_per_line(data, inputs.text_column, expected)
-    else:
-        sheet = _open(data, "inputs", expected)
-    found = roles.assign(sheet, expected, is_query=True)
-    columns = features.parse(sheet, found.kinds, expected)
+    expected = Expected(settings, inputs, classes=classes, is_query=True)
+    sheet = _open(data, "inputs", expected)
+    found = roles.assign(sheet, expected)
+    columns = _parse(sheet, found, expected)
     refuse(sheet.name, sheet.problems or ([] if columns else ["it has no feature columns."]))
     for sentence in [*sheet.notes, *summary.surprises(inputs, columns)]:
         warnings.warn(f"{sheet.name}: {sentence}", stacklevel=1)
-    truth: list[str] | Array | None = None
-    if found.label and (inputs.target or settings.target == "regression"):  # it may be blank
-        truth = sheet.numbers(found.label, None)
-    elif found.label:
-        sheet.restore_spelling(found.label)
-        codes, distinct = sheet.coded(found.label)
-        names = labels.as_known(labels.class_names(distinct.tolist(), classes), classes)
-        truth = np.array([*names, ""], object)[codes].tolist()
+    truth = label_column.of_a_query(sheet, found.label, expected) if found.label else None
+    places = [f"{sheet.unit} {number}" for number in sheet.frame.index.tolist()]
+    used = _settings_read(sheet, expected, found)
+    if (pictures := _pictures(columns)) is not None:
+        names = [
+            str(p) if isinstance(p, Path) else n for p, n in zip(pictures, places, strict=True)
+        ]
+        query = images.query_of(pictures, inputs)
+        return replace(query, names=names, labels=truth, settings_read=used)
     rows = torch.arange(len(sheet.frame))
     samples = Samples(_reader(sheet.name, columns, inputs)(rows), rows)
-    places = [f"{sheet.unit} {number}" for number in sheet.frame.index.tolist()]
-    used, contents = _settings_read(sheet, expected, found), partial(raw.contents, columns, inputs)
-    return Query(samples, places, truth, used, _texts(columns), contents, partial(_ids_in, sheet))
+    contents, ids = partial(raw.contents, columns, inputs), partial(_ids_in, sheet)
+    return Query(samples, places, truth, used, _texts(columns), contents, ids, _media(columns))

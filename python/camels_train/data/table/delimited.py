@@ -3,9 +3,10 @@
 import csv
 import io
 import itertools
+import re
 import warnings
+from collections.abc import Collection
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,16 +38,28 @@ def _head(file: TextFile) -> list[str]:
     return lines
 
 
-def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
+def names_any(file: TextFile, columns: Collection[str]) -> bool:
+    """Whether the first line is a header of several names, with two of these among them."""
+    names = re.split(f"[{_DELIMITERS}]", next(file.lines(), "").replace('"', ""))
+    return len(set(map(headers.key, names)) & set(map(headers.key, columns))) > 1
+
+
+def _reader(lines: list[str], delimiter: str, are_literal: bool) -> Any:
+    """``are_literal`` says that quotes are part of the text."""
+    quoting: Any = csv.QUOTE_NONE if are_literal else csv.QUOTE_MINIMAL
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
+
+
+def _rows(lines: list[str], delimiter: str, are_literal: bool) -> list[list[str]]:
     try:
-        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+        return list(_reader(lines, delimiter, are_literal))
     except csv.Error:  # under the wrong delimiter, a wide row is one huge cell
         return []
 
 
-def _lines_of(lines: list[str], delimiter: str, rows: int) -> list[str]:
+def _lines_of(lines: list[str], delimiter: str, are_literal: bool, rows: int) -> list[str]:
     """The lines that the first rows take up. A quoted cell may span several."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    reader = _reader(lines, delimiter, are_literal)
     for _ in range(rows):
         next(reader)
     return lines[: reader.line_num]
@@ -80,7 +93,7 @@ def _options(
     """
     # Labels and categories keep their spelling: 007 is not 7, and NA may be a class.
     spelt = [column for column, name in enumerate(names) if expected.is_text(name)]
-    if expected.has_no_header and expected.settings.target == "classes" and not expected.columns:
+    if expected.has_no_header and expected.settings.target != "regression" and not expected.columns:
         spelt.append(len(names) - 1)
     rest = [
         c for c, name in enumerate(names) if c not in spelt and not expected.has_no_amounts(name)
@@ -96,7 +109,7 @@ def _options(
 
 
 def _ragged_rows(
-    file: TextFile, delimiter: str, skip: int, width: int, columns: int
+    file: TextFile, delimiter: str, are_literal: bool, skip: int, width: int, columns: int
 ) -> dict[int, int]:
     """How many cells each faulty row has, by its place below the ``skip`` rows at the top.
 
@@ -105,7 +118,8 @@ def _ragged_rows(
     found = {}
 
     def note(row: pyarrow.csv.InvalidRow) -> str:
-        (cells,) = _rows([row.text], delimiter) or [[row.text] * row.actual_columns]  # if huge
+        parsed = _rows([row.text], delimiter, are_literal)
+        (cells,) = parsed or [[row.text] * row.actual_columns]  # if huge
         # A blank row is no fault, and nor are empty cells at a row's end.
         filled = headers.filled_width(cells)
         if row.number > skip and filled and not headers.fits(cells, width):
@@ -119,6 +133,7 @@ def _ragged_rows(
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
+            quote_char=False if are_literal else '"',
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=note,
@@ -128,20 +143,22 @@ def _ragged_rows(
     return found
 
 
-def read(path: Path, expected: Expected) -> Sheet:
-    file = TextFile(path, expected.settings.encoding)
-    lines = _head(file)
-    tops = {each: _rows(lines, each) for each in _DELIMITERS if each in "".join([*lines, ","])}
+def read(file: TextFile, expected: Expected) -> Sheet:
+    lines, path, given = _head(file), file.path, expected.settings.quotes
+    present = [each for each in _DELIMITERS if each in "".join([*lines, ","])]
+    literal = {each: quotes.are_literal(file, each, given) for each in present}
+    tops = {each: _rows(lines, each, literal[each]) for each in present}
     delimiter, header = choose_header(path, tops, expected, "line")
+    are_literal = literal[delimiter]
     skip, width = header.row + 1, len(header.names)
     body = [row for row in tops[delimiter][skip:] if headers.fits(row, width)]
     options, amounts, mark = _options(header.names, body, expected)
     mark = numbers.MARKS.get(expected.settings.decimal, mark)
     usual = "," if delimiter == ";" else "."
 
-    above = _lines_of(lines, delimiter, skip)
+    above = _lines_of(lines, delimiter, are_literal, skip)
     is_spaced = any(line.startswith(" ") or f"{delimiter} " in line for line in lines)
-    has_quotes = b'"' in file.data
+    has_quotes = b'"' in file.data and not are_literal
     parse = partial(
         _parse,
         file,
@@ -151,6 +168,7 @@ def read(path: Path, expected: Expected) -> Sheet:
         # pandas cuts some long rows without an error, so those get a column to show in.
         names=range(max([width + 1, *map(len, tops[delimiter][skip:])])),
         skipinitialspace=is_spaced or has_quotes,
+        quoting=csv.QUOTE_NONE if are_literal else csv.QUOTE_MINIMAL,
         decimal=mark or usual,
         **options,
     )
@@ -158,7 +176,8 @@ def read(path: Path, expected: Expected) -> Sheet:
         frame = parse()
         has_long_rows = frame.iloc[:, width:].notna().any(axis=None)
     except pd.errors.ParserError:  # a quote is open, or a row is too long, if only by empty cells
-        quotes.check(file, delimiter)
+        if has_quotes:
+            quotes.check(file, delimiter)
         parse = partial(parse, names=range(width), usecols=range(width))
         frame, has_long_rows = parse(), True
     if mark is None:
@@ -169,20 +188,22 @@ def read(path: Path, expected: Expected) -> Sheet:
     starts = np.arange(len(frame)) + len(above) + 1
     if has_quotes and file.data.count(b"\n", 0, -1) + 1 != len(above) + len(frame):
         quotes.check(file, delimiter)
-        breaks = quotes.line_breaks(file, frame, delimiter, width, len(above) + 1)
+        breaks = quotes.line_breaks(file, frame)
+        if given == "auto":
+            quotes.refuse_joined_rows(file, frame, breaks, delimiter, width, len(above) + 1)
         starts += breaks.cumsum() - breaks
     misfits = {}
     # pandas pads a short row in silence, which leaves its last cell empty.
     ends_empty = frame[width - 1].isna()
     if has_long_rows or (ends_empty.any() and frame[ends_empty].notna().any(axis=None)):
         columns = len(body[0]) if body and not has_long_rows else width  # rows may end in ",,"
-        ragged = _ragged_rows(file, delimiter, skip, width, columns)
+        ragged = _ragged_rows(file, delimiter, are_literal, skip, width, columns)
         misfits = {starts[row]: count for row, count in ragged.items()}
 
     frame = frame.iloc[:, :width].set_axis(header.names, axis=1).set_axis(starts)
     frame = frame.drop(index=list(misfits)) if misfits else frame
     sheet = Sheet(str(path), frame, "line", mark or usual, mark is not None, file.notes)
-    sheet.settings_read = ("encoding", "no_header")
+    sheet.settings_read = ("encoding", "no_header", "quotes")
 
     def as_written(column: int) -> pd.Series | None:
         if frame.dtypes.iloc[column] == "str" and column not in amounts:

@@ -25,6 +25,7 @@ from camels_train.data.inputs import (
     InputFormat,
     centre_and_spread,
 )
+from camels_train.data.table import pictures
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected, names_in
 from camels_train.data.table.sheet import Sheet
@@ -52,9 +53,8 @@ def _on_all_cores(function: Callable[[_In], _Out], items: Iterable[_In]) -> list
 @dataclass(frozen=True)
 class Column:
     kind: str
-    values: (
-        Array  # numbers, seconds, texts, or for a category places in `names`. Empty is NaN, or -1.
-    )
+    # Numbers, seconds, texts, images, or for a category places in `names`.
+    values: Array  # Empty is NaN, "", None or -1.
     names: list[str] | None = None
     order: str | None = None  # of day and month
 
@@ -74,6 +74,8 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
         return Column(
             kind, sheet.text(name).fillna("").str.strip().str.normalize("NFC").to_numpy(object)
         )
+    if kind == "image":
+        return Column(kind, pictures.parse(sheet, name, expected))
     if kind == "date":
         advice = _TO_MEND if inputs else _NOT_A_DATE
         values, order = sheet.dates(

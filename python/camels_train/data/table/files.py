@@ -1,22 +1,20 @@
 """A sheet from any of the formats that tables come in."""
 
-import functools
-import json
+import contextlib
 import lzma
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
 import pyarrow
-from pyarrow import parquet
 from python_calamine import CalamineError
 
-from camels_train.data import limits
-from camels_train.data.formats import table_format
-from camels_train.data.messages import refuse
-from camels_train.data.table import delimited, frames, workbook
+from camels_train.data import folders, formats, labels
+from camels_train.data.layouts import FOLDER_NAMES, Files
+from camels_train.data.messages import counted, listed
+from camels_train.data.table import arrow, delimited, records, workbook
+from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected
 from camels_train.data.table.sheet import Sheet
 from camels_train.data.table.text_file import TextFile
@@ -30,83 +28,104 @@ _DAMAGE = (
     CalamineError,
     pyarrow.ArrowException,
 )
+_WORKBOOK_SIGNATURES = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
-def _parquet(path: Path, expected: Expected) -> Sheet:
-    with path.open("rb") as file:
-        size = parquet.read_metadata(file)
-        limits.check(path, size.num_rows * size.num_columns, limits.CELLS, "cells")
-        frame = frames.with_plain_index(pd.read_parquet(file), 1)
-        schema = parquet.read_schema(file)
-        # pandas makes floats of whole numbers that stand beside an empty cell.
-        whole = {field.name for field in schema if pyarrow.types.is_integer(field.type)}
-    sheet = frames.to_sheet(str(path), frame, expected)
-
-    def as_written(position: int) -> pd.Series | None:
-        name = frame.columns[position]
-        if name not in whole or frame[name].dtype != float:
-            return None
-        with path.open("rb") as file:
-            cells = parquet.read_table(file, columns=[name])[name]
-        return pd.Series(cells.cast(pyarrow.string()).to_pylist(), frame.index, "str")
-
-    sheet.as_written = as_written
-    return sheet
-
-
-def _json_lines(path: Path, expected: Expected) -> Sheet:
-    file, problems = TextFile(path, expected.settings.encoding), []
-    records: dict[int, Any] = {}
-    for number, line in enumerate(file.lines(), start=1):
-        try:
-            if line.strip() and not isinstance(records.setdefault(number, json.loads(line)), dict):
-                raise ValueError("it is another kind of value")
-        except (ValueError, RecursionError) as error:
-            problems.append(f"line {number} is not a JSON object ({getattr(error, 'msg', error)}).")
-    refuse(path, problems)
-    frame = pd.json_normalize(list(records.values())).set_axis(list(records))
-    sheet = frames.to_sheet(str(path), frame, expected, "line")
-    sheet.notes, sheet.settings_read = file.notes, ("encoding",)
-
-    @functools.cache
-    def with_numbers_as_text() -> pd.DataFrame:
-        decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
-        again = [decode(line) for line in file.lines() if line.strip()]
-        return pd.json_normalize(again).set_axis(frame.index)
-
-    def as_written(position: int) -> pd.Series | None:
-        if frame.dtypes.iloc[position] not in (float, object):
-            return None
-        return with_numbers_as_text().iloc[:, position]
-
-    sheet.as_written = as_written
-    return sheet
-
-
-def one_text_per_line(path: Path, column: str, expected: Expected) -> Sheet:
-    file = TextFile(path, expected.settings.encoding)
-    texts = {number: line for number, line in enumerate(file.lines(), 1) if line.strip()}
-    refuse(path, [] if texts else ["it has no text."])
-    frame = pd.DataFrame({column: pd.Series(texts)})
-    return Sheet(str(path), frame, "line", notes=file.notes, settings_read=("encoding",))
-
-
-_READERS = {
-    "csv": delimited.read,
-    "jsonl": _json_lines,
-    "parquet": _parquet,
-    "excel": workbook.read,
-}
-
-
-def read(path: Path, expected: Expected) -> Sheet:
-    if (kind := table_format(path)) is None:
-        raise UserError(f"{path} must be a table: CSV, Excel, Parquet or JSON Lines.")
+@contextlib.contextmanager
+def _refusing_damage(name: object) -> Iterator[None]:
     try:
-        return _READERS[kind](path, expected)
+        yield
     except (*_DAMAGE, OSError) as error:
         if getattr(error, "errno", None):
             raise
         raise UserError(
-            f"{path} is damaged, or not what its name says ({error!s:.200})."
+            f"{name} is damaged, or not what its name says ({error!s:.200})."
         ) from error
+
+
+def _is_a_table(sheet: Sheet, expected: Expected) -> bool:
+    """Whether a .txt that is given to a model of text is a table, and not a text on each line."""
+    if expected.has_no_header:
+        label = sheet.frame.get(expected.layout.label)
+        return not sheet.problems and label is not None and label.isin(expected.classes).any()
+    names = [*expected.columns, *expected.labels]
+    return len(sheet.header) > 1 and any(find(sheet.header, name) for name in names)
+
+
+def _of_text(path: Path, expected: Expected) -> Sheet:
+    file = TextFile(path, expected.settings.encoding)
+    if formats.suffix_of(path) in formats.JSON or records.JSON_START.match(file.data):
+        return records.of_json(file, expected)
+    if records.FASTTEXT_START.match(file.data):
+        return records.of_fasttext(file, expected)
+    text = expected.inputs and expected.inputs.text_column
+    if not (expected.is_query and text and formats.suffix_of(path) == ".txt"):
+        return delimited.read(file, expected)
+    if delimited.names_any(file, [*expected.columns, *expected.labels]):
+        return delimited.read(file, expected)
+    with contextlib.suppress(UserError):
+        if _is_a_table(sheet := delimited.read(file, expected), expected):
+            return sheet
+    return records.one_text_per_line(file, text)
+
+
+def _of_file(path: Path, expected: Expected) -> Sheet:
+    """By its content, where its suffix does not tell."""
+    suffix, start = path.suffix.lower(), b""
+    if suffix not in formats.COMPRESSED and path.is_file():  # a pipe can be read only once
+        with path.open("rb") as file:
+            start = file.read(8)
+    if suffix in formats.SHARDS or (start.startswith(arrow.SIGNATURES) and not start.isalnum()):
+        sheet = arrow.read(str(path), path.parent, [path], expected)
+    elif suffix in formats.WORKBOOKS or start.startswith(_WORKBOOK_SIGNATURES):
+        sheet = workbook.read(path, expected)
+    else:
+        sheet = _of_text(path, expected)
+    sheet.folder = path.parent
+    return sheet
+
+
+def _of_metadata(files: Files, expected: Expected) -> Sheet:
+    (path,) = files.paths
+    sheet = _of_file(path, expected)
+    if not (found := find(sheet.header, "file_name")):
+        raise UserError(f"{path} has no column file_name. --label-column {FOLDER_NAMES} skips it.")
+    names = sheet.text(found[0]).fillna("").str.strip().str.replace("\\", "/")
+    images = names.map(path.parent.joinpath)
+    is_own = images.map(lambda image: image.is_relative_to(files.folder))
+    if path.parent != files.folder:  # it lists the images of the other splits too
+        sheet.keep(is_own.to_numpy(bool))
+    there = [
+        each
+        for each in folders.visible_files(files.folder)
+        if each.suffix.lower() in formats.IMAGES
+    ]
+    if unlisted := sorted(set(there) - set(images)):
+        count = counted(len(unlisted), "image")
+        sheet.notes.append(f"Left out: {count} that it does not list, such as {unlisted[0]}.")
+    has_label = expected.settings.label_column or any(
+        find(sheet.header, n) for n in expected.labels
+    )
+    if (
+        expected.adds_classes
+        and not has_label
+        and len({image.parent for image in images[is_own]}) > 1
+    ):
+        raise labels.NoLabels(
+            f"{path} has no column named label, and the images' folders may be classes too. Give "
+            f"--label-column {FOLDER_NAMES} for those, or one of: {listed(sheet.header)}."
+        )
+    return sheet
+
+
+def read(source: Path | Files, expected: Expected) -> Sheet:
+    with _refusing_damage(source):
+        if isinstance(source, Path):
+            return _of_file(source, expected)
+        if source.kind == "metadata":
+            return _of_metadata(source, expected)
+        if source.kind == "texts":
+            return records.of_text_files(source, expected)
+        sheet = arrow.read(str(source), source.folder, source.paths, expected)
+        sheet.folder = source.folder
+        return sheet

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from camels_train.data import formats
+from camels_train.data import formats, parsers
 from camels_train.data.messages import listed
 from camels_train.data.table import numbers
 from camels_train.data.table.layout import Expected
@@ -51,9 +51,13 @@ def is_list_of_tasks(data: Any) -> bool:
     )
 
 
-def _with_labels(x: Any, y: Any, label: str) -> pd.DataFrame:
+def _with_labels(x: Any, y: Any, label: str, are_tags: bool) -> pd.DataFrame:
     y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y
-    frame, values = with_plain_index(x), np.ravel(y)
+    frame = with_plain_index(x)
+    if are_tags or parsers.are_tag_lists(y):
+        values = pd.Series(y.tolist() if hasattr(y, "tolist") else list(y), dtype=object).array
+    else:
+        values = np.ravel(y)
     if values.dtype.kind == "f" and isinstance(y, pd.Series | list | tuple) and np.ndim(y) == 1:
         values = y.array if isinstance(y, pd.Series) else _column_of(y).array
     if len(values) != len(frame):
@@ -74,7 +78,8 @@ def joined(data: Any, expected: Expected) -> pd.DataFrame:
             return frame.set_axis(expected.by_position([str(n + 1) for n in frame.columns]), axis=1)
         return frame
     if not is_list_of_tasks(data):
-        return _with_labels(data[0], data[1], expected.labels[0])
+        are_tags = expected.settings.target == "tags"
+        return _with_labels(data[0], data[1], expected.labels[0], are_tags)
     if not all(map(formats.holds_frames, data)):
         raise UserError("Give a data frame, a pair of one and its labels, or a list of those.")
     tasks = [joined(task, expected).assign(**{POSITION: n + 1}) for n, task in enumerate(data)]

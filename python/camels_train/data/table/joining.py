@@ -12,6 +12,9 @@ from camels_train.data.table.features import Kind
 
 def difference(first: InputFormat, second: InputFormat) -> str | None:
     """Why two cannot be joined. A column that one has left out counts as empty there."""
+    if first.media != second.media or bool(first.plain.columns) != bool(second.plain.columns):
+        own_names, other_names = (listed(each.columns or ()) for each in (first, second))
+        return f"one takes {own_names}, and the other {other_names}"
     for own, other in [(first, second), (second, first)]:
         had = {*(other.columns or ()), *(other.layout or {}).get("header", ())}
         kinds = (own.kinds or {}).items()

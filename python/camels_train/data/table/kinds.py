@@ -28,10 +28,15 @@ def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> 
     return bool(is_rare or is_odd.mean() < 0.1)
 
 
+def _is_plain(cell: object) -> bool:
+    is_image = type(cell).__module__.startswith("PIL.")
+    return not (types.is_list_like(cell) or isinstance(cell, bytes) or is_image)
+
+
 def _kind_of_text(sheet: Sheet, name: str) -> str:
     filled = np.flatnonzero(sheet.frame[name].notna())
     cells = sheet.frame[name].iloc[filled[:: len(filled) // _SAMPLE + 1]]
-    if cells.dtype == object and cells.map(types.is_list_like).any():
+    if cells.dtype == object and not all(map(_is_plain, cells)):
         return "lists or objects"
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return "category"

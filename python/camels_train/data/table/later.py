@@ -15,7 +15,7 @@ _MOST_PLACEHOLDERS, _FEWEST_NUMBERS = 2, 10
 def why_it_waits(name: str, expected: Expected) -> str | None:
     """For a column that is no input so far. None if it cannot become one."""
     inputs = expected.inputs
-    if not (expected.for_learning and inputs and inputs.is_raw and inputs.columns):
+    if not (expected.for_learning and inputs and inputs.is_raw and inputs.plain.columns):
         return None
     is_new = not find(list(expected.layout.header), name)
     return (inputs.waiting or {}).get(name, "absent" if is_new else None)

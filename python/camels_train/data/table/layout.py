@@ -55,6 +55,8 @@ class Expected:
     for_learning: ForLearning | None = None
     classes: Sequence[str] = ()  # that the model has
     are_classes: bool = False  # whether the user said that the labels are
+    adds_classes: bool = False  # whether the rows are to be learned
+    is_query: bool = False
 
     @cached_property
     def layout(self) -> Layout:
@@ -79,8 +81,9 @@ class Expected:
         names = [*TASK_NAMES, settings.task_column]
         names += names_in(settings.category_columns)
         names += [name for name, kind in kinds.items() if kind["kind"] in ("category", "text")]
-        names += [self.for_fit.text_column] if self.for_fit else []
-        return set(map(key, names + (self.labels if settings.target == "classes" else [])))
+        if self.for_fit:
+            names += [self.for_fit.text_column, *names_in(self.for_fit.text_columns)]
+        return set(map(key, names + (self.labels if settings.target != "regression" else [])))
 
     def is_text(self, name: str) -> bool:
         """Whether the column holds names, even if they look like numbers."""

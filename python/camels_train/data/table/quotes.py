@@ -1,7 +1,7 @@
 """Quotes in a CSV file. A stray one joins lines into one cell, and so would lose their rows."""
 
+import itertools
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,10 @@ _SOUND_QUOTES = r"""(?:(?>
     [^"]+                                       # text without quotes
   | (?<=[^{0}\r\n])"                            # a quote within a cell, as in 5"
   | "[^"]*+(?:""[^"]*+)*+"[ ]*+(?![^{0}\r\n])   # a quoted cell
-  | "[^"\r\n]*+(?:""[^"\r\n]*+)*+"              # one that goes on after its quotes, in one line
+  {1}
 ))*+"""
+# A cell that goes on after its quotes, in one line. No program writes that, but it loses no row.
+_LOOSE_CELL = r"""| "[^"\r\n]*+(?:""[^"\r\n]*+)*+" """
 
 
 def without_spaces_before(data: bytes) -> bytes:
@@ -24,13 +26,31 @@ def without_spaces_before(data: bytes) -> bytes:
     return re.sub(rb'(?<! ) +"', b'"', data) if has_any else data
 
 
+def _first_fault(data: bytes, delimiter: str, also_sound: str = "") -> int | None:
+    """The line of the first quote that CSV's rules do not allow."""
+    data = without_spaces_before(data)
+    pattern = _SOUND_QUOTES.format(re.escape(delimiter), also_sound).encode()
+    sound = re.match(pattern, data, re.VERBOSE)
+    return len(data[: sound.end() + 1].splitlines()) if sound and sound.end() < len(data) else None
+
+
+def are_literal(file: TextFile, delimiter: str, given: str) -> bool:
+    """Many files of tabs quote nothing. Their quotes break CSV's rules, and each line is a row."""
+    if given != "auto" or delimiter != "\t" or b'"' not in file.data:
+        return given == "literal"
+    if _first_fault(file.data, delimiter) is None:
+        return False
+    tabs = (line.count("\t") for line in file.lines() if line.strip())
+    return len(set(itertools.dropwhile(lambda count: count == 0, tabs))) == 1  # below any title
+
+
 def check(file: TextFile, delimiter: str) -> None:
     """Refuses a quoted cell that is never closed, or is closed by another cell's opening quote."""
-    data = without_spaces_before(file.data)
-    sound = re.match(_SOUND_QUOTES.format(delimiter).encode(), data, re.VERBOSE)
-    if sound and sound.end() < len(data):
-        line = len(data[: sound.end() + 1].splitlines())
-        raise UserError(f"{file.path}: line {line}: check its quotes (a quoted cell does not end).")
+    if line := _first_fault(file.data, delimiter, _LOOSE_CELL):
+        raise UserError(
+            f"{file.path}: line {line}: check its quotes (a quoted cell does not end). If quotes "
+            "are part of the text in this file, give --quotes literal."
+        )
 
 
 def _count(frame: pd.DataFrame, pattern: str) -> Array:
@@ -40,18 +60,21 @@ def _count(frame: pd.DataFrame, pattern: str) -> Array:
     return counts
 
 
-def line_breaks(
-    file: TextFile, frame: pd.DataFrame, delimiter: str, width: int, first_line: int
-) -> Array:
-    """How many the cells of each row hold. It warns if the lines between them look like rows."""
-    breaks = _count(frame, "\n" if b"\n" in file.data else "\r")
+def line_breaks(file: TextFile, frame: pd.DataFrame) -> Array:
+    """How many the cells of each row hold."""
+    return _count(frame, "\n" if b"\n" in file.data else "\r")
+
+
+def refuse_joined_rows(
+    file: TextFile, frame: pd.DataFrame, breaks: Array, delimiter: str, width: int, first_line: int
+) -> None:
+    """If the lines inside quotes look like rows, the file can be read in two ways."""
     joined = np.flatnonzero(breaks)[:1000]
     delimiters = _count(frame.iloc[joined], re.escape(delimiter))
     are_rows = delimiters == breaks[joined] * (width - 1)
-    if len(joined) > 0 and np.average(are_rows, weights=breaks[joined]) > 0.9:
-        warnings.warn(
-            f"{file.path}: quotes join line {first_line + joined[0]} to the lines after it, "
-            "which look like rows of their own. If they are, mend the quotes.",
-            stacklevel=1,
+    if width > 1 and len(joined) > 0 and np.average(are_rows, weights=breaks[joined]) > 0.9:
+        raise UserError(
+            f"{file.path}: quotes join line {first_line + joined[0]} to the lines after it, which "
+            "look like rows of their own. If they are, give --quotes literal. If they are one "
+            "cell, give --quotes csv."
         )
-    return breaks

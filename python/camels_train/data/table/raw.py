@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from camels_train.data.inputs import CYCLES, Array, InputFormat
+from camels_train.data import images
+from camels_train.data.inputs import CYCLES, MEDIA, Array, InputFormat
 from camels_train.data.table.features import Column, Columns, Kind, category_counts
 
 MOST_CATEGORIES = 4000  # of a column, that have an input. They are the most frequent ones.
@@ -45,6 +46,8 @@ def extended(
             found, tallies[name] = _categories(
                 kinds[name], tallies.get(name, {}), counts, salt, fewest_rows
             )
+        elif column.kind in MEDIA:
+            found = {}
         else:
             found = {"gaps": kinds[name].get("gaps") or bool(np.isnan(column.values[rows]).any())}
         kinds[name] = kinds[name] | found
@@ -122,6 +125,8 @@ def without(inputs: InputFormat, cells: Array, counts: dict[str, dict[str, int]]
 
 def _cells(column: Column, numbers: dict[str, int]) -> Array:
     """``numbers`` stand for the categories."""
+    if column.kind in MEDIA:  # which its encoder reads
+        return np.full(len(column.values), np.nan)
     if column.names is None and numbers:  # a column of words, as it was before it held numbers
         return np.where(np.isnan(column.values), next(iter(numbers.values())), np.nan)
     if column.names is None:
@@ -143,6 +148,10 @@ def contents(columns: Columns, inputs: InputFormat | None) -> Array:
     parts = []
     for name, column in columns.items():
         cells = _cells(column, {value: _hashed(value) for value in column.names or () if value})
+        if column.kind == "text":
+            cells = np.array(list(map(_hashed, column.values)))
+        elif column.kind == "image":
+            cells = images.digests(column.values.tolist())
         known = ((inputs and inputs.kinds) or {}).get(name, {})
         if column.names is None and (words := known.get("words") or known.get("values")):
             cells = np.where(np.isnan(cells), _hashed(words[0]), cells)

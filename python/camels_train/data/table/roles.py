@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from camels_train.config.settings import flag
+from camels_train.data import limits
 from camels_train.data.messages import listed
-from camels_train.data.table import ids, later
+from camels_train.data.table import ids, label_column, later, media, pictures
 from camels_train.data.table.header import find, key
 from camels_train.data.table.kinds import (
     FREE_TEXT,
@@ -19,9 +20,6 @@ from camels_train.data.table.kinds import (
 )
 from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, names_in
 from camels_train.data.table.sheet import Sheet, is_text
-
-_SAMPLE = 1000
-_TEXT_NAMES = ("text", "sentence", "utterance", "review", "message", "tweet", "query")
 
 
 @dataclass
@@ -59,6 +57,8 @@ def _feature_kind(sheet: Sheet, name: str, expected: Expected, stated: str | Non
         return "not among the model's columns"
     if stated or expected.inputs:
         return stated or "number"
+    if pictures.holds_images(sheet, name) and kind_of(sheet, name) != "category":
+        return pictures.NOT_FOUND if expected.for_fit else "images, beside other columns"
     return fit_kind(sheet, name, fewest_rows) if expected.for_fit else feature_kind(sheet, name)
 
 
@@ -88,22 +88,20 @@ def _is_doubtful(sheet: Sheet, label: str, names: list[str]) -> bool:
     return is_coordinate or (is_inside and any(kind_of(sheet, n) == "category" for n in others))
 
 
-def _text(sheet: Sheet, names: list[str], given: str) -> str | None:
-    """The column that is the whole input: by its name, or as all that stands beside a label."""
-    if given:
-        return _named(sheet, names, given, "text_column")
-    words = [name for name in names if is_text(sheet.frame[name])]
-    prose = [name for name in words if kind_of(sheet, name) == FREE_TEXT]
-    wordy = [name for name in words if sheet.text(name)[:_SAMPLE].str.count(r"\S+").mean() >= 3]
-    if len(names) <= 2:
-        found = _usual(words, _TEXT_NAMES) or prose or wordy
-    else:
-        found = _usual([name for name in words if name in prose + wordy], _TEXT_NAMES)
-    return found[0] if len(found) == 1 else None
+def _holds_tags(sheet: Sheet, name: str) -> bool:
+    if key(name) == "tags" or not label_column.holds_lists(sheet, name):
+        return key(name) == "tags"
+    entries = sheet.frame[name].iloc[:100].explode().dropna()
+    return bool(len(entries)) and all(isinstance(entry, str) for entry in entries)
 
 
 def _evident_label(sheet: Sheet, names: list[str]) -> list[str]:
-    """The only column that is left, or the only one with words if it stands at either end."""
+    """The only column that is left, or that holds classes or tags, or words at either end."""
+    names = [name for name in names if not media.holds_splits(sheet, name)]
+    if named := [name for name in names if name in sheet.named]:
+        return named
+    if tagged := [name for name in names if _holds_tags(sheet, name)]:
+        return tagged
     if len(names) > 1:
         words = [name for name in names if kind_of(sheet, name) == "category"]
         return words if words in (names[:1], names[-1:]) else []
@@ -118,15 +116,18 @@ def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) 
     found = _usual(names, expected.labels)
     if not found and expected.has_no_header and is_needed:
         return names[-1] if names else None
-    has_text = expected.inputs and expected.inputs.text_column and is_needed
-    if not found and (expected.for_fit or has_text):
+    inputs = expected.inputs
+    has_one_input = inputs and (inputs.text_column or inputs.takes_images) and is_needed
+    if not found and (expected.for_fit or has_one_input):
         found = _evident_label(sheet, names)
         sheet.notes += [
             f"{name!r} is a guess at the label. --label-column names another." for name in found
         ]
+        if len(found) == 1:
+            return found[0]
     if len(found) == 1 and (expected.inputs or not _is_doubtful(sheet, found[0], names)):
         return found[0]
-    if is_needed and len(sheet.header) == 1:
+    if is_needed and len(sheet.header) == 1 and not inputs:
         sheet.problems.append("it has one column. Separate cells by commas, semicolons or tabs.")
     elif is_needed and not names:
         sheet.problems.append("it has no column that could be the label.")
@@ -157,15 +158,66 @@ def _match_the_models_text(sheet: Sheet, column: str, expected: Expected) -> Non
     """As the only input, it cannot be mistaken for another, whatever it is named."""
     names = [n for n in sheet.header if not ids.names_row_numbers(n)]
     names = [name for name in names if name not in _usual(names, expected.labels)]
-    if not find(sheet.header, column) and (text := _text(sheet, names, "")):
+    if not find(sheet.header, column) and (text := media.main_text(sheet, names, len(names) <= 2)):
         sheet.rename(text, column)
         if text != "text":
             sheet.notes.append(f"{text!r} is read as the text. If that is a row, give --no-header.")
 
 
-def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
+def _media(
+    sheet: Sheet, free: list[str], unclaimed: list[str], expected: Expected
+) -> dict[str, str]:
+    """The columns for an encoder, unless the model knows its columns."""
+    inputs, wishes = expected.inputs, expected.for_fit
+    if inputs and inputs.takes_images and not inputs.columns:
+        found = [name for name in free if pictures.holds_images(sheet, name)]
+        if found[1:]:
+            sheet.problems.append(f"the model takes one image, and it has {listed(found)}.")
+        return dict.fromkeys(found, "image")
+    if wishes is None:
+        return {}
+    if wishes.text_column:
+        text = _named(sheet, free, wishes.text_column, "text_column")
+        return {text: "text"} if text else {}
+    stated = (_named(sheet, free, name, "text_columns") for name in names_in(wishes.text_columns))
+    return media.find(sheet, unclaimed, expected, list(filter(None, stated)))
+
+
+def _as_a_last_resort(sheet: Sheet, roles: Roles, expected: Expected) -> dict[str, str]:
+    """For a first table that has no other input: its images wherever they are, or short texts."""
+    names = [name for name, why in roles.left_out.items() if not why.startswith("--")]
+    if images := [name for name in names if pictures.holds_images(sheet, name)]:
+        return dict.fromkeys(images if expected.for_fit else images[:1], "image")
+    texts = [name for name in names if roles.left_out[name] == FREE_TEXT and expected.for_fit]
+    return dict.fromkeys(texts, "text")
+
+
+def _join(
+    sheet: Sheet, roles: Roles, encoded: dict[str, str], stated: dict[str, str], expected: Expected
+) -> None:
+    """Puts the columns for an encoder before those of the others that are learned with them."""
+    wishes = expected.for_fit
+    if wishes is None or wishes.text_column or wishes.has_one_input:
+        main = next(iter(encoded))
+        others = [name for name in (*encoded, *roles.kinds) if name != main]
+        roles.left_out |= dict.fromkeys(others, f"the {encoded[main]} is the whole input")
+        roles.kinds = {main: encoded[main]}
+        return
+    limits.check(sheet.name, len(encoded), limits.MEDIA_COLUMNS, "columns of text or images")
+    for name in (name for name in roles.kinds if name not in stated):
+        if why := media.why_left_out(sheet, name, roles.label):
+            roles.left_out[name] = why
+    plain = {name: kind for name, kind in roles.kinds.items() if name not in roles.left_out}
+    if not any(name in stated or sheet.frame[name].nunique(dropna=False) > 1 for name in plain):
+        roles.left_out |= dict.fromkeys(plain, "the same in all rows")
+        plain = {}
+    roles.kinds = dict(sorted(encoded.items())) | plain  # one order, so that runs can be merged
+
+
+def assign(sheet: Sheet, expected: Expected) -> Roles:
     """A model that knows its columns takes just those, each as the kind that it knows."""
     settings, inputs, roles = expected.settings, expected.inputs, Roles()
+    is_query = expected.is_query
     if inputs and inputs.text_column:
         _match_the_models_text(sheet, inputs.text_column, expected)
     later.add_lacking(sheet, inputs)
@@ -203,11 +255,9 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         if name not in stated and ids.holds_row_numbers(name, sheet.frame[name]):
             roles.left_out.setdefault(name, IDS if sheet.frame[name].count() else "empty")
     free = [name for name in free if name not in (roles.task, roles.time)]
-    text = None
-    if wishes := expected.for_fit:
-        unclaimed = [n for n in free if n not in roles.left_out and n not in stated]
-        text = _text(sheet, free if wishes.text_column else unclaimed, wishes.text_column)
-        free = [name for name in free if name != text]
+    unclaimed = [name for name in free if name not in roles.left_out and name not in stated]
+    encoded = _media(sheet, free, unclaimed, expected)
+    free = [name for name in free if name not in encoded]
     eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
     roles.label = _label(sheet, eligible, expected, not is_query)
 
@@ -216,9 +266,10 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
         (roles.kinds if kind in KINDS else roles.left_out)[name] = kind
         if kind in WAITING and later.why_it_waits(name, expected) in (None, "empty"):
             roles.waiting[name] = WAITING[kind]
-    if text:
-        roles.left_out |= dict.fromkeys(roles.kinds, "the text is the whole input")
-        roles.kinds = {text: "text"}
+    if not (encoded or roles.kinds or inputs):
+        encoded = _as_a_last_resort(sheet, roles, expected)
+    if encoded:
+        _join(sheet, roles, encoded, stated, expected)
     elif inputs and known:
         kinds = inputs.kinds or {}
         present = [name for name in expected.columns if name in sheet.frame]
@@ -237,6 +288,7 @@ def assign(sheet: Sheet, expected: Expected, is_query: bool = False) -> Roles:
     roles.left_out = {
         n: roles.left_out[n] for n in sheet.header if n in roles.left_out.keys() - used
     }
+    roles.waiting = {name: why for name, why in roles.waiting.items() if name not in used}
     if expected.for_learning and not given_id:
         roles.id = _likely_id(sheet, [name for name in roles.left_out if name != roles.weight])
     return roles

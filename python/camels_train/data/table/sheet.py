@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,8 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     settings_read: tuple[str, ...] = ()
+    folder: Path | None = None  # that the file lies in
+    named: set[str] = field(default_factory=set)  # columns that the format says are of classes
     # Gives the column at a position as the file has it, or None if the frame has lost nothing.
     # Parsing makes 7 of 007, and floats of long whole numbers that stand beside an empty cell.
     as_written: Callable[[int], pd.Series | None] = lambda _: None

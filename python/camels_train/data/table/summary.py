@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from camels_train.data import labels
-from camels_train.data.inputs import InputFormat
+from camels_train.data.inputs import MEDIA, InputFormat
 from camels_train.data.messages import counted, listed, with_counts
 from camels_train.data.table.features import Column, Columns
 from camels_train.data.table.raw import MOST_CATEGORIES
@@ -17,13 +17,14 @@ _HEADINGS = {
     "category": "Categories",
     "date": "Dates",
     "text": "Text",
+    "image": "Images",
 }
 _ROWS_TO_SEE_AN_ORDER = 100
 
 
 def _empty_cells(column: Column) -> int:
-    if column.kind == "text":
-        return int((column.values == "").sum())
+    if column.kind in MEDIA:
+        return sum(cell is None or cell == "" for cell in column.values)
     if column.names is not None:
         return int((column.values < 0).sum())
     return int(np.isnan(column.values).sum()) if column.values.dtype.kind == "f" else 0
@@ -93,6 +94,7 @@ def unnamed_categories(inputs: InputFormat, columns: Columns, fewest_rows: int) 
 def unseen_gaps(inputs: InputFormat, columns: Columns) -> Iterator[str]:
     for name, column in columns.items():
         has_gaps = (inputs.kinds or {}).get(name, {}).get("gaps")
+        has_gaps = has_gaps or (inputs.is_joined and column.kind in MEDIA)  # which is usual there
         if column.names is None and not has_gaps and (count := _empty_cells(column)):
             stand_in = "a text of no words" if column.kind == "text" else "the training rows' mean"
             yield f"{name!r} has {counted(count, 'empty cell')}, read as {stand_in}."

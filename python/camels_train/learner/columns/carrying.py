@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from camels_ext.head import RidgeHead
 from camels_train import progress
@@ -26,9 +27,11 @@ def carry(
     progress.report("changing the scales", 0, 1)
     count = max(_MADE_UP_PER_FEATURE * head.random_features, _FEWEST_MADE_UP)
     rows = summary.made_up(count, before.inputs, _correlations(head, before, summary))
-    if head.in_features <= _MOST_TO_REFINE:
+    others = head.in_features - len(after.slots)  # embeddings, which stay as they are
+    if head.in_features <= _MOST_TO_REFINE and not others:
         _make_lifelike(rows, head, before, before.inputs)
-    head.recode(_coded(before, rows), _coded(after, rows), like)
+    old, new = (F.pad(_coded(coding, rows), (others, 0)) for coding in (before, after))
+    head.recode(old, new, like)
     progress.report("changing the scales", 1, 1)
 
 
@@ -83,7 +86,8 @@ def _correlations(head: RidgeHead, coding: Coding, earlier: Summary) -> Tensor:
         return identity
     places = {s.column: n for n, s in enumerate(coding.slots) if s.part in ("number", "direction")}
     chosen = torch.tensor([places.get(name, -1) for name in earlier.numbers], dtype=torch.int64)
-    covariance = moments[1][chosen][:, chosen]
+    own = slice(head.in_features - len(coding.slots), None)
+    covariance = moments[1][own, own][chosen][:, chosen]
     deviations = covariance.diagonal().clamp(min=0).sqrt()
     varies = (chosen >= 0) & (deviations > 1e-6)
     found = covariance / deviations.outer(deviations)

@@ -92,7 +92,9 @@ class ColumnCoder(Coder):
     def _change_inputs(self, head: RidgeHead, before: list[Slot]) -> list[Slot]:
         """Gives the head today's inputs, and says how its rows so far have those."""
         after, known = self._coding.slots, {slot.name: slot for slot in before}
-        head.change_inputs(list(known), [slot.name for slot in after])
+        # The columns are the head's last inputs. Any before them are embeddings.
+        others = list(map(str, range(head.in_features - len(known))))
+        head.change_inputs([*others, *known], [*others, *(slot.name for slot in after)])
         return [known.get(slot.name, slot._replace(weight=0.0)) for slot in after]
 
     def _by_step(self, steps: Array) -> Iterator[tuple[int, Tensor]]:

@@ -2,13 +2,14 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from camels_train import progress
 from camels_train.config.settings import DataSettings
 from camels_train.data import InMemory, InputFormat, Samples
 from camels_train.data.source import Source
@@ -25,6 +26,7 @@ class Choice(NamedTuple):
     encoder: Any  # a name, a folder, a module or a function. "" is the default.
     image_size: int = 0  # 0 is the encoder's own
     texts: Sequence[str] = ()  # of the first data, which a default encoder must be able to read
+    text_encoder: str = ""  # where there are images too
 
 
 class Input(nn.Module):
@@ -33,10 +35,10 @@ class Input(nn.Module):
     kind: ClassVar[str]  # in a run's manifest
     are_embeddings: ClassVar[bool] = True  # so that only their direction counts
     is_own: ClassVar[bool] = False  # whether the encoder is code that the user handed in
-    settings_read: ClassVar[tuple[str, ...]] = ()
     padding: ClassVar[int | None] = None  # what fills held rows up to one length
 
     name = ""  # of the encoder
+    settings_read: tuple[str, ...] = ()
     device = torch.device("cpu")
 
     @classmethod
@@ -62,6 +64,10 @@ class Input(nn.Module):
     def state(self) -> dict[str, Any]:
         """Plain values that `load` needs."""
         return {}
+
+    def names(self) -> dict[str, str]:
+        """The settings that name its encoders."""
+        return {"backbone": self.name}
 
     def coder(self, inputs: InputFormat, reading: DataSettings) -> Coder:
         return Coder()
@@ -98,11 +104,11 @@ class Input(nn.Module):
     def check_stage(self, source: Source) -> None:
         """Refuses data that the encoder cannot read, before any of it is learned."""
 
-    def check_query(self, texts: list[str] | None) -> None:
+    def check_query(self, cells: list[Any] | None) -> None:
         """Warns of inputs that the encoder cannot read, before they are answered."""
 
-    def hold(self, samples: Samples, texts: list[str] | None) -> Samples:
-        """What was read, as the rows that `forward` takes."""
+    def hold(self, samples: Samples, cells: list[Any] | None) -> Samples:
+        """What was read, as the rows that `forward` takes. ``cells`` are `Part.for_encoder`."""
         return samples
 
     @property
@@ -176,6 +182,27 @@ class Pretrained(Input):
 
     def cannot_serve(self, reason: str) -> UserError:
         return UserError(f"{self.name} cannot be used: {reason}. Choose another --backbone.")
+
+
+@torch.no_grad()
+def in_batches(
+    function: Callable[[Tensor], Tensor],
+    x: Samples | Tensor,
+    batches: Iterable[Tensor],
+    step: str = "",
+) -> Tensor:
+    """``function`` of all rows, on the CPU. ``step`` is shown as progress."""
+    result, done = None, 0
+    for rows in batches:
+        part = function(x[rows]).cpu()
+        if result is None:
+            result = part.new_empty(len(x), *part.shape[1:])
+        result[rows] = part
+        done += len(rows)
+        if step:
+            progress.report(step, done, len(x))
+    assert result is not None
+    return result
 
 
 def are_alike(first: Tensor, second: Tensor) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from camels_train.config.fitting import DEFAULT_BACKBONES
-from camels_train.data import InputFormat, formats
+from camels_train.data import InputFormat
 from camels_train.errors import UserError
 from camels_train.learner.inputs.base import Choice, Input, are_alike
 from camels_train.learner.inputs.image_encoder import ImageEncoder, Pixels
@@ -33,11 +33,6 @@ class Images(Input):
     """Its instances are those of the library that has the model."""
 
     kind = ImageEncoder.kind
-
-    @classmethod
-    def before_reading(cls, data: Any, choice: Choice) -> Input | None:
-        is_folder = isinstance(data, Path) and data.is_dir()
-        return cls.create(choice) if is_folder or formats.holds_images(data) else None
 
     @classmethod
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Input | None:

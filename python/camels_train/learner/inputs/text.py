@@ -60,7 +60,7 @@ def _unread_classes(unread: Unread, labels: Labels) -> list[str]:
 
 class Text(Pretrained):
     kind = "text"
-    settings_read = ("text_column",)
+    settings_read = ("text_column", "text_columns")
     padding = PADDING
 
     def __init__(self, model: Any, name: str, route: Route = "tokens") -> None:
@@ -167,7 +167,7 @@ class Text(Pretrained):
         if part.texts is None:
             return
         unread = self._unread(part.texts)
-        classes = _unread_classes(unread, part.y) if isinstance(part.y, Labels) else []
+        classes = _unread_classes(unread, part.y) if type(part.y) is Labels else []
         if unread.are_too_many() or classes:
             among = f" That is most of the texts of {listed(classes)}." if classes else ""
             other = _READS_ANY_TEXT if self.name == MULTILINGUAL_BACKBONE else MULTILINGUAL_BACKBONE
@@ -181,7 +181,7 @@ class Text(Pretrained):
         if source.test:
             self.check_query(source.test.texts)
 
-    def check_query(self, texts: list[str] | None) -> None:
+    def check_query(self, texts: list[Any] | None) -> None:
         if texts and len((unread := self._unread(texts)).rows):
             sentence = self._on_unread(texts, unread)
             warnings.warn(f"{sentence} Do not rely on the answers for those.", stacklevel=1)

@@ -69,7 +69,8 @@ class Newest:
             self._stored = StoredRun(self._folder, self._device, self._own_encoder)
         stage = len(self._stored.manifest["stages"])
         learner = self._stored.stage(stage)
-        _refuse_if_it_opens_files(learner.network.encoder)
+        for encoder in learner.network.encoder.modules():  # joined inputs have several
+            _refuse_if_it_opens_files(encoder)
         return Snapshot(learner, stage, stamp)
 
 

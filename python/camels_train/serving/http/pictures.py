@@ -24,12 +24,12 @@ def check_sides(height: int, width: int, place: str) -> None:
         )
 
 
-def decoded(texts: list[str], most_pixels: int) -> list[Image.Image]:
+def decoded(texts: dict[str, str], most_pixels: int) -> list[Image.Image]:
+    """``texts`` has each under its place in the request."""
     images: list[Image.Image] = []
     left = most_pixels
     too_large = TooLarge(most_pixels, "pixels", "--max-pixels")
-    for row, text in enumerate(texts):
-        place = f"inputs[{row}]"
+    for place, text in texts.items():
         try:
             content = base64.b64decode("".join(_DATA_URL.sub("", text).split()), validate=True)
         except ValueError:
@@ -37,10 +37,10 @@ def decoded(texts: list[str], most_pixels: int) -> list[Image.Image]:
                 f"{place} is not base64. Send an image file's bytes: no path or URL is opened."
             ) from None
         try:
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            image = Image.open(file := io.BytesIO(content), formats=_FORMATS)
             if (left := left - image.width * image.height) < 0:
                 raise too_large
-            _load(image, place)
+            images.append(_loaded(image, file, place))
         except (UserError, TooLarge):
             raise
         except Image.DecompressionBombError:
@@ -49,14 +49,13 @@ def decoded(texts: list[str], most_pixels: int) -> list[Image.Image]:
             raise UserError(f"{place} is damaged, or none of {', '.join(_FORMATS)}.") from None
         except Exception as error:  # each decoder has its own types for a damaged file
             raise UserError(f"{place} is a damaged image ({error}).") from None
-        images.append(image)
     return images
 
 
-def _load(image: Image.Image, place: str) -> None:
+def _loaded(image: Image.Image, file: io.BytesIO, place: str) -> Image.Image:
     check_sides(image.height, image.width, place)
     # Pillow would keep the top byte alone, where the reader of files scales by the run's levels.
     if re.search(r"RGB[AX]?;16[BLN]", str(getattr(image, "tile", ""))):
         raise UserError(f"{place} has 16 bits for each colour, which only the commands can read.")
     pixels.load_if_tiff(image)
-    image.load()
+    return pixels.loaded(image, file)

@@ -1,7 +1,8 @@
 """From a request's JSON to data for the readers.
 
 Those take a string for a path wherever they can. So a client's string reaches them only as a cell
-of a data frame, or as a text for a model of texts.
+of a data frame, or as a text for a model of texts. A data frame has no folder, so no path in it is
+read.
 """
 
 import sys
@@ -15,6 +16,7 @@ from camels_train.data.inputs import Array, as_images
 from camels_train.data.messages import counted, listed
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected
+from camels_train.data.targets import Tags
 from camels_train.errors import UserError
 from camels_train.predictor import Predictor
 from camels_train.serving.http import pictures
@@ -37,7 +39,7 @@ def kind_of(model: Predictor) -> Kind:
         return "texts"
     if inputs.columns:
         return "records"
-    return "images" if len(inputs.shape) == 3 and inputs.dtype is None else "arrays"
+    return "images" if inputs.takes_images else "arrays"
 
 
 def unlabelled(inputs: list[Any], model: Predictor, limits: ServeSettings) -> Any:
@@ -45,12 +47,14 @@ def unlabelled(inputs: list[Any], model: Predictor, limits: ServeSettings) -> An
     if len(inputs) > limits.max_rows:
         raise TooLarge(limits.max_rows, "inputs", "--max-rows")
     kind, types = kind_of(model), set(map(type, inputs))
-    if types == {str} and kind == "texts":
+    if types <= {str, type(None)} and kind == "texts":
         return inputs
     if types == {str} and kind == "images":
-        return pictures.decoded(inputs, limits.max_pixels)
+        return pictures.decoded(
+            {f"inputs[{n}]": x for n, x in enumerate(inputs)}, limits.max_pixels
+        )
     if types == {dict} and kind in ("texts", "records"):
-        return _frame(inputs, model)
+        return _frame(_with_images(inputs, model, limits), model)
     if types == {list} and kind in ("images", "arrays"):
         x = _array(inputs)
         if kind == "images" and x.ndim in (3, 4):
@@ -90,6 +94,23 @@ def labelled(
     return frame
 
 
+def _with_images(
+    records: list[dict[str, Any]], model: Predictor, limits: ServeSettings
+) -> list[dict[str, Any]]:
+    """With PIL images in the place of their files."""
+    names = [name for name, kind in model.inputs.media.items() if kind == "image"]
+    places = [
+        (row, key)
+        for row, record in enumerate(records if names else ())
+        for key, cell in record.items()
+        if isinstance(cell, str) and find(names, key)
+    ]
+    texts = {f"inputs[{row}][{key!r}]": records[row][key] for row, key in places}
+    for (row, key), image in zip(places, pictures.decoded(texts, limits.max_pixels), strict=True):
+        records[row][key] = image
+    return records
+
+
 def _frame(records: list[dict[str, Any]], model: Predictor) -> pd.DataFrame:
     keys = records[0].keys()
     if not keys:
@@ -99,6 +120,8 @@ def _frame(records: list[dict[str, Any]], model: Predictor) -> pd.DataFrame:
         raise UserError(
             f"An object may have {most_keys:,} keys, of up to {_LONGEST_KEY:,} characters."
         )
+    label = Expected(model.reading, model.inputs).labels[0]
+    of_tags = find(list(keys), label) if isinstance(model.target, Tags) else []
     for row, record in enumerate(records):
         if odd := record.keys() ^ keys:
             raise UserError(
@@ -106,8 +129,9 @@ def _frame(records: list[dict[str, Any]], model: Predictor) -> pd.DataFrame:
                 "for an empty cell."
             )
         for key, cell in record.items():
-            if fault := _fault(cell, is_text=key == model.inputs.text_column):
-                raise UserError(f"inputs[{row}][{key!r}] {fault}.")
+            for entry in cell if key in of_tags and isinstance(cell, list) else [cell]:
+                if fault := _fault(entry, is_text=model.inputs.media.get(key) == "text"):
+                    raise UserError(f"inputs[{row}][{key!r}] {fault}.")
     # As objects, since a long id beside a null would be rounded to a float.
     return pd.DataFrame(records, dtype=object)
 

@@ -20,9 +20,18 @@ def _checked_label(label: Any) -> Any:
 Label = Annotated[
     Any, AfterValidator(_checked_label), WithJsonSchema({"type": ["string", "number"]})
 ]
+
+
+def _checked_labels(given: Any) -> Any:
+    return list(map(_checked_label, given)) if isinstance(given, list) else _checked_label(given)
+
+
+_TAGS = {"type": ["string", "number", "array"], "items": {"type": ["string", "number"]}}
+LabelOrTags = Annotated[Any, AfterValidator(_checked_labels), WithJsonSchema(_TAGS)]
 _INPUTS = (
     "What the model takes: texts, objects with a table's columns, image files in base64, or "
-    "arrays of numbers. No string is ever taken for a path."
+    "arrays of numbers. An object's images are in base64 too. No string is ever taken for a "
+    "path."
 )
 
 
@@ -52,7 +61,7 @@ class Learn(Body):
     model_config = _with_example({"inputs": ["Where is my card?"], "labels": ["card_arrival"]})
 
     inputs: list[Any] = Field(min_length=1, description=_INPUTS)
-    labels: list[Label] | None = Field(
+    labels: list[LabelOrTags] | None = Field(
         None, fail_fast=True, description="One for each input, unless objects hold their own."
     )
     weights: list[float] | None = Field(
@@ -70,7 +79,7 @@ class Forget(Body):
     model_config = _with_example({"inputs": ["Where is my card?"]})
 
     inputs: list[Any] | None = Field(None, min_length=1, description=_INPUTS)
-    labels: list[Label] | None = Field(
+    labels: list[LabelOrTags] | None = Field(
         None, fail_fast=True, description="They tell apart rows that have equal inputs."
     )
     frozen: bool = Field(False, description="Drop an encoder that has adapted.")
@@ -98,6 +107,10 @@ class Candidate(BaseModel):
 class Answer(BaseModel):
     label: str | None = Field(None, description="Of a classifier. It is null if rejected.")
     confidence: float | None = Field(None, description="Of the label.")
+    labels: list[str] | None = Field(None, description="Of a model of tags. Null if rejected.")
+    probabilities: dict[str, float] | None = Field(
+        None, description="Of each tag, or of the top_k likeliest."
+    )
     value: float | None = Field(None, description="For a numeric target. It is null if rejected.")
     known: float | None = Field(None, description="Higher for inputs like those learned.")
     top: list[Candidate] | None = Field(None, description="It is empty if rejected.")
@@ -127,8 +140,10 @@ class About(BaseModel):
     stage: int
     takes: Literal["texts", "records", "images", "arrays"]
     columns: list[str] | None = Field(description="The keys of a record.")
+    image_columns: list[str] = Field(description="Those of the keys that take a file in base64.")
     shape: list[int] | None = Field(description="Of one array.")
     classes: list[str] | None = Field(description="It is null for a numeric target.")
+    tag_threshold: float | None = Field(description="It is null unless the classes are tags.")
     can_change: bool
     limits: dict[str, int]
 

@@ -17,7 +17,7 @@ from fastapi import HTTPException
 from camels_train.config.serving import ServeSettings
 from camels_train.config.settings import FROM_PYTHON
 from camels_train.data import InMemory
-from camels_train.data.targets import Classes
+from camels_train.data.targets import Named, Tags
 from camels_train.errors import AlreadyLearned, NothingToUndo, RunInUse, UserError
 from camels_train.learner import summary
 from camels_train.learner.commands import Editor
@@ -94,7 +94,9 @@ class Service:
             takes=kind,
             columns=model.inputs.columns,
             shape=list(model.inputs.shape) if kind == "arrays" else None,
-            classes=model.classes if isinstance(model.target, Classes) else None,
+            classes=model.classes if isinstance(model.target, Named) else None,
+            tag_threshold=model.target.threshold if isinstance(model.target, Tags) else None,
+            image_columns=[name for name, kind in model.inputs.media.items() if kind == "image"],
             can_change=self.can_change,
             limits={name: getattr(self.settings, name) for name in limits},
         )

@@ -1,0 +1,150 @@
+"""A sheet from Parquet and Arrow files, or from an object of Hugging Face's `datasets`.
+
+pyarrow reads them all, so no script of a data set runs, and nothing is copied to a cache.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute, ipc, parquet
+
+from camels_train.data import labels, limits
+from camels_train.data.table import frames
+from camels_train.data.table.header import find
+from camels_train.data.table.layout import Expected, names_in
+from camels_train.data.table.sheet import Sheet
+from camels_train.errors import UserError
+
+# How the files begin: Parquet, an Arrow file, and an Arrow stream.
+_PARQUET, _FILE, _STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+SIGNATURES = _PARQUET, _FILE, _STREAM
+_ROWS_AT_ONCE = 1024
+Features = dict[str, Any]  # as `datasets` describes the columns
+
+
+def _read_file(path: Path, cells_so_far: int) -> tuple[pa.Table, Features]:
+    with path.open("rb") as file:
+        start = file.read(8)
+        file.seek(0)
+        if start.startswith((_FILE, _STREAM)):
+            limits.check(path, path.stat().st_size, limits.ARRAY_BYTES, "bytes")
+            table = (ipc.open_file if start.startswith(_FILE) else ipc.open_stream)(file).read_all()
+        else:
+            size = parquet.read_metadata(file)
+            cells = cells_so_far + size.num_rows * size.num_columns
+            limits.check(path, cells, limits.CELLS, "cells")
+            table = parquet.read_table(file)
+    try:
+        about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+        return table, dict(about.get("info", {}).get("features") or {})
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UserError(f"{path}: the description of its columns is damaged ({error}).") from error
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    """Of a ClassLabel, or of a list of them."""
+    if isinstance(feature, list) and feature:
+        return _class_names(feature[0])
+    if not isinstance(feature, dict):
+        return None
+    if feature.get("_type") == "ClassLabel" and isinstance(feature.get("names"), list):
+        return list(map(str, feature["names"]))
+    return _class_names(feature.get("feature"))
+
+
+def _stays_a_number(source: str, column: str, names: list[str], expected: Expected) -> bool:
+    """A model may have learned the numbers, from a file that did not name them."""
+    is_label, classes = any(find([column], name) for name in expected.labels), expected.classes
+    known = ((expected.inputs and expected.inputs.kinds) or {}).get(column, {})
+    is_stated = any(find([column], name) for name in names_in(expected.settings.number_columns))
+    if is_stated or known.get("kind") == "number":
+        return True
+    if not is_label or expected.settings.target == "regression":
+        return is_label
+    if not classes or not all(map(labels.is_number, classes)) or all(map(labels.is_number, names)):
+        return False
+    if expected.adds_classes:
+        raise UserError(
+            f"{source} names its classes, 0 as {names[0]!r} and so on, and the model's classes are "
+            f"bare numbers. If each number means the same in both, give --number-columns {column}. "
+            "If not, name the model's classes with `camels rename` first."
+        )
+    return True
+
+
+def _decoded(cells: pa.Array, names: list[str], keeps_numbers: bool, place: str) -> pa.Array:
+    """-1 stands for no label."""
+    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+        values = _decoded(cells.values, names, keeps_numbers, place)
+        found = type(cells).from_arrays(cells.offsets, values)
+        return compute.if_else(cells.is_valid(), found, pa.scalar(None, found.type))
+    if not pa.types.is_integer(cells.type):
+        return cells
+    numbers = compute.if_else(compute.less(cells, 0), pa.scalar(None, cells.type), cells)
+    if (largest := compute.max(numbers).as_py() or 0) >= len(names):
+        raise UserError(f"{place} has the class {largest}, and names only {len(names)}.")
+    return numbers if keeps_numbers else pa.array(names, pa.string()).take(numbers)
+
+
+def _to_sheet(name: str, parts: Sequence[tuple[pa.Table, Features]], expected: Expected) -> Sheet:
+    tables, named = [], set()
+    for table, features in parts:  # each may number its classes in its own way
+        for place, column in enumerate(table.column_names):
+            if names := _class_names(features.get(column)):
+                keeps_numbers = _stays_a_number(name, column, names, expected)
+                cells = table[place].combine_chunks()
+                cells = _decoded(cells, names, keeps_numbers, f"{name}: the column {column!r}")
+                table = table.set_column(place, column, cells).replace_schema_metadata()
+                named |= set() if keeps_numbers else {column}
+        tables.append(table)
+    table = pa.concat_tables(tables, promote_options="permissive") if tables[1:] else tables[0]
+    frame = frames.with_plain_index(table.to_pandas(), 1)
+    sheet = frames.to_sheet(name, frame, expected)
+    sheet.named = named
+    # pandas makes floats of whole numbers that stand beside an empty cell.
+    whole = {field.name for field in table.schema if pa.types.is_integer(field.type)}
+
+    def as_written(position: int) -> pd.Series | None:
+        column = frame.columns[position]
+        if column not in whole or frame[column].dtype != float:
+            return None
+        return pd.Series(table[column].cast(pa.string()).to_pylist(), frame.index, "str")
+
+    sheet.as_written = as_written
+    return sheet
+
+
+def read(name: str, folder: Path, paths: Sequence[Path], expected: Expected) -> Sheet:
+    """Below ``folder``, a folder such as label=cat gives a column to the files in it."""
+    parts, cells = [], 0
+    for path in paths:
+        table, features = _read_file(path, cells)
+        cells += table.num_rows * table.num_columns
+        for part in path.parent.relative_to(folder).parts:
+            column, _, value = map(unquote, part.partition("="))
+            if value and column not in table.column_names:
+                cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+                table = table.append_column(column, pa.array([cell] * len(table), pa.string()))
+        parts.append((table, features))
+    if not parts:
+        raise UserError(f"{name} has no rows.")
+    return _to_sheet(name, parts, expected)
+
+
+def of_dataset(name: str, dataset: Any, expected: Expected) -> Sheet:
+    """In the Arrow format, `datasets` decodes no image, and so opens no path."""
+    tables, cells = [], 0
+    for table in dataset.with_format("arrow").iter(_ROWS_AT_ONCE):
+        cells += table.num_rows * table.num_columns
+        limits.check(name, cells, limits.CELLS, "cells or more")
+        tables.append(table)
+    if not tables:
+        raise UserError(f"{name} has no rows.")
+    table = pa.concat_tables(tables, promote_options="permissive")
+    features = dataset.features.to_dict() if dataset.features else {}
+    return _to_sheet(name, [(table, features)], expected)
