@@ -30,7 +30,7 @@ LOWEST_TESTS ?= $(QUICK) \
 	test-integrations test-lowest host-runner cuda-cost lint format bench bench-sweep \
 	bench-end-to-end bench-reading bench-rehearsal bench-own-loop bench-fine-tuning bench-fit \
 	bench-fit-cost bench-fit-encoders bench-stages bench-orthogonality bench-year bench-unknown \
-	doc-tables clean
+	bench-published doc-tables clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -137,6 +137,10 @@ bench-year: $(VENV)/.integrations
 
 bench-unknown: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.unknown --data-dir "$(DATA_DIR)"
+
+bench-published: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.joined --data-dir "$(DATA_DIR)"
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.tags --data-dir "$(DATA_DIR)"
 
 bench-fit-cost: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.cost --data-dir "$(DATA_DIR)"

@@ -24,6 +24,10 @@ def squash(scores: Tensor) -> Tensor:
     return torch.asinh(scores / _KNEE)
 
 
+def unsquash(squashed: Tensor) -> Tensor:
+    return _KNEE * torch.sinh(squashed)
+
+
 def losses_of(logits: Tensor, y: Tensor) -> Tensor:
     """The rows' summed cross-entropy at each candidate sharpness."""
     if len(y) == 0:

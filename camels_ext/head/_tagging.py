@@ -7,21 +7,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_LOWEST, _HIGHEST, _BINS = -0.5, 1.5, 200
+from camels_ext.head._calibration import squash, unsquash
+
+# The bins are even in the squashed score, so they are finest near 0, where rare tags have theirs.
+_LOWEST, _HIGHEST, _BINS = -2.0, 3.5, 200
 # What is presumed until held-out rows show otherwise: this many scores between 0 and 0.8, whose
 # chance of being right rises at this slope, and is even at this score.
 _PRESUMED_SCORES, _USUAL_SLOPE, _USUAL_MIDDLE = 40, 10.0, 0.42
-_BLUR = 0.03  # of a threshold, so that no single score decides it
+_BLUR = 2.5  # of a threshold, in bins, so that no single score decides it
 _NEWTON_STEPS = 30
 
 
 def _centres(like: Tensor) -> Tensor:
-    return _LOWEST + (_HIGHEST - _LOWEST) * (torch.arange(_BINS).to(like) + 0.5) / _BINS
+    return unsquash(_LOWEST + (_HIGHEST - _LOWEST) * (torch.arange(_BINS).to(like) + 0.5) / _BINS)
 
 
 def counts_of(scores: Tensor, y: Tensor) -> Tensor:
     """Histograms of the scores: of the tags that the rows lack, and of those that they have."""
-    bins = ((scores - _LOWEST) / (_HIGHEST - _LOWEST) * _BINS).long().clamp(0, _BINS - 1)
+    bins = ((squash(scores) - _LOWEST) / (_HIGHEST - _LOWEST) * _BINS).long().clamp(0, _BINS - 1)
     return (bins + _BINS * y).flatten().bincount(minlength=2 * _BINS).view(2, _BINS).double()
 
 
@@ -39,13 +42,14 @@ class Tagging:
     @classmethod
     def of(cls, counts: Tensor) -> Self:
         scores = _centres(counts)
-        is_usual = (scores > 0) & (scores < 0.8)
+        widths = torch.gradient(scores)[0] * ((scores > 0) & (scores < 0.8))
         chances = torch.sigmoid(_USUAL_SLOPE * (scores - _USUAL_MIDDLE))
-        presumed = torch.stack([1 - chances, chances]) * is_usual / is_usual.sum()
+        presumed = torch.stack([1 - chances, chances]) * widths / widths.sum()
         wrong, right = counts + _PRESUMED_SCORES * presumed
 
         slope, bias = _logistic_fit(scores, wrong, right)
-        is_given = torch.sigmoid((scores - scores[:, None]) / _BLUR)  # by each threshold
+        bins = torch.arange(_BINS).to(counts)
+        is_given = torch.sigmoid((bins - bins[:, None]) / _BLUR)  # by each threshold
         f1 = 2 * (is_given @ right) / (is_given @ (wrong + right) + right.sum())
         threshold = torch.sigmoid(slope * scores[f1.argmax()] + bias)
         return cls(counts, slope.float(), bias.float(), threshold.float())

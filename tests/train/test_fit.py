@@ -207,8 +207,8 @@ def test_the_callers_random_state_stays_and_progress_is_reported(tmp_path):
     [
         (["text", "kind"], "text", "kind"),
         (["stars", "body"], "body", "stars"),
-        (["text", "source", "label"], "text", "label"),
-        (["body", "stars", "label"], None, "label"),
+        (["text", "id", "label"], "text", "label"),
+        (["source", "stars", "label"], None, "label"),
     ],
 )
 @pytest.mark.parametrize("rows", [2, 90])

@@ -108,7 +108,7 @@ def test_a_separate_test_folder(tmp_path):
 
 def test_splits_are_never_taken_for_classes(tmp_path):
     fill(tmp_path, 3, ["train", "test"])
-    with pytest.raises(UserError, match="must hold a folder of images for each class"):
+    with pytest.raises(UserError, match="a split's name would be learned as a class"):
         load(tmp_path)
 
 

@@ -191,12 +191,15 @@ def test_a_title_as_wide_as_the_header(csv):
 
 def test_rows_between_stray_quotes_are_named(csv):
     text = "a,note,label\n" + '1,",x\n2,b,y\n1,",x\n' + "1,b,x\n2,c,y\n" * 3
-    with pytest.warns(UserWarning, match="quotes join line 2 to the lines after it"):
+    with pytest.raises(UserError, match=r"quotes join line 2 to the lines after it.*--quotes"):
         csv(text)
+    for quotes, rows in [("literal", 9), ("csv", 7)]:
+        found = csv(text, quotes=quotes)
+        assert len(found.train) + len(found.test) == rows
 
 
 def test_one_row_between_stray_quotes_is_named(csv):
-    with pytest.warns(UserWarning, match="quotes join line 3 to"):
+    with pytest.raises(UserError, match="quotes join line 3 to"):
         csv('a,note,label\n1,b,x\n2,",y\n3,5",x\n' + "1,b,x\n2,c,y\n" * 3)
 
 

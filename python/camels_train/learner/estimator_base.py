@@ -204,7 +204,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return _column(y)
 
     def _reading(self, x: Any) -> dict[str, Any]:
-        return {"image_root": self.image_root} if formats.is_frame(x) else {}
+        return {"image_root": self.image_root} if self.image_root and formats.is_frame(x) else {}
 
     def _labelled(self, x: Any, y: Array) -> InMemory:
         return InMemory((x, check_array(y, ensure_2d=False, input_name="y")))

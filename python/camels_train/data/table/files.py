@@ -72,7 +72,7 @@ def _of_text(path: Path, expected: Expected) -> Sheet:
 def _of_file(path: Path, expected: Expected) -> Sheet:
     """By its content, where its suffix does not tell."""
     suffix, start = path.suffix.lower(), b""
-    if suffix not in formats.COMPRESSED and path.is_file():  # a pipe can be read only once
+    if suffix not in {".csv", ".tsv", *formats.COMPRESSED} and path.is_file():  # and not a pipe
         with path.open("rb") as file:
             start = file.read(8)
     if suffix in formats.SHARDS or (start.startswith(arrow.SIGNATURES) and not start.isalnum()):

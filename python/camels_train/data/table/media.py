@@ -52,8 +52,10 @@ def main_text(sheet: Sheet, names: list[str], has_two_columns: bool) -> str | No
 
 def _is_prose(sheet: Sheet, name: str, fewest_rows: int) -> bool:
     """Whether it is enough to call for an encoder, as a column of people's names is not."""
-    least = _WORDS_OF_A_PHRASE if _OF_A_TEXT.search(key(name)) else _WORDS_OF_PROSE
-    return fit_kind(sheet, name, fewest_rows) == FREE_TEXT and _words(sheet, name) >= least
+    kind, is_named_so = fit_kind(sheet, name, fewest_rows), _OF_A_TEXT.search(key(name))
+    if kind == FREE_TEXT:
+        return _words(sheet, name) >= (_WORDS_OF_A_PHRASE if is_named_so else _WORDS_OF_PROSE)
+    return bool(is_named_so) and kind == "category" and _words(sheet, name) >= _WORDS_OF_PROSE
 
 
 def _is_further_text(sheet: Sheet, name: str) -> bool:

@@ -153,7 +153,9 @@ class Joined(Input):
         examples: dict[str, Tensor] = {}
         parts = []
         for number, (name, kind) in enumerate(self._media.items()):
-            examples |= {f"{key}_{number}": x.clone() for key, x in entries[kind].examples.items()}
+            examples |= {
+                f"{key}_{number}": x[:2].clone() for key, x in entries[kind].examples.items()
+            }
             parts.append({"name": name} | entries[kind].preprocessing)
         if columns := inputs.plain.columns:
             examples["columns"] = torch.zeros(2, len(columns), dtype=torch.float64)
