@@ -64,6 +64,15 @@ def test_the_readmes_first_example_prints_what_it_says(capsys):
     assert float(capsys.readouterr().out) == pytest.approx(stated, abs=0.01)
 
 
+@pytest.mark.integrations
+def test_the_example_of_tags_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (example,) = examples(ROOT / "docs" / "published.md")
+    names = {}
+    exec(example, names)
+    assert set(names["labels"][0]) == {"cancel", "card"}
+
+
 def test_the_estimators_examples_learn(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     usual, own = examples(ROOT / "docs" / "estimators.md")

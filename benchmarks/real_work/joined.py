@@ -6,9 +6,11 @@ import warnings
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -17,6 +19,7 @@ from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import camels_train
+from camels_train.learner.inputs import joined
 from real_work.kept import embeddings
 
 _TEXTS, _SEEDS = ["Title", "Review Text"], (0, 1, 2)
@@ -39,7 +42,7 @@ def _features(train: pd.DataFrame, test: pd.DataFrame) -> list[np.ndarray]:
     return [
         np.hstack(
             [
-                *(embeddings(frame[name].fillna("")) for name in _TEXTS),
+                *(embeddings(frame[name].fillna("").str.strip()) for name in _TEXTS),
                 columns.transform(frame.drop(columns=_TEXTS)),
             ]
         )
@@ -47,6 +50,12 @@ def _features(train: pd.DataFrame, test: pd.DataFrame) -> list[np.ndarray]:
     ]
 
 
+def _remembered(encoder: Any, texts: list[str], step: str = "") -> torch.Tensor:
+    """Saves an hour: each text is embedded once, for all runs and for the rivals."""
+    return torch.from_numpy(embeddings(texts)).double()
+
+
+@mock.patch.object(joined, "_embedded", _remembered)
 def _ours(stages: list[pd.DataFrame], test: pd.DataFrame, **settings: Any) -> tuple[float, float]:
     """The accuracy and the log loss. The label is the last column."""
     with tempfile.TemporaryDirectory() as run:
@@ -78,7 +87,8 @@ def measure(train: pd.DataFrame, test: pd.DataFrame, label: str) -> None:
     thirds = [train.iloc[rows] for rows in np.array_split(np.arange(len(train)), 3)]
     show("ours in 3 stages", [_ours(thirds, test)])
     show("ours with useless inputs", [_ours([_with_noise(train)], _with_noise(test))])
-    show("ours on the review alone", [_ours([train], test, text_column="Review Text")])
+    texts = [frame[[*_TEXTS, label]] for frame in (train, test)]
+    show("ours on the texts alone", [_ours(texts[:1], texts[1], class_weights="by-size")])
     x, scored = _features(train[inputs], test[inputs])
     for name, (model, grid) in _RIVALS.items():
         fifth = ShuffleSplit(1, test_size=0.2, random_state=0)
