@@ -88,11 +88,11 @@ def test_a_folder_of_texts_for_each_class(tmp_path):
         split = "test" if number % 6 == 0 else "train"
         write(tmp_path / split / label / f"{number:02}.txt", text + "\n")
     write(tmp_path / "train" / "unsup" / "0.txt", "without a label")
-    write(tmp_path / "train" / "pets" / "z.txt", "größer".encode("cp1252"))
+    write(tmp_path / "train" / "pets" / "z.txt", "größer\r\nals".encode("cp1252"))
     write(tmp_path / "README.txt", "about")
     source, inputs = read(tmp_path)
     assert sorted(rows_of(source.train) + rows_of(source.test)) == sorted(
-        [*ROWS, ("größer", "pets")]
+        [*ROWS, ("größer\nals", "pets")]
     )
     assert sorted(query(tmp_path, inputs).texts) == sorted(TEXTS[::6])
 

@@ -110,7 +110,8 @@ def of_text_files(files: Files, expected: Expected) -> Sheet:
     for path in files.paths:
         file, inner = TextFile(path, expected.settings.encoding), path.relative_to(files.folder)
         has_class = len(inner.parts) > 1 and inner.parts[0].lower() not in _UNLABELLED
-        rows[str(inner)] = file.data.decode(), labels.tidy(inner.parts[0]) if has_class else None
+        text = "\n".join(line.rstrip("\r\n") for line in file.lines())  # however its lines end
+        rows[str(inner)] = text, labels.tidy(inner.parts[0]) if has_class else None
         notes += file.notes
     if expected.adds_classes and not expected.are_classes:
         names = {label for _, label in rows.values() if label}
