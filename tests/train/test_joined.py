@@ -27,6 +27,8 @@ CELLS = {
     "language": ["en"] * 24,
     "split": ["train", "test"] * 12,
     "coarse_label": ["x", "y", "z"] * 8,
+    "label_text": [f"all that is about {label}" for label in LABELS],
+    "description": [f"this row is one of those about {label}" for label in LABELS],
     "code": [7 if label == "pets" else 3 for label in LABELS],
     "photo": [picture("red")] * 24,
 }
@@ -41,6 +43,8 @@ CELLS = {
         ("name,price", {}, "", "price"),
         ("name,price", {"text_columns": "name"}, "name", "price"),
         ("text,language,split,coarse_label,code", {}, "text", ""),
+        ("label_text,text", {}, "text", ""),
+        ("description,text,code", {"label_column": "code", "ignore_columns": "label"}, "text", ""),
         ("text,coarse_label", {"category_columns": "coarse_label"}, "text", "coarse_label"),
         ("text,remark,price", {"text_column": "remark"}, "remark", ""),
         ("remark,text,price", {"adapt": True}, "text", ""),

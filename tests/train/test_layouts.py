@@ -50,6 +50,7 @@ def colours_of(source, inputs):
 FILES = {
     "a.json": json.dumps(RECORDS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "columns.json": pd.DataFrame(RECORDS).to_json(),
     "lines.json": "\n".join(map(json.dumps, RECORDS)),
     "array.txt": json.dumps(RECORDS),
     "a.json.gz": gzip.compress(json.dumps(RECORDS).encode()),
@@ -98,7 +99,12 @@ def test_a_folder_of_texts_for_each_class(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["data/{split}-0000{n}-of-00002.parquet", "{split}/000{n}.parquet"]
+    "name",
+    [
+        "data/{split}-0000{n}-of-00002.parquet",
+        "{split}/000{n}.parquet",
+        "train_eval-{split}-{n}.parquet",
+    ],
 )
 def test_shards_with_their_splits_and_their_own_numbering(tmp_path, name):
     def save(split, n, rows, numbers, names):
@@ -122,13 +128,21 @@ def test_partitions_are_a_column_and_several_data_sets_are_refused(tmp_path):
     assert sorted(rows_of(read(tmp_path / "one")[0].train)) == sorted(ROWS)
     for name in ("cola", "sst2"):
         save_parquet(tmp_path / "glue" / name / "train-0.parquet", {"text": TEXTS, "label": LABELS})
-    with pytest.raises(UserError, match=r"several data sets. Give one, such as .*cola"):
+    with pytest.raises(UserError, match=r"has cola/train.parquet and sst2/train.parquet. Give"):
         read(tmp_path / "glue")
+
+
+@pytest.mark.parametrize("names", [("data", "test"), ("train", "train_small")])
+def test_a_folder_in_which_it_is_unclear_what_to_learn(tmp_path, names):
+    for name in names:
+        save_parquet(tmp_path / f"{name}.parquet", {"text": TEXTS, "label": LABELS})
+    with pytest.raises(UserError, match="that is to be learned"):
+        read(tmp_path)
 
 
 def test_a_folder_with_a_table_for_each_split_of_which_one_has_no_labels(tmp_path):
     write(tmp_path / "train.tsv", TSV)
-    write(tmp_path / "test.tsv", "id\ttext\n1\tmy dog\n")
+    write(tmp_path / "test.tsv", "text\tcity\nmy dog\tOslo\nmy cat\tOslo\n")
     with pytest.warns(UserWarning, match=r"test.tsv: .*not scored. --test-data"):
         source, inputs = read(tmp_path)
     assert (rows_of(source.train), source.test) == (ROWS, None)
@@ -165,12 +179,14 @@ def trees(path, names, offset):
 
 
 def test_class_numbers_stand_for_their_names_in_each_stage(tmp_path):
-    camels_train.fit(tmp_path / "run", trees(tmp_path / "a.parquet", ["ash", "1.5"], 0), **SMALL)
+    camels_train.fit(tmp_path / "run", trees(tmp_path / "a.parquet", ["ash", "N/A"], 0), **SMALL)
     second = trees(tmp_path / "b.parquet", ["None", "elm"], 0.01)
     assert camels_train.learn(tmp_path / "run", second)["new_classes"] == ["None", "elm"]
+    with pytest.raises(UserError, match=r"bare numbers.*--number-columns label"):
+        camels_train.learn(tmp_path / "run", trees(tmp_path / "c.parquet", None, 0.02))
     found = camels_train.evaluate(tmp_path / "run", second)["classes"]
     assert {each["name"]: each["rows"] for each in found} == {
-        "1.5": 0,
+        "N/A": 0,
         "ash": 0,
         "None": 20,
         "elm": 20,
@@ -244,6 +260,7 @@ def test_metadata_without_a_label_beside_class_folders_is_a_choice(tmp_path):
         read(tmp_path)
     assert read(tmp_path, label_column="folder")[0].train.y.names == ["c0", "c1"]
     assert read(tmp_path, label_column="colour")[0].train.y.names == ["red", "blue"]
+    assert for_scoring(tmp_path, InputFormat.of_images(8, 8), ["c0"]).y.names == ["c0", "c1"]
 
 
 @pytest.mark.parametrize("way", ["up", "absolute", "link", "struct", "prefix", "frame"])
@@ -324,6 +341,13 @@ def test_a_tsv_keeps_quotes_that_break_the_rules_of_csv(tmp_path, texts):
     rows = [(text, "pets") for text in texts] + ROWS
     lines = "".join(f"{text}\t{label}\n" for text, label in rows)
     assert rows_of(read(write(tmp_path / "a.tsv", "text\tlabel\n" + lines))[0].train) == rows
+
+
+def test_a_soundly_quoted_cell_is_the_same_text_beside_a_stray_quote(tmp_path):
+    for stray in ("", '"no end\tpets\n'):
+        path = write(tmp_path / "a.tsv", TSV + stray + '"a ""good"" dog"\tpets\n')
+        assert read(path)[0].train.texts[-1] == 'a "good" dog'
+    assert read(path, quotes="literal")[0].train.texts[-1] == '"a ""good"" dog"'
 
 
 def test_a_tsv_that_quotes_its_cells_and_one_that_can_be_read_in_two_ways(tmp_path):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import f1_score
+from sklearn.model_selection import cross_val_score
 
 import camels_train
 from camels_train import Classifier, Tagger
@@ -78,6 +79,9 @@ def test_each_way_to_write_a_list(tmp_path, form):
     ("cells", "expected"),
     [
         ([[0, 1, 1], [1, 0, 0]], [["1", "2"], ["0"]]),
+        ([[0, 1, 1], [], [1, 0, 0]], [["1", "2"], [], ["0"]]),
+        ([[False, True]], [["1"]]),
+        (["['a', 'b']", "c", "none"], [["a", "b"], ["c"]]),
         ([[0, 1], [7.0], None], [["0", "1"], ["7"]]),
         (["[3 10]", "[4]"], [["3", "10"], ["4"]]),
         (["[a b, c]", "[np.str_('d')]"], [["a b", "c"], ["d"]]),
@@ -87,6 +91,25 @@ def test_each_way_to_write_a_list(tmp_path, form):
 def test_marks_numbers_and_odd_entries(cells, expected):
     frame = pd.DataFrame({"x": np.arange(len(cells)) + 0.5, "label": cells})
     assert read(frame, target="tags")[0].train.y.of_each_sample() == expected
+
+
+def test_a_later_row_is_not_misread():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    model = Tagger(**SMALL).fit(x[1:], x[1:] > 0)
+    sizes = model.learner_.network.head.class_sizes
+    with pytest.raises(UserError, match="may mark one of two tags, or number both"):
+        model.partial_fit(x[:1], [[0, 1]])
+    model.partial_fit(x[:1], np.array([[0, 1]]))
+    assert model.learner_.network.head.class_sizes == [sizes[0], sizes[1] + 1]
+
+
+def test_ranges_are_classes_and_a_blank_column_has_no_labels():
+    frame = pd.DataFrame({"x": [0.5, 1.5], "label": ["[0, 10]", "[11, 20]"]})
+    assert read(frame)[0].train.y.names == ["[0, 10]", "[11, 20]"]
+    with pytest.raises(UserError, match="has no values"):
+        read(frame.assign(label=None), target="tags", tag_separator="|")
+    with pytest.raises(UserError, match="--tag-separator"):
+        read(frame.assign(label=["x|all", "x|y|all"]))
 
 
 def test_several_labels_on_a_line_of_fasttext(tmp_path):
@@ -189,6 +212,9 @@ def test_the_estimator(tmp_path):
     expected = f1_score(marks(test["label"]), marks(found), average="micro")
     assert model.score(test, test["label"]) == pytest.approx(expected)
     assert expected > 0.9
+    named = pd.DataFrame(marks(train["label"]), columns=NAMES)
+    assert Tagger(**SMALL).fit(train.iloc[:, :4], named).predict(test) == found
+    assert cross_val_score(Tagger(**SMALL), train.iloc[:, :4], train["label"], cv=2).min() > 0.8
     model.save(tmp_path)
     assert Tagger.load(tmp_path).predict(test) == found
     with pytest.raises(UserError, match=r"Use Tagger\.load"):

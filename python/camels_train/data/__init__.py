@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from camels_train.config.settings import NAMED_DATA, DataSettings
-from camels_train.data import arrays, formats, labels, layouts, named, tensors, weights
+from camels_train.data import arrays, folders, formats, labels, layouts, named, tensors, weights
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import InputFormat, rows_of
 from camels_train.data.objects import InMemory
@@ -58,6 +58,11 @@ def _read_tables(splits: layouts.Splits, test: Any, settings: DataSettings, prio
     return table.read(splits, tests, settings, prior)
 
 
+def _has_a_class(folder: Path, prior: Prior) -> bool:
+    inner = (each for own in (folder, *folders.splits(folder).values()) for each in own.glob("*/"))
+    return any(each.name in prior.classes for each in inner)
+
+
 def _read(settings: DataSettings, prior: Prior) -> Source:
     path = Path(settings.data).expanduser()
     test = Path(settings.test_data).expanduser() if settings.test_data else None
@@ -67,8 +72,12 @@ def _read(settings: DataSettings, prior: Prior) -> Source:
         if path.is_file() and path.suffix.lower() in formats.ARRAYS:
             return arrays.read(path, test, settings, prior)
         if path.is_dir() or (path.is_file() and path.suffix.lower() not in formats.IMAGES):
-            if splits := _splits(path, settings):
-                return _read_tables(splits, test, settings, prior)
+            try:
+                if splits := _splits(path, settings):
+                    return _read_tables(splits, test, settings, prior)
+            except labels.NoLabels:  # of a metadata file, which the folders may make up for
+                if not (prior.inputs and prior.inputs.takes_images and _has_a_class(path, prior)):
+                    raise
             if settings.target == "regression":
                 raise UserError(f"--target regression needs a table or arrays, not {path}.")
             from camels_train.data import images

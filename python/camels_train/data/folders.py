@@ -1,7 +1,10 @@
 """Finding the images or the texts in a folder, with their classes and their splits."""
 
+import functools
+import operator
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,10 +32,20 @@ class Listing:
     problems: list[str]
 
 
-def split_in(name: str) -> str | None:
-    """train, test or val, if a word of the name stands for it."""
+def _split_words(name: str) -> Counter[str]:
     words = (re.sub("(set|data|images)$", "", word) for word in re.findall("[a-z]+", name.lower()))
-    return next(filter(None, map(_SPLIT_WORDS.get, words)), None)
+    return Counter(word for word in words if word in _SPLIT_WORDS)
+
+
+def split_in(name: str, among: Collection[str] = ()) -> str | None:
+    """train, test or val, if a word of the name stands for it.
+
+    What it shares with all the names ``among`` which it stands is the data set's own name, as is
+    the eval in tweet_eval-train.
+    """
+    words = _split_words(name)
+    shared = functools.reduce(operator.and_, map(_split_words, among), words)
+    return next((_SPLIT_WORDS[word] for word in reversed(words - shared or words)), None)
 
 
 def are_splits(names: Collection[str]) -> bool:
@@ -47,11 +60,12 @@ def are_splits(names: Collection[str]) -> bool:
 
 def refuse_splits_as_classes(folder: Path, names: Collection[str], known: Collection[str]) -> None:
     if are_splits([name for name in names if name not in known]):
+        remedy = "learn them under other names, and `camels rename` those"
         raise UserError(
             f"{folder} has {listed(f'{name}/' for name in names if split_in(name))} with no folder "
             "for each class inside, so a split's name would be learned as a class. Sort the files "
             "into a folder for each class, or list their labels in a metadata.csv. If those are "
-            "the classes, give the first stage --target classes."
+            f"the classes, {remedy if known else 'give --target classes'}."
         )
 
 

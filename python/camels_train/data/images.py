@@ -242,7 +242,10 @@ def read(folder: Path, test: Path | None, settings: DataSettings, prior: Prior) 
         if settings.target == "tags":  # each image has one
             y = tags.of_lists([[name] for name in y.names], y.codes, y.place)
         parts.append(Labelled.of(str(each.folder), each.paths, y, *each.problems))
-    return source_of(folder, parts, notes, settings, prior)
+    source = source_of(folder, parts, notes, settings, prior)
+    if settings.label_column == layouts.FOLDER_NAMES:
+        return replace(source, settings_read=(*source.settings_read, "label_column"))
+    return source
 
 
 def read_lists(data: Any, test: Any, settings: DataSettings, prior: Prior) -> Source:
@@ -314,7 +317,7 @@ def read_query(path: Path, inputs: InputFormat, classes: Sequence[str], are_tags
     skipped: list[Path] = []
     paths = folders.image_files(path, skipped) if path.is_dir() else [path]
     if not paths:
-        raise UserError(f"{path} holds no images.")
+        raise UserError(f"{path} holds no images, and no other data set.")
     if skipped:
         warnings.warn(_on_skipped(skipped), stacklevel=1)
     names = labels.as_known([labels.tidy(file.parent.name) for file in paths], classes)

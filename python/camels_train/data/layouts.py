@@ -29,10 +29,10 @@ class Files:
     kind: Literal["shards", "texts", "metadata"]
     folder: Path
     paths: list[Path]
-    split: str = ""  # if the folder has the files of others too
+    split: str = ""  # the name that its files share, if the folder has others too
 
     def __str__(self) -> str:
-        return f"{self.folder} ({self.split})" if self.split else str(self.folder)
+        return str(self.folder / self.split)
 
 
 class Splits(NamedTuple):
@@ -53,7 +53,7 @@ class Splits(NamedTuple):
         return next(self.tables[n] for n in (split, "test", "val", "train") if n in self.tables)
 
     def for_training(self) -> Any:
-        if "train" not in self.tables and len(self.tables) > 1:
+        if "train" not in self.tables and (len(self.tables) > 1 or self.unused):
             raise UserError(
                 f"{self.name} has no train split. Give the split that is to be learned."
             )
@@ -87,8 +87,8 @@ def _by_name(name: object, tables: Mapping[str, Any]) -> Splits:
         return Splits(str(name), {folders.split_in(key) or "train": table}, [])
     chosen: dict[str, str] = {}
     for key in sorted(tables, key=len):
-        if split := folders.split_in(key):
-            if split == "train" and folders.split_in(chosen.get(split, "")):
+        if split := folders.split_in(key, tables):
+            if split == "train" and split in chosen:
                 raise UserError(
                     f"{name} has {chosen[split]} and {key}. Give the one that is to be learned."
                 )
@@ -117,21 +117,27 @@ def _saved(folder: Path) -> Files | None:
         raise UserError(f"{folder / 'state.json'} is damaged ({error}).") from error
 
 
+def _name_of_its_split(path: Path) -> str:
+    """data/train.parquet for data/train-00001-of-00004.parquet, and train for train/0.parquet."""
+    for each in (path, *path.parents):
+        if folders.split_in(each.name):
+            name = re.sub(r"[-_.]?(\d+-of-\d+(-[0-9a-f]+)?|\d+(?=\.\w+$))", "", each.name)
+            return str(each.with_name(name))
+    return ""
+
+
 def _shards(folder: Path, paths: list[Path]) -> Splits:
     groups = defaultdict(list)
     for path in paths:
-        names = reversed(path.relative_to(folder).parts)
-        groups[next(filter(None, map(folders.split_in, names)), "")].append(path)
-    others = groups.pop("") if "" in groups and len(groups) > 1 else []
-    for own in groups.values():
-        # Folders such as year=2024 are a column. Any others are data sets of their own.
-        places = sorted({re.sub(r"[^/\\]*=[^/\\]*", "", str(path.parent)) for path in own})
-        if places[1:]:
-            raise UserError(f"{folder} holds several data sets. Give one, such as {places[0]}.")
-    tables = {
-        split or "train": Files("shards", folder, own, split) for split, own in groups.items()
-    }
-    return Splits(str(folder), tables, [str(path) for path in others])
+        inner = path.relative_to(folder)
+        groups[_name_of_its_split(inner) or str(inner)].append(path)
+    if any(map(folders.split_in, groups)):
+        return _by_name(folder, {n: Files("shards", folder, own, n) for n, own in groups.items()})
+    # Folders such as year=2024 are a column. Any others are data sets of their own.
+    places = sorted({re.sub(r"[^/\\]*=[^/\\]*", "", str(path.parent)) for path in paths})
+    if places[1:]:
+        raise UserError(f"{folder} holds several data sets. Give one, such as {places[0]}.")
+    return Splits(str(folder), {"train": Files("shards", folder, paths)}, [])
 
 
 def _metadata(folder: Path) -> Path | None:
@@ -157,7 +163,10 @@ def _of_each_folder(folder: Path, inner: list[Path], with_metadata: bool) -> Spl
         return Splits(str(folder), {"train": Files("metadata", folder, [shared])}, [])
     files = {each: path for each in splits if (path := _metadata(each) or shared)}
     found = {each.name: Files("metadata", each, [path]) for each, path in files.items()}
-    return _by_name(folder, found) if found else None
+    if not found:
+        return None
+    chosen = _by_name(folder, found)
+    return chosen._replace(unused=chosen.unused + [n.name for n in inner if n.name not in found])
 
 
 def _texts(folder: Path, paths: list[Path]) -> Splits:
@@ -196,6 +205,6 @@ def of_folder(folder: Path, label_column: str) -> Splits | None:
             and formats.suffix_of(path) in formats.TABLES
             and folders.split_in(path.name)
         }
-        if any(folders.split_in(name) == "train" for name in tables):
+        if any(folders.split_in(name, tables) == "train" for name in tables):
             return _by_name(folder, tables)
     return None if samples is images else _texts(folder, texts)

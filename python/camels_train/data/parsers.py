@@ -29,7 +29,7 @@ def _as_array(y: Any) -> Array:
 
 
 def _tag_lists(y: Any, source: str, count: int, known: Sequence[str]) -> tags.TagLists:
-    cells = list(y) if isinstance(y, list | tuple) else np.atleast_1d(as_array(y)).tolist()
+    cells = tags.cells_of(y)
     if len(cells) != count:
         raise UserError(f"{source} must hold the tags of {count} samples, and has {len(cells)}.")
     found = tags.parse(cells, lambda row: f"{source}[{row}]", known)

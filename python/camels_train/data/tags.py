@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from camels_train.data import formats, labels, spellings
-from camels_train.data.inputs import Array
+from camels_train.data.inputs import Array, as_array
 from camels_train.errors import UserError
 
 TagSet = tuple[int, ...]  # places among some names, in rising order
 
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _ENTRY = re.compile(rf"""{_QUOTED}|(?<![^\s\[,])\d+(?=\s+\d)|[^\s,'"\[\]][^,"\[\]]*""")
+_RANGE = re.compile(r"\[(-?\d+\.?\d*), ?(-?\d+\.?\d*)\]")
+_MARKS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": False, "true": True}
 _SEPARATORS = "|;,"
 
 
@@ -59,19 +62,30 @@ def is_list(cell: Any) -> bool:
     return isinstance(cell, list | tuple | set | frozenset) or getattr(cell, "ndim", 0) > 0
 
 
-def _printed(cell: str) -> list[str] | None:
+def cells_of(y: Any) -> list[Any]:
+    """A cell for each row. A matrix of 0 and 1 marks tags, which a data frame's columns name."""
+    if isinstance(y, list | tuple):
+        return list(y)
+    values = np.atleast_1d(as_array(y.toarray() if hasattr(y, "toarray") else y))
+    if values.ndim != 2 or values.dtype.kind not in "buif" or not np.isin(values, (0, 1)).all():
+        return list(values.tolist())
+    names = np.array(list(map(str, getattr(y, "columns", range(values.shape[1])))), object)
+    return [names[row].tolist() for row in values.astype(bool)]
+
+
+def _printed(cell: str) -> list[Any] | None:
     """The entries of a list as JSON, Python or NumPy prints it. None for any other text."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
     inside = re.sub(rf"np\.\w+\(({_QUOTED}|[\d.]+)\)", r"\1", cell[1:-1])
     if _ENTRY.sub("", inside).replace(",", "").strip():
         return None
-    return list(map(_unquoted, _ENTRY.findall(inside)))
+    return list(map(_value, _ENTRY.findall(inside)))
 
 
-def _unquoted(entry: str) -> str:
+def _value(entry: str) -> Any:
     if entry[0] not in "'\"":
-        return entry
+        return _MARKS.get(entry.strip().lower(), entry)
     try:
         with warnings.catch_warnings(action="ignore"):  # of an escape that Python lacks
             text: str = ast.literal_eval(entry.replace(r"\/", "/"))
@@ -81,41 +95,47 @@ def _unquoted(entry: str) -> str:
 
 
 def are_printed_lists(cells: Iterable[str]) -> bool:
-    """As a data frame leaves them in a CSV file. [draft] alone may be a class."""
+    """As a data frame leaves them in a CSV file. [draft] may be a class, and so may [10, 20]."""
     filled = [cell.strip() for cell in cells if cell.strip()]
-    if not all(_printed(cell) is not None for cell in filled):
+    lists = [cell for cell in filled if _printed(cell) is not None]
+    if any(cell.startswith(("['", '["')) for cell in lists):
+        return True
+    ranges = [_RANGE.fullmatch(cell) for cell in lists]
+    if 2 * len(lists) < len(filled) or all(r and float(r[1]) < float(r[2]) for r in ranges):
         return False
-    return any(re.search(r"""['",]|^\[[\d\s]*\]$""", cell) for cell in filled)
+    return any(re.search(r""",|^\[[\d\s]*\]$""", cell) for cell in lists)
 
 
 def refuse_joined(cells: Sequence[str], known: Sequence[str], source: str, remedy: str) -> None:
-    """Refuses a|b beside a and b. ``remedy`` says how to keep it whole."""
-    alone = {*map(labels.tidy, cells), *known}
-    for cell in (each for each in map(labels.tidy, cells) if each not in known):
-        for separator in _SEPARATORS:
-            pieces = [piece.strip() for piece in cell.split(separator)]
-            is_amount = separator == "," and labels.is_number(cell)
-            if pieces[1:] and all(pieces) and set(pieces) <= alone and not is_amount:
+    """Refuses a|b beside a and b, or beside a|b|c. ``remedy`` says how to keep it whole."""
+    names = list(map(labels.tidy, cells))
+    alone = {*names, *known}
+    for separator in _SEPARATORS:
+        split = {name: [piece.strip() for piece in name.split(separator)] for name in names}
+        uses = Counter([*known, *(piece for pieces in split.values() for piece in set(pieces))])
+        # A class's name may well have a comma, or a fixed number of levels.
+        are_lists = separator != "," and (known or len(set(map(len, split.values()))) > 1)
+        for name, pieces in split.items():
+            if name in known or not (pieces[1:] and all(pieces)) or labels.is_number(name):
+                continue
+            if set(pieces) <= alone or (are_lists and any(uses[each] > 1 for each in pieces)):
                 raise UserError(
-                    f"{source}: {cell[:80]!r} may be one label, or several tags. If they are tags, "
+                    f"{source}: {name[:80]!r} may be one label, or several tags. If they are tags, "
                     f"give --tag-separator {separator!r}. {remedy}"
                 )
 
 
-def _entries(cell: Any, separator: str, are_printed: bool) -> tuple[str, ...] | None:
+def _entries(cell: Any, separator: str, are_printed: bool) -> list[Any] | None:
+    """None for a row without a label."""
     if is_list(cell):
-        cell = cell.tolist() if hasattr(cell, "tolist") else cell
-    elif isinstance(cell, str) and are_printed:
-        cell = _printed(cell.strip())
-    elif separator:  # in such a file, an empty cell is how a row without tags is written
-        cell = [] if _is_missing(cell) else _as_text(cell).split(separator)
-    else:
-        cell = None if _is_missing(cell) else [cell]
-    if cell is None:
-        return None
-    if any(is_list(entry) or isinstance(entry, dict) for entry in cell):
-        raise ValueError("a tag must be a name or a number, and not a list or an object")
-    return tuple(labels.tidy(_as_text(entry)) for entry in cell if not _is_missing(entry))
+        return list(cell.tolist() if hasattr(cell, "tolist") else cell)
+    if are_printed and isinstance(cell, str):
+        if (entries := _printed(cell.strip())) is not None:
+            return entries
+        cell = None if cell.strip().lower() in labels.NO_VALUE else cell
+    if _is_missing(cell):  # beside a separator, that is how a row without tags is written
+        return [] if separator and not are_printed else None
+    return list(_as_text(cell).split(separator)) if separator else [cell]
 
 
 def _is_missing(cell: Any) -> bool:
@@ -126,13 +146,22 @@ def _as_text(entry: Any) -> str:
     return spellings.whole(str(entry)) if isinstance(entry, float) else str(entry)
 
 
-def _without_marks(lists: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """[0, 1, 1] marks the tags 1 and 2."""
-    marks = {"0": False, "1": True, "0.0": False, "1.0": True, "False": False, "True": True}
-    are_marks = len(set(map(len, lists))) == 1 and all(set(each) <= marks.keys() for each in lists)
-    if not are_marks or len(lists[0]) < 2 or lists == [("0", "1")]:
-        return lists
-    return [tuple(str(n) for n, mark in enumerate(each) if marks[mark]) for each in lists]
+def _are_marks(lists: list[list[Any]], known: Sequence[str], source: str) -> bool:
+    """Whether [0, 1, 1] marks the tags 1 and 2. A list of tags' numbers would not repeat one."""
+    widths = set(map(len, lists))
+    if len(widths) != 1 or widths == {1} or not all(e in (0, 1) for each in lists for e in each):
+        return False
+    if isinstance(lists[0][0], bool) or any(len(set(each)) < len(each) for each in lists):
+        return True
+    if not set(known) <= {"0", "1"}:
+        return False
+    are_one_hot = len(set(map(tuple, lists))) > 1
+    if known and not are_one_hot:
+        raise UserError(
+            f"{source}: {lists[0]} may mark one of two tags, or number both. Give marks as true "
+            "and false, or the tags as text."
+        )
+    return are_one_hot
 
 
 def parse(
@@ -143,14 +172,16 @@ def parse(
     are_printed = are_printed_lists(texts)
     if not separator and not are_printed:
         refuse_joined(texts, known, place(0), "If it is one, name another separator.")
-    distinct: dict[tuple[str, ...], int] = {}
-    codes = np.full(len(cells), -1)
-    for row, cell in enumerate(cells):
-        try:
-            entries = _entries(cell, separator, are_printed)
-        except ValueError as error:
-            raise UserError(f"{place(row)}: {error}.") from None
-        if entries is not None:
-            codes[row] = distinct.setdefault(entries, len(distinct))
-    found = of_lists(_without_marks(list(distinct)), codes, place)
+    rows = [_entries(cell, separator, are_printed) for cell in cells]
+    for row, entries in enumerate(rows):
+        if any(is_list(entry) or isinstance(entry, dict) for entry in entries or ()):
+            raise UserError(
+                f"{place(row)}: a tag must be a name or a number, and not a list or an object."
+            )
+    lists = [[e for e in each if not _is_missing(e)] for each in rows if each is not None]
+    if _are_marks(list(filter(None, lists)), known, place(0)):
+        lists = [[number for number, mark in enumerate(each) if mark] for each in lists]
+    is_labelled = np.array([each is not None for each in rows], bool)
+    codes = np.where(is_labelled, is_labelled.cumsum() - 1, -1)
+    found = of_lists([[labels.tidy(_as_text(e)) for e in each] for each in lists], codes, place)
     return found.renamed(labels.as_known(spellings.within_a_column(found.names, known), known))

@@ -257,6 +257,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """A data frame, a list of texts or of images, or an array that scikit-learn has checked."""
         if isinstance(X, str | os.PathLike):
             raise UserError("X must hold one input for each row. Put a single one in a list.")
+        if formats.is_table(X) and not formats.is_frame(X):
+            raise UserError(
+                "X is an object of `datasets`. Give its .to_pandas(), or use camels_train.fit."
+            )
         if callable(self.encoder) and not isinstance(self.encoder, nn.Module):
             return X if hasattr(X, "shape") else list(X)  # a function takes them as they are
         if isinstance(X, Tensor):

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from camels_train.data import InMemory, parsers
 from camels_train.data.inputs import Array
 from camels_train.data.labels import Labels
+from camels_train.data.tags import cells_of
 from camels_train.data.targets import Tags
 from camels_train.learner import changes, summary
 from camels_train.learner.estimator_base import Estimator
@@ -166,7 +167,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 class Tagger(Classifier):
     """Like `Classifier`, for any number of tags in each row. It cannot adapt.
 
-    ``y`` has a list of tags for each row, and so has what `predict` gives. `score` is the micro F1.
+    ``y`` has a list of tags for each row, or is a matrix or a data frame of 0 and 1. `predict`
+    gives lists, and `score` the micro F1.
 
     Example:
         >>> model = Tagger(random_features=64).fit([[0, 1], [1, 1]] * 20, [["a"], ["a", "b"]] * 20)
@@ -175,6 +177,12 @@ class Tagger(Classifier):
     """
 
     _target = "tags"
+
+    def __sklearn_tags__(self) -> Any:
+        """Or else cross-validation would try to stratify by the lists."""
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = None
+        return tags
 
     @property
     def threshold_(self) -> float:
@@ -199,7 +207,7 @@ class Tagger(Classifier):
         return float(right / most) if most else 1.0
 
     def _labels(self, y: Any) -> Array:
-        return np.fromiter(y.to_numpy() if hasattr(y, "to_numpy") else y, object)
+        return np.fromiter(cells_of(y), object)
 
     def _tag_lists(self, y: Array) -> Labels:
         known = self.learner_.classes if self.__sklearn_is_fitted__() else ()

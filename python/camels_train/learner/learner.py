@@ -377,6 +377,8 @@ def _completed(settings: FitSettings, encoder: Input, coder: Coder, data: StageD
             f"--backbone is for images and text, and {shown(data.reading.data)} holds "
             f"{encoder.kind}. If one of its columns is the text, name that in --text-column."
         )
+    if len(parts := coder.part_names()) > settings.random_features:
+        raise UserError(f"--random-features must be at least {len(parts)}, one for each input.")
     class_weights = settings.class_weights
     # Rows that only look like embeddings may yet become columns, so theirs stays open.
     if class_weights == "auto" and coder.takes_directions == encoder.are_embeddings:

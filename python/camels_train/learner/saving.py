@@ -40,8 +40,10 @@ class StoredRun:
         self._folder, self._own_encoder = folder, own_encoder
         self.manifest = read_manifest(folder)
         flags = self.manifest["settings"] | {"device": device}
+        own = folder.backbone_folder(self.manifest).absolute()
+        if flags.get("text_backbone", "").startswith(ELIDED):
+            flags["text_backbone"] = str(own / "text")
         if flags["backbone"].startswith(ELIDED):  # an estimator that fits anew takes the run's copy
-            own = folder.backbone_folder(self.manifest).absolute()
             flags["backbone"] = str(
                 next((f for f in (own / "image", own / "text") if f.is_dir()), own)
             )
@@ -89,7 +91,7 @@ class StoredRun:
             if self._encoder is None:
                 self._encoder = self._open_encoder(backbone, stored["encoder"], inputs)
             if framed := self._encoder.image_format():
-                inputs = dataclasses.replace(framed, levels=inputs.levels)
+                inputs = dataclasses.replace(framed, levels=inputs.levels, layout=inputs.layout)
             target = TARGETS[stored["target"].pop("kind")](
                 **stored["target"], **(sums.get("target", {}) if sums else {})
             )

@@ -61,7 +61,8 @@ class _Table:
     def layout(self) -> dict[str, Any]:
         is_numbered = "no_header" in self.sheet.settings_read and self.expected.has_no_header
         label, has_codes = str(self.roles.label), self.expected.are_classes
-        return Layout(self.sheet.header, label, is_numbered, has_codes)._asdict()
+        is_named = label in self.sheet.named
+        return Layout(self.sheet.header, label, is_numbered, has_codes, is_named)._asdict()
 
 
 def _tasks(sheet: Sheet, column: str) -> labels.Labels | None:
@@ -250,7 +251,14 @@ def _of_images(tables: list[_Table], notes: list[str], prior: Prior) -> Source:
         if (pictures := _pictures(table.columns)) is None:
             raise UserError(f"{table.sheet.name} has no column of images.")
         parts.append(images.Labelled(replace(table.part, contents=None), pictures))
-    return images.source_of(tables[0].sheet.name, parts, notes, tables[0].expected.settings, prior)
+    first = tables[0]
+    source = images.source_of(first.sheet.name, parts, notes, first.expected.settings, prior)
+
+    def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
+        inputs, remarks = source.fit(rows)
+        return inputs if prior.inputs else replace(inputs, layout=first.layout), remarks
+
+    return replace(source, fit=fit)
 
 
 def read(splits: Splits, tests: Splits | None, settings: DataSettings, prior: Prior) -> Source:

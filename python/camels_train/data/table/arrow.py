@@ -91,6 +91,15 @@ def _decoded(cells: pa.Array, names: list[str], keeps_numbers: bool, place: str)
     return numbers if keeps_numbers else pa.array(names, pa.string()).take(numbers)
 
 
+def _joined(name: str, tables: list[pa.Table]) -> pa.Table:
+    if not tables:
+        raise UserError(f"{name} has no rows.")
+    try:
+        return pa.concat_tables(tables, promote_options="permissive") if tables[1:] else tables[0]
+    except pa.ArrowException as error:
+        raise UserError(f"The parts of {name} differ in their columns ({error}).") from error
+
+
 def _to_sheet(name: str, parts: Sequence[tuple[pa.Table, Features]], expected: Expected) -> Sheet:
     tables, named = [], set()
     for table, features in parts:  # each may number its classes in its own way
@@ -102,7 +111,7 @@ def _to_sheet(name: str, parts: Sequence[tuple[pa.Table, Features]], expected: E
                 table = table.set_column(place, column, cells).replace_schema_metadata()
                 named |= set() if keeps_numbers else {column}
         tables.append(table)
-    table = pa.concat_tables(tables, promote_options="permissive") if tables[1:] else tables[0]
+    table = _joined(name, tables)
     frame = frames.with_plain_index(table.to_pandas(), 1)
     sheet = frames.to_sheet(name, frame, expected)
     sheet.named = named
@@ -131,8 +140,6 @@ def read(name: str, folder: Path, paths: Sequence[Path], expected: Expected) -> 
                 cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
                 table = table.append_column(column, pa.array([cell] * len(table), pa.string()))
         parts.append((table, features))
-    if not parts:
-        raise UserError(f"{name} has no rows.")
     return _to_sheet(name, parts, expected)
 
 
@@ -143,8 +150,5 @@ def of_dataset(name: str, dataset: Any, expected: Expected) -> Sheet:
         cells += table.num_rows * table.num_columns
         limits.check(name, cells, limits.CELLS, "cells or more")
         tables.append(table)
-    if not tables:
-        raise UserError(f"{name} has no rows.")
-    table = pa.concat_tables(tables, promote_options="permissive")
     features = dataset.features.to_dict() if dataset.features else {}
-    return _to_sheet(name, [(table, features)], expected)
+    return _to_sheet(name, [(_joined(name, tables), features)], expected)

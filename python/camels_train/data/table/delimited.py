@@ -38,28 +38,22 @@ def _head(file: TextFile) -> list[str]:
     return lines
 
 
-def names_any(file: TextFile, columns: Collection[str]) -> bool:
-    """Whether the first line is a header of several names, with two of these among them."""
+def names_two_of(file: TextFile, columns: Collection[str]) -> bool:
+    """Whether the first line is a header with two of these names."""
     names = re.split(f"[{_DELIMITERS}]", next(file.lines(), "").replace('"', ""))
     return len(set(map(headers.key, names)) & set(map(headers.key, columns))) > 1
 
 
-def _reader(lines: list[str], delimiter: str, are_literal: bool) -> Any:
-    """``are_literal`` says that quotes are part of the text."""
-    quoting: Any = csv.QUOTE_NONE if are_literal else csv.QUOTE_MINIMAL
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting)
-
-
-def _rows(lines: list[str], delimiter: str, are_literal: bool) -> list[list[str]]:
+def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
     try:
-        return list(_reader(lines, delimiter, are_literal))
+        return list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
     except csv.Error:  # under the wrong delimiter, a wide row is one huge cell
         return []
 
 
-def _lines_of(lines: list[str], delimiter: str, are_literal: bool, rows: int) -> list[str]:
+def _lines_of(lines: list[str], delimiter: str, rows: int) -> list[str]:
     """The lines that the first rows take up. A quoted cell may span several."""
-    reader = _reader(lines, delimiter, are_literal)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     for _ in range(rows):
         next(reader)
     return lines[: reader.line_num]
@@ -109,7 +103,7 @@ def _options(
 
 
 def _ragged_rows(
-    file: TextFile, delimiter: str, are_literal: bool, skip: int, width: int, columns: int
+    file: TextFile, delimiter: str, skip: int, width: int, columns: int
 ) -> dict[int, int]:
     """How many cells each faulty row has, by its place below the ``skip`` rows at the top.
 
@@ -118,8 +112,7 @@ def _ragged_rows(
     found = {}
 
     def note(row: pyarrow.csv.InvalidRow) -> str:
-        parsed = _rows([row.text], delimiter, are_literal)
-        (cells,) = parsed or [[row.text] * row.actual_columns]  # if huge
+        (cells,) = _rows([row.text], delimiter) or [[row.text] * row.actual_columns]  # if huge
         # A blank row is no fault, and nor are empty cells at a row's end.
         filled = headers.filled_width(cells)
         if row.number > skip and filled and not headers.fits(cells, width):
@@ -133,7 +126,6 @@ def _ragged_rows(
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
         pyarrow.csv.ParseOptions(
             delimiter=delimiter,
-            quote_char=False if are_literal else '"',
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=note,
@@ -144,21 +136,21 @@ def _ragged_rows(
 
 
 def read(file: TextFile, expected: Expected) -> Sheet:
-    lines, path, given = _head(file), file.path, expected.settings.quotes
-    present = [each for each in _DELIMITERS if each in "".join([*lines, ","])]
-    literal = {each: quotes.are_literal(file, each, given) for each in present}
-    tops = {each: _rows(lines, each, literal[each]) for each in present}
+    path, start = file.path, "".join([*_head(file), ","])
+    files = {d: quotes.as_csv(file, d, expected.settings.quotes) for d in _DELIMITERS if d in start}
+    tops = {each: _rows(_head(own), each) for each, own in files.items()}
     delimiter, header = choose_header(path, tops, expected, "line")
-    are_literal = literal[delimiter]
+    file = files[delimiter]
+    lines = _head(file)
     skip, width = header.row + 1, len(header.names)
     body = [row for row in tops[delimiter][skip:] if headers.fits(row, width)]
     options, amounts, mark = _options(header.names, body, expected)
     mark = numbers.MARKS.get(expected.settings.decimal, mark)
     usual = "," if delimiter == ";" else "."
 
-    above = _lines_of(lines, delimiter, are_literal, skip)
+    above = _lines_of(lines, delimiter, skip)
     is_spaced = any(line.startswith(" ") or f"{delimiter} " in line for line in lines)
-    has_quotes = b'"' in file.data and not are_literal
+    has_quotes = b'"' in file.data
     parse = partial(
         _parse,
         file,
@@ -168,7 +160,6 @@ def read(file: TextFile, expected: Expected) -> Sheet:
         # pandas cuts some long rows without an error, so those get a column to show in.
         names=range(max([width + 1, *map(len, tops[delimiter][skip:])])),
         skipinitialspace=is_spaced or has_quotes,
-        quoting=csv.QUOTE_NONE if are_literal else csv.QUOTE_MINIMAL,
         decimal=mark or usual,
         **options,
     )
@@ -176,8 +167,7 @@ def read(file: TextFile, expected: Expected) -> Sheet:
         frame = parse()
         has_long_rows = frame.iloc[:, width:].notna().any(axis=None)
     except pd.errors.ParserError:  # a quote is open, or a row is too long, if only by empty cells
-        if has_quotes:
-            quotes.check(file, delimiter)
+        quotes.check(file, delimiter)
         parse = partial(parse, names=range(width), usecols=range(width))
         frame, has_long_rows = parse(), True
     if mark is None:
@@ -189,7 +179,7 @@ def read(file: TextFile, expected: Expected) -> Sheet:
     if has_quotes and file.data.count(b"\n", 0, -1) + 1 != len(above) + len(frame):
         quotes.check(file, delimiter)
         breaks = quotes.line_breaks(file, frame)
-        if given == "auto":
+        if expected.settings.quotes == "auto":
             quotes.refuse_joined_rows(file, frame, breaks, delimiter, width, len(above) + 1)
         starts += breaks.cumsum() - breaks
     misfits = {}
@@ -197,7 +187,7 @@ def read(file: TextFile, expected: Expected) -> Sheet:
     ends_empty = frame[width - 1].isna()
     if has_long_rows or (ends_empty.any() and frame[ends_empty].notna().any(axis=None)):
         columns = len(body[0]) if body and not has_long_rows else width  # rows may end in ",,"
-        ragged = _ragged_rows(file, delimiter, are_literal, skip, width, columns)
+        ragged = _ragged_rows(file, delimiter, skip, width, columns)
         misfits = {starts[row]: count for row, count in ragged.items()}
 
     frame = frame.iloc[:, :width].set_axis(header.names, axis=1).set_axis(starts)

@@ -61,7 +61,7 @@ def _of_text(path: Path, expected: Expected) -> Sheet:
     text = expected.inputs and expected.inputs.text_column
     if not (expected.is_query and text and formats.suffix_of(path) == ".txt"):
         return delimited.read(file, expected)
-    if delimited.names_any(file, [*expected.columns, *expected.labels]):
+    if delimited.names_two_of(file, [*expected.columns, *expected.labels]):
         return delimited.read(file, expected)
     with contextlib.suppress(UserError):
         if _is_a_table(sheet := delimited.read(file, expected), expected):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from camels_train.data import formats, parsers
+from camels_train.data import formats, parsers, tags
 from camels_train.data.messages import listed
 from camels_train.data.table import numbers
 from camels_train.data.table.layout import Expected
@@ -55,7 +55,7 @@ def _with_labels(x: Any, y: Any, label: str, are_tags: bool) -> pd.DataFrame:
     y = y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y
     frame = with_plain_index(x)
     if are_tags or parsers.are_tag_lists(y):
-        values = pd.Series(y.tolist() if hasattr(y, "tolist") else list(y), dtype=object).array
+        values = pd.Series(tags.cells_of(y), dtype=object).array
     else:
         values = np.ravel(y)
     if values.dtype.kind == "f" and isinstance(y, pd.Series | list | tuple) and np.ndim(y) == 1:

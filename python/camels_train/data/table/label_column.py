@@ -5,7 +5,8 @@ import numpy as np
 from camels_train.data import labels, tags
 from camels_train.data.inputs import Array
 from camels_train.data.messages import counted
-from camels_train.data.table.layout import Expected
+from camels_train.data.table.header import find
+from camels_train.data.table.layout import Expected, names_in
 from camels_train.data.table.sheet import Sheet, is_text
 from camels_train.errors import UserError
 
@@ -20,8 +21,8 @@ def holds_lists(sheet: Sheet, column: str) -> bool:
 def _tags(sheet: Sheet, column: str, expected: Expected) -> tags.TagLists:
     sheet.restore_spelling(column)
     cells, separator = sheet.frame[column].tolist(), expected.settings.tag_separator
-    if holds_lists(sheet, column):
-        separator = ""  # so that a null is no label, and not an empty list
+    if holds_lists(sheet, column) or sheet.frame[column].isna().all():
+        separator = ""  # so that an empty cell is no label, and not an empty list
     return tags.parse(
         cells, lambda row: f"{sheet.name}, {sheet.place(row, column)}", expected.classes, separator
     )
@@ -30,7 +31,9 @@ def _tags(sheet: Sheet, column: str, expected: Expected) -> tags.TagLists:
 def _refuse_tags(sheet: Sheet, column: str, expected: Expected, are_classes: bool) -> None:
     """A list's printed form must not become a class."""
     source = f"{sheet.name}: the column {column!r}"
-    if holds_lists(sheet, column) or expected.settings.tag_separator:
+    if expected.settings.tag_separator:
+        raise tags.AreTags(f"--tag-separator is for tags, and not for classes. {labels.FOR_TAGS}")
+    if holds_lists(sheet, column):
         raise tags.AreTags(f"{source} holds lists of tags. {labels.FOR_TAGS}")
     if sheet.frame[column].dtype == object and sheet.frame[column].map(type).eq(dict).any():
         raise UserError(f"{source} holds objects, and a label must be a name, a number or a list.")
@@ -41,6 +44,22 @@ def _refuse_tags(sheet: Sheet, column: str, expected: Expected, are_classes: boo
         raise tags.AreTags(f"{source} holds lists of tags. {labels.FOR_TAGS}")
     if expected.for_fit:
         tags.refuse_joined(cells, (), source, "If it is one class, give --target classes.")
+
+
+def _check_numbers_are_meant(
+    sheet: Sheet, column: str, found: labels.Labels, expected: Expected
+) -> None:
+    """A ClassLabel loses its names when it is saved as CSV or JSON."""
+    if not (expected.layout.is_named and expected.adds_classes) or column in sheet.named:
+        return
+    is_stated = any(find([column], name) for name in names_in(expected.settings.number_columns))
+    are_numbers = found.names and all(map(labels.is_number, found.names))
+    if are_numbers and not is_stated and not any(map(labels.is_number, expected.classes)):
+        sheet.problems.append(
+            f"the column {column!r} has bare numbers, and the model's classes have names, such as "
+            f"{expected.classes[0]!r}. Give the names. If the numbers are new classes, give "
+            f"--number-columns {column}."
+        )
 
 
 def _classes(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | None:
@@ -54,6 +73,7 @@ def _classes(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | N
             raise
         sheet.problems.append(str(error))
         return None
+    _check_numbers_are_meant(sheet, column, found, expected)
     are_distinct = len(found.names) == (found.codes >= 0).sum() >= _ROWS_TO_DOUBT
     if are_distinct and expected.for_fit and not are_classes:
         sheet.problems.append(
@@ -72,6 +92,7 @@ def read(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Array
         found = sheet.numbers(column, advice).astype(np.float64)
     elif expected.settings.target == "tags":
         found = _tags(sheet, column, expected)
+        _check_numbers_are_meant(sheet, column, found, expected)
     elif (found := _classes(sheet, column, expected)) is None:
         return None
     is_empty = found.codes < 0 if isinstance(found, labels.Labels) else np.isnan(found)
@@ -92,8 +113,7 @@ def of_a_query(sheet: Sheet, column: str, expected: Expected) -> list[object] | 
     if (inputs and inputs.target) or expected.settings.target == "regression":
         return sheet.numbers(column, None)
     if expected.settings.target == "tags":
-        is_blank = sheet.frame[column].isna().all()
-        return None if is_blank else _tags(sheet, column, expected).of_each_sample()
+        return _tags(sheet, column, expected).of_each_sample()
     sheet.restore_spelling(column)
     codes, distinct = sheet.coded(column)
     names = labels.as_known(labels.class_names(distinct.tolist(), classes), classes)

@@ -12,6 +12,7 @@ import pandas as pd
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels
 from camels_train.data.inputs import InputFormat
+from camels_train.data.layouts import FOLDER_NAMES
 from camels_train.data.messages import listed
 from camels_train.data.source import ForFit, ForLearning
 from camels_train.data.table import totals
@@ -42,6 +43,7 @@ class Layout(NamedTuple):
     label: str = ""
     is_numbered: bool = False  # since it had no header itself
     has_codes: bool = False  # whether the user said that its labels are classes, as 2.1 may be
+    is_named: bool = False  # whether its format named the classes, as a ClassLabel does
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,15 @@ class Expected:
         return (self.inputs and self.inputs.columns) or []
 
     @cached_property
+    def given_label(self) -> str:
+        """A run whose labels were the names of folders has no such column."""
+        given, inputs = self.settings.label_column, self.inputs
+        are_folders = given == FOLDER_NAMES and inputs and inputs.takes_images and not inputs.layout
+        return "" if are_folders else given
+
+    @cached_property
     def labels(self) -> list[str]:
-        given = self.settings.label_column
+        given = self.given_label
         return [given] if given else [*filter(None, [self.layout.label]), *LABEL_NAMES]
 
     @cached_property

@@ -18,6 +18,7 @@ _OF_A_TEXT = re.compile(
     rf"\b({'|'.join(_TEXT_NAMES)}|title|body|subject|headline|summary|abstract|description|content"
     r"|comment|caption|question|answer|premise|hypothesis|document)s?\d*\b"
 )
+_OF_A_LABEL = re.compile(r"\blabels?\b")
 _WORDS_OF_A_PHRASE, _WORDS_OF_PROSE = 3, 5  # on average. People's names have up to four or so.
 _CHARACTERS_OF_A_WORD = 3  # in a script that has no spaces
 
@@ -73,7 +74,8 @@ def find(sheet: Sheet, names: list[str], expected: Expected, stated: list[str]) 
     images = [name for name in paths if pictures.are_there(sheet, name, expected)]
     others = [name for name in names if name not in paths]
     words = [name for name in others if _has_strings(sheet, name)]
-    unlabelled = [name for name in words if key(name) not in map(key, expected.labels)]
+    of_labels = {*map(key, expected.labels), *filter(_OF_A_LABEL.search, map(key, words))}
+    unlabelled = [name for name in words if key(name) not in of_labels]
     main = main_text(sheet, unlabelled, len(names) <= 2 and not paths and not stated)
     fewest_rows = expected.settings.min_category_rows
     texts = [*stated, *filter(None, [main])]
@@ -98,8 +100,7 @@ def _is_the_labels_twin(sheet: Sheet, name: str, label: str) -> bool:
 
 def why_left_out(sheet: Sheet, name: str, label: str | None) -> str | None:
     """For a column beside a text or an image. Published data has many that no new row will have."""
-    is_named_so = re.search(r"\blabels?\b", key(name)) is not None
-    if is_named_so or (label and _is_the_labels_twin(sheet, name, label)):
+    if _OF_A_LABEL.search(key(name)) or (label and _is_the_labels_twin(sheet, name, label)):
         return "a label too; --category-columns keeps one"
     if holds_splits(sheet, name):
         return "names of splits, whose rows are all learned"

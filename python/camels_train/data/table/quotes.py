@@ -34,14 +34,28 @@ def _first_fault(data: bytes, delimiter: str, also_sound: str = "") -> int | Non
     return len(data[: sound.end() + 1].splitlines()) if sound and sound.end() < len(data) else None
 
 
-def are_literal(file: TextFile, delimiter: str, given: str) -> bool:
+def _are_literal(file: TextFile, delimiter: str) -> bool:
     """Many files of tabs quote nothing. Their quotes break CSV's rules, and each line is a row."""
-    if given != "auto" or delimiter != "\t" or b'"' not in file.data:
-        return given == "literal"
-    if _first_fault(file.data, delimiter) is None:
+    if delimiter != "\t" or _first_fault(file.data, delimiter) is None:
         return False
     tabs = (line.count("\t") for line in file.lines() if line.strip())
     return len(set(itertools.dropwhile(lambda count: count == 0, tabs))) == 1  # below any title
+
+
+def as_csv(file: TextFile, delimiter: str, given: str) -> TextFile:
+    """With the cells whose quotes are part of their text enclosed, as CSV has them."""
+    if given == "csv" or b'"' not in file.data:
+        return file
+    if given == "auto" and not _are_literal(file, delimiter):
+        return file
+
+    def enclosed(found: re.Match[bytes]) -> bytes:
+        # A soundly quoted cell reads as it does in any other file, so that its row is the same.
+        is_sound = given == "auto" and re.fullmatch(rb' *"([^"]|"")*" *', found[0])
+        return found[0] if is_sound else b'"' + found[0].lstrip(b" ").replace(b'"', b'""') + b'"'
+
+    inside = f"[^{re.escape(delimiter)}\r\n]"
+    return file.with_data(re.sub(f'(?<!{inside}) *"{inside}*'.encode(), enclosed, file.data))
 
 
 def check(file: TextFile, delimiter: str) -> None:

@@ -3,12 +3,11 @@
 import functools
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from camels_train.data import folders, labels
+from camels_train.data import folders, formats, labels
 from camels_train.data.layouts import Files
 from camels_train.data.messages import counted, refuse
 from camels_train.data.table import frames
@@ -30,7 +29,11 @@ def _records(file: TextFile, decoder: json.JSONDecoder) -> tuple[dict[int, Any],
             whole = decoder.decode(file.data.decode())
         except (ValueError, RecursionError) as error:
             raise UserError(f"{file.path} is not valid JSON ({error}).") from error
-        return dict(enumerate(_array_in(whole, file.path), start=1)), "record"
+        if (inner := _records_in(whole)) is None:
+            raise UserError(
+                f"{file.path} must hold one array of records, or a record on each line."
+            )
+        return dict(enumerate(inner, start=1)), "record"
     records, problems = {}, []
     for number, line in enumerate(file.lines(), start=1):
         try:
@@ -39,24 +42,26 @@ def _records(file: TextFile, decoder: json.JSONDecoder) -> tuple[dict[int, Any],
         except (ValueError, RecursionError) as error:
             problems.append(f"line {number} is not a JSON object ({getattr(error, 'msg', error)}).")
     refuse(file.path, problems)
-    if len(records) == 1 and len(arrays := _arrays_of_records(*records.values())) == 1:
-        return dict(enumerate(arrays[0], start=1)), "record"
+    is_whole = len(records) == 1 and formats.suffix_of(file.path) not in (".jsonl", ".ndjson")
+    if is_whole and (inner := _records_in(*records.values())):
+        return dict(enumerate(inner, start=1)), "record"
     return records, "line"
 
 
-def _arrays_of_records(value: Any) -> list[list[Any]]:
-    """Those right inside an object, as in {"data": [...]}. A lone record's own list is none."""
-    inside = value.values() if isinstance(value, dict) else ()
-    return [
-        each for each in inside if isinstance(each, list) and each[1:] and type(each[0]) is dict
-    ]
-
-
-def _array_in(whole: Any, path: Path) -> list[Any]:
-    arrays = [whole] if isinstance(whole, list) else _arrays_of_records(whole)
-    if len(arrays) != 1:
-        raise UserError(f"{path} must hold one array of records, or a record on each line.")
-    return arrays[0]
+def _records_in(whole: Any) -> list[Any] | None:
+    """Of an array, of {"data": [...]}, or of an object of columns as pandas writes it."""
+    if not isinstance(whole, dict):
+        return whole if isinstance(whole, list) else None
+    values = list(whole.values())
+    if values and all(
+        isinstance(each, dict) and each.keys() == values[0].keys() for each in values
+    ):
+        if all(map(str.isdigit, values[0])):
+            return [{name: cells[row] for name, cells in whole.items()} for row in values[0]]
+        return values  # records under their ids
+    arrays = [each for each in values if isinstance(each, list) and each[1:]]
+    arrays = [each for each in arrays if isinstance(each[0], dict)]
+    return arrays[0] if len(arrays) == 1 else None
 
 
 def of_json(file: TextFile, expected: Expected) -> Sheet:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from camels_train.config.settings import flag
-from camels_train.data import limits
+from camels_train.data import labels, limits
 from camels_train.data.messages import listed
 from camels_train.data.table import ids, label_column, later, media, pictures
 from camels_train.data.table.header import find, key
@@ -108,8 +108,13 @@ def _evident_label(sheet: Sheet, names: list[str]) -> list[str]:
     return names if len(sheet.header) > 1 else []
 
 
+def _has_a_class(sheet: Sheet, name: str, classes: Sequence[str]) -> bool:
+    cells = labels.as_known(sheet.coded(name)[1].tolist(), classes)
+    return _holds_tags(sheet, name) or not set(cells).isdisjoint(classes)
+
+
 def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) -> str | None:
-    if given := expected.settings.label_column:
+    if given := expected.given_label:
         return (
             _named(sheet, names, given, "label_column") if is_needed or find(names, given) else None
         )
@@ -120,6 +125,8 @@ def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) 
     has_one_input = inputs and (inputs.text_column or inputs.takes_images) and is_needed
     if not found and (expected.for_fit or has_one_input):
         found = _evident_label(sheet, names)
+        if expected.classes and not expected.adds_classes:  # or else it would score 0
+            found = [name for name in found if _has_a_class(sheet, name, expected.classes)]
         sheet.notes += [
             f"{name!r} is a guess at the label. --label-column names another." for name in found
         ]
@@ -192,6 +199,12 @@ def _as_a_last_resort(sheet: Sheet, roles: Roles, expected: Expected) -> dict[st
     return dict.fromkeys(texts, "text")
 
 
+def _leave_out_labels(sheet: Sheet, roles: Roles, names: list[str]) -> None:
+    for name in names:
+        if why := media.why_left_out(sheet, name, roles.label):
+            roles.left_out[name] = why
+
+
 def _join(
     sheet: Sheet, roles: Roles, encoded: dict[str, str], stated: dict[str, str], expected: Expected
 ) -> None:
@@ -204,9 +217,12 @@ def _join(
         roles.kinds = {main: encoded[main]}
         return
     limits.check(sheet.name, len(encoded), limits.MEDIA_COLUMNS, "columns of text or images")
-    for name in (name for name in roles.kinds if name not in stated):
-        if why := media.why_left_out(sheet, name, roles.label):
-            roles.left_out[name] = why
+    named = {*stated, *(n for each in names_in(wishes.text_columns) for n in find(encoded, each))}
+    texts = [name for name, kind in encoded.items() if kind == "text"]
+    _leave_out_labels(sheet, roles, [name for name in (*texts, *roles.kinds) if name not in named])
+    encoded = {
+        name: kind for name, kind in encoded.items() if name not in roles.left_out
+    } or encoded
     plain = {name: kind for name, kind in roles.kinds.items() if name not in roles.left_out}
     if not any(name in stated or sheet.frame[name].nunique(dropna=False) > 1 for name in plain):
         roles.left_out |= dict.fromkeys(plain, "the same in all rows")
@@ -268,6 +284,7 @@ def assign(sheet: Sheet, expected: Expected) -> Roles:
             roles.waiting[name] = WAITING[kind]
     if not (encoded or roles.kinds or inputs):
         encoded = _as_a_last_resort(sheet, roles, expected)
+        roles.left_out = {name: why for name, why in roles.left_out.items() if name not in encoded}
     if encoded:
         _join(sheet, roles, encoded, stated, expected)
     elif inputs and known:
@@ -278,7 +295,9 @@ def assign(sheet: Sheet, expected: Expected) -> Roles:
             for name in own:
                 if later.has_turned_to_numbers(sheet, name, kinds[name], stated.get(name, "")):
                     own[name] = "number"
-        roles.kinds = own | roles.kinds
+        if inputs.is_joined:
+            _leave_out_labels(sheet, roles, [name for name in roles.kinds if name not in stated])
+        roles.kinds = own | {n: kind for n, kind in roles.kinds.items() if n not in roles.left_out}
     elif roles.time and not inputs and kind_of(sheet, roles.time) == "date":
         roles.kinds[roles.time] = "date"
     for name, kind in roles.kinds.items():

@@ -1,6 +1,7 @@
 """The text of a file, which may be compressed and in any of the usual encodings."""
 
 import codecs
+import copy
 import io
 import zipfile
 from collections.abc import Iterator
@@ -70,6 +71,11 @@ class TextFile:
         self.is_plain = used == "utf-8" and path.suffix.lower() not in formats.COMPRESSED
         is_usual = encoding or used == "utf-8"
         self.notes = [] if is_usual else [f"Read as {used}. --encoding names another."]
+
+    def with_data(self, data: bytes) -> "TextFile":
+        changed = copy.copy(self)
+        changed.data, changed.is_plain = data, False
+        return changed
 
     def lines(self) -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="")
