@@ -84,10 +84,11 @@ def test_a_txt_of_plain_lines_keeps_its_commas_and_its_first_line(tmp_path, has_
     assert query(table, inputs).texts == TEXTS
 
 
-def test_a_folder_of_texts_for_each_class(tmp_path):
+@pytest.mark.parametrize("suffix", [".txt", ""])
+def test_a_folder_of_texts_for_each_class(tmp_path, suffix):
     for number, (text, label) in enumerate(ROWS):
         split = "test" if number % 6 == 0 else "train"
-        write(tmp_path / split / label / f"{number:02}.txt", text + "\n")
+        write(tmp_path / split / label / f"{number:02}{suffix}", text + "\n")
     write(tmp_path / "train" / "unsup" / "0.txt", "without a label")
     write(tmp_path / "train" / "pets" / "z.txt", "größer\r\nals".encode("cp1252"))
     write(tmp_path / "README.txt", "about")
@@ -128,7 +129,7 @@ def test_partitions_are_a_column_and_several_data_sets_are_refused(tmp_path):
     assert sorted(rows_of(read(tmp_path / "one")[0].train)) == sorted(ROWS)
     for name in ("cola", "sst2"):
         save_parquet(tmp_path / "glue" / name / "train-0.parquet", {"text": TEXTS, "label": LABELS})
-    with pytest.raises(UserError, match=r"has cola/train.parquet and sst2/train.parquet. Give"):
+    with pytest.raises(UserError, match=r"has cola/train\*.parquet and sst2/train\*"):
         read(tmp_path / "glue")
 
 
@@ -138,6 +139,31 @@ def test_a_folder_in_which_it_is_unclear_what_to_learn(tmp_path, names):
         save_parquet(tmp_path / f"{name}.parquet", {"text": TEXTS, "label": LABELS})
     with pytest.raises(UserError, match="that is to be learned"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["data/{}.jsonl", "{}/en.json", "cooking.{}"])
+def test_tables_at_any_depth_and_a_test_split_of_minus_ones(tmp_path, name):
+    for split, labels in [("train", NUMBERS), ("test", [-1] * 24), ("dev", NUMBERS[::-1])]:
+        frame = pd.DataFrame({"text": TEXTS, "label": labels})
+        write(tmp_path / name.format(split), frame.to_json(orient="records", lines=True))
+    write(tmp_path / "README.md", "about")
+    assert read(tmp_path)[0].test.y.of_each_sample() == list(map(str, NUMBERS[::-1]))
+
+
+def test_json_may_lack_a_key_that_was_empty_and_annotations_are_no_inputs(tmp_path):
+    first = [r | {"slots": {"n": 2 * n}} if n % 3 == 0 else r for n, r in enumerate(RECORDS)]
+    first = [r | {"size": n / 7} if n % 2 else r for n, r in enumerate(first)]
+    inputs = read(write(tmp_path / "a.json", json.dumps(first)))[1]
+    assert inputs.columns == ["text", "size"]
+    assert query(write(tmp_path / "b.json", json.dumps(RECORDS)), inputs).labels == LABELS
+    with pytest.raises(UserError, match="lacks the column 'text'"):
+        query(write(tmp_path / "c.json", '[{"size": 1}]'), inputs)
+
+
+def test_without_a_header_a_last_text_leaves_the_label_to_the_user(tmp_path):
+    path = write(tmp_path / "a.tsv", "".join(f"s{len(t) % 3}\t{y}\t{t}\n" for t, y in ROWS))
+    with pytest.raises(UserError, match="--label-column, one of: 1, 2"):
+        read(path, no_header=True)
 
 
 def test_a_folder_with_a_table_for_each_split_of_which_one_has_no_labels(tmp_path):
@@ -167,6 +193,7 @@ def test_objects_of_datasets_and_the_folders_that_it_saves(tmp_path):
         assert query(data, inputs).labels == LABELS[:4]
     for data in (splits["test"], splits["test"].to_iterable_dataset(), tmp_path / "saved" / "test"):
         assert rows_of(read(data)[0].train) == ROWS[:4]
+    assert read((whole["text"], whole["kind"]))[0].train.texts == TEXTS
     assert sorted(tmp_path.rglob("*")) == before
 
 
@@ -251,6 +278,12 @@ def test_metadata_keeps_the_splits_apart(tmp_path, is_shared):
     source = read(tmp_path)[0]
     assert (source.train.count, source.test.count) == (4, 6)
     assert any("2 images that it does not list" in note for note in source.notes)
+
+
+def test_a_folder_named_images_is_no_class_beside_a_table(tmp_path):
+    frame = pd.DataFrame({"path": photos(tmp_path, "images/{n}.png"), "label": COLOURS})
+    frame.to_csv(tmp_path / "labels.csv")
+    assert colours_of(*read(tmp_path)) == read(tmp_path)[0].train.y.of_each_sample()
 
 
 def test_metadata_without_a_label_beside_class_folders_is_a_choice(tmp_path):

@@ -112,6 +112,32 @@ def test_ranges_are_classes_and_a_blank_column_has_no_labels():
         read(frame.assign(label=["x|all", "x|y|all"]))
 
 
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["scab", "rust", "scab rust"], "--tag-separator ' '"),
+        (["1", "2", "3", "1,3", "1,2"], "--tag-separator ','"),
+        (["[{'id': 0}]", "[]"], "not a list, an object"),
+        ([[0, 0.66], [1, 0]], "or a fraction"),
+    ],
+)
+def test_labels_that_may_or_may_not_be_tags(tmp_path, cells, message):
+    frame = pd.DataFrame({"x": np.arange(len(cells)) + 0.5, "label": cells})
+    with pytest.raises(UserError, match=message):
+        camels_train.fit(tmp_path, frame, **SMALL)
+
+
+def test_a_column_of_marks_for_each_tag(tmp_path):
+    frame, run = rows(100), tmp_path / "run"
+    wide = frame.drop(columns="label").join(pd.DataFrame(1 * marks(frame["label"]), columns=NAMES))
+    with pytest.raises(UserError, match=r"name them all: big,=red\(\),hot"):
+        camels_train.fit(run, wide, **SMALL)
+    model = camels_train.fit(run, wide, label_column=",".join(NAMES), **SMALL).model
+    assert_same_sums(model, camels_train.fit(tmp_path / "lists", frame, **SMALL).model)
+    assert model.predict(wide).labels == model.predict(wide[list("abcd")]).labels
+    assert camels_train.evaluate(run, wide)["scores"][0] > 0.9
+
+
 def test_several_labels_on_a_line_of_fasttext(tmp_path):
     path = write(tmp_path / "a.txt", "__label__a __label__b my dog\n__label__b soup\n")
     part = read(path, target="tags")[0].train
@@ -130,7 +156,7 @@ def test_a_list_never_becomes_a_class(tmp_path):
         camels_train.train(frame)
     with pytest.raises(UserError, match="A Tagger learns"):
         Classifier().fit(frame.iloc[:, :4], frame["label"])
-    with pytest.raises(UserError, match="not a list or an object"):
+    with pytest.raises(UserError, match="not a list, an object"):
         camels_train.fit(tmp_path / "other", frame.assign(label=[[["a"]]] * 40))
 
 

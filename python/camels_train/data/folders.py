@@ -16,6 +16,8 @@ from camels_train.errors import UserError
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLIT = re.compile(r"(.*[ _-]|)(train|test|val)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?")
+# Names of folders that say nothing of a class.
+NO_CLASSES = {"images", "imgs", "img", "data", "unlabeled", "unlabelled", "unknown", "test", "val"}
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["test", "testing"], "test"),
@@ -81,7 +83,7 @@ def subfolders(folder: Path) -> list[Path]:
     return [entry for entry in sorted(folder.glob("*/")) if _is_visible(entry.name)]
 
 
-def _holds_an_image(path: Path) -> bool:
+def holds_an_image(path: Path) -> bool:
     return path.is_file() and os.access(path, os.R_OK) and pixels.is_image(path)
 
 
@@ -106,9 +108,9 @@ def image_files(folder: Path, skipped: list[Path]) -> list[Path]:
     for paths in _walk(folder):
         for path in paths:
             if _is_visible(path.name):
-                is_image = path.suffix.lower() in formats.IMAGES or _holds_an_image(path)
+                is_image = path.suffix.lower() in formats.IMAGES or holds_an_image(path)
                 (found if is_image else skipped).append(path)
-            elif _holds_an_image(path):
+            elif holds_an_image(path):
                 skipped.append(path)
         limits.check(folder, len(found), limits.IMAGES, "images")
     return found
@@ -122,7 +124,9 @@ def list_classes(folder: Path, for_training: bool) -> Listing:
     if not paths:
         held = "".join(f" It holds {path}." for path in [*found, *skipped][:1])
         raise labels.NoLabels(
-            f"{folder} must hold a folder of images for each class, and has none.{held}"
+            f"{folder} must hold a folder of images for each class, and has none.{held} Other "
+            "layouts need texts for each class, Parquet shards, or a table with train in its name. "
+            "Any other table can be given by itself."
         )
     problems = []
     for path in (path for path in found if len(path.parts) == depth + 1):

@@ -28,7 +28,8 @@ JSON = {".json", ".jsonl", ".ndjson"}
 SHARDS = {".parquet", ".pq", ".arrow", ".feather"}
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 # A file under any other suffix is a table too. In a folder, only these are looked for.
-TABLES = {".csv", ".tsv", ".tab", ".txt", ".data", *JSON, *SHARDS, *WORKBOOKS}
+OF_LABELS = {".csv", ".tsv", ".jsonl", *SHARDS, *WORKBOOKS}  # that may list a folder's images
+TABLES = {".tab", ".txt", ".data", *JSON, *OF_LABELS}
 COMPRESSED = {".gz", ".bz2", ".xz", ".zip"}
 ALL = "a table, an .npz or the folder of a data set"
 
@@ -46,6 +47,10 @@ def _is_of_datasets(data: Any, *names: str) -> bool:
 def is_dataset(data: Any) -> bool:
     """Whether it is one split of Hugging Face's `datasets`."""
     return _is_of_datasets(data, "Dataset", "IterableDataset")
+
+
+def is_a_column(data: Any) -> bool:
+    return _is_of_datasets(data, "Column")
 
 
 def has_splits(data: Any) -> bool:

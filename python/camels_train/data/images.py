@@ -30,7 +30,6 @@ from camels_train.pixels import Picture
 
 _FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
 _SIDE_FOR_DIGESTS = 64
-_NO_CLASSES = {"images", "imgs", "img", "data", "unlabeled", "unlabelled", "unknown", "test", "val"}
 _DARK = 1 / 32  # of the way from black to white
 
 
@@ -172,7 +171,7 @@ def _scored(folder: Path, classes: Sequence[str]) -> folders.Listing:
     """A split such as val/images/ has its labels elsewhere."""
     listing = folders.list_classes(folder, for_training=False)
     names = labels.as_known(listing.labels.names, classes)
-    if len(names) == 1 and names[0] not in classes and names[0].lower() in _NO_CLASSES:
+    if len(names) == 1 and names[0] not in classes and names[0].lower() in folders.NO_CLASSES:
         raise labels.NoLabels(f"{folder} has no labels: its one folder, {names[0]}, is no class.")
     return listing
 

@@ -131,7 +131,7 @@ class InputFormat:
 
     def with_plain(self, plain: "InputFormat") -> "InputFormat":
         """The inverse of `plain`."""
-        kinds = {name: {"kind": kind} for name, kind in self.media.items()} | (plain.kinds or {})
+        kinds = {name: (self.kinds or {})[name] for name in self.media} | (plain.kinds or {})
         return replace(plain, shape=(len(kinds),), columns=list(kinds), kinds=kinds)
 
     def described_columns(self) -> list[dict[str, Any]]:

@@ -35,6 +35,14 @@ class Files:
         return str(self.folder / self.split)
 
 
+@dataclass(frozen=True)
+class NamedSplit:
+    """One of an object's splits, with what a message calls it."""
+
+    name: str
+    table: Any
+
+
 class Splits(NamedTuple):
     name: str
     tables: dict[str, Any]  # under train, test and val. Data without splits is all train.
@@ -90,7 +98,8 @@ def _by_name(name: object, tables: Mapping[str, Any]) -> Splits:
         if split := folders.split_in(key, tables):
             if split == "train" and split in chosen:
                 raise UserError(
-                    f"{name} has {chosen[split]} and {key}. Give the one that is to be learned."
+                    f"{name} has {chosen[split]} and {key}. Give the one that is to be learned, as "
+                    "its file or its folder."
                 )
             chosen.setdefault(split, key)
     if not chosen:
@@ -102,7 +111,9 @@ def _by_name(name: object, tables: Mapping[str, Any]) -> Splits:
 def of_object(data: Any) -> Splits:
     """Of a data frame, or an object of `datasets`."""
     if formats.has_splits(data):
-        return _by_name("data", {str(name): split for name, split in data.items()})
+        return _by_name(
+            "data", {str(n): NamedSplit(f"data[{n!r}]", own) for n, own in data.items()}
+        )
     return Splits("data", {"train": data}, [])
 
 
@@ -118,10 +129,10 @@ def _saved(folder: Path) -> Files | None:
 
 
 def _name_of_its_split(path: Path) -> str:
-    """data/train.parquet for data/train-00001-of-00004.parquet, and train for train/0.parquet."""
+    """data/train*.parquet for data/train-00001-of-00004.parquet, and train for train/0.parquet."""
     for each in (path, *path.parents):
         if folders.split_in(each.name):
-            name = re.sub(r"[-_.]?(\d+-of-\d+(-[0-9a-f]+)?|\d+(?=\.\w+$))", "", each.name)
+            name = re.sub(r"[-_.]?(\d+-of-\d+(-[0-9a-f]+)?|\d+(?=\.))", "*", each.name)
             return str(each.with_name(name))
     return ""
 
@@ -184,6 +195,29 @@ def _has_class_folders(folder: Path, samples: list[Path]) -> bool:
     return (len(inner) > 1 and not folders.are_splits(inner)) or bool(train and train.name in inner)
 
 
+def _is_a_text(path: Path) -> bool:
+    """Messages of a newsgroup have no suffix."""
+    return path.suffix.lower() == ".txt" or not (path.suffix or folders.holds_an_image(path))
+
+
+def _tables(folder: Path, paths: list[Path]) -> Splits | None:
+    """Those that are named by their splits, as are data/train.jsonl and cooking.train."""
+    groups = defaultdict(list)
+    for path in paths:
+        is_table = formats.suffix_of(path) in formats.TABLES or folders.split_in(path.suffix)
+        if is_table and (name := _name_of_its_split(path.relative_to(folder))):
+            groups[name].append(path)
+    if not any(folders.split_in(name, groups) == "train" for name in groups):
+        return None
+    for name, own in groups.items():
+        if own[1:]:
+            raise UserError(
+                f"{folder / name} is {len(own):,} files, and only Parquet and Arrow shards are "
+                "read as one. Learn them one by one, or give the object of datasets.load_dataset."
+            )
+    return _by_name(folder, {name: own[0] for name, own in groups.items()})
+
+
 def of_folder(folder: Path, label_column: str) -> Splits | None:
     """None for a folder of images."""
     inner = folders.subfolders(folder)
@@ -191,20 +225,17 @@ def of_folder(folder: Path, label_column: str) -> Splits | None:
         return found
     paths = folders.visible_files(folder)
     images = [path for path in paths if path.suffix.lower() in formats.IMAGES]
-    texts = [path for path in paths if path.suffix.lower() == ".txt"]
     # A stray file of the other kind is a logo or a list. Boxes come as a text for each image.
-    samples = texts if len(texts) > 2 * len(images) and 2 * len(texts) >= len(paths) else images
+    texts = [] if 3 * len(images) >= len(paths) else list(filter(_is_a_text, paths))
+    samples = texts if 2 * len(texts) >= len(paths) > 0 else images
+    beside = [p for p in paths if p.parent == folder and p.suffix.lower() in formats.OF_LABELS]
+    if images and beside and any(each.name.lower() in ("images", "imgs") for each in inner):
+        return _by_name(folder, {path.name: path for path in beside})
     if not _has_class_folders(folder, samples):
         shards = [path for path in paths if path.suffix.lower() in formats.SHARDS]
         if shards and (len(images) <= len(shards) + 2 or folders.split_in(shards[0].name)):
             return _shards(folder, shards)
-        tables = {
-            path.name: path
-            for path in paths
-            if path.parent == folder
-            and formats.suffix_of(path) in formats.TABLES
-            and folders.split_in(path.name)
-        }
-        if any(folders.split_in(name, tables) == "train" for name in tables):
-            return _by_name(folder, tables)
+        samples_inside = {path for path in samples if path.parent != folder}
+        if found := _tables(folder, [path for path in paths if path not in samples_inside]):
+            return found
     return None if samples is images else _texts(folder, texts)

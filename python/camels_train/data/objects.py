@@ -53,6 +53,8 @@ def _named(data: Any) -> Any:
 def _readable(data: Any, inputs: InputFormat | None) -> Any:
     if not isinstance(data, tuple | list) or not data:
         return _named(data)
+    if formats.is_a_column(data[0]):
+        data = tuple(map(list, data))
     x = data[0]
     takes_text = inputs is not None and inputs.text_column
     are_texts = isinstance(formats.first_of(x), str) and (takes_text or not formats.are_images(x))

@@ -20,7 +20,7 @@ _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _ENTRY = re.compile(rf"""{_QUOTED}|(?<![^\s\[,])\d+(?=\s+\d)|[^\s,'"\[\]][^,"\[\]]*""")
 _RANGE = re.compile(r"\[(-?\d+\.?\d*), ?(-?\d+\.?\d*)\]")
 _MARKS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": False, "true": True}
-_SEPARATORS = "|;,"
+_SEPARATORS = "|;, /"
 
 
 class AreTags(UserError):
@@ -77,6 +77,8 @@ def _printed(cell: str) -> list[Any] | None:
     """The entries of a list as JSON, Python or NumPy prints it. None for any other text."""
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
+    if cell.startswith(("[{", "[[")):
+        return [{}]  # which is refused as a list of objects is
     inside = re.sub(rf"np\.\w+\(({_QUOTED}|[\d.]+)\)", r"\1", cell[1:-1])
     if _ENTRY.sub("", inside).replace(",", "").strip():
         return None
@@ -98,7 +100,7 @@ def are_printed_lists(cells: Iterable[str]) -> bool:
     """As a data frame leaves them in a CSV file. [draft] may be a class, and so may [10, 20]."""
     filled = [cell.strip() for cell in cells if cell.strip()]
     lists = [cell for cell in filled if _printed(cell) is not None]
-    if any(cell.startswith(("['", '["')) for cell in lists):
+    if any(cell.startswith(("['", '["', "[{")) for cell in lists):
         return True
     ranges = [_RANGE.fullmatch(cell) for cell in lists]
     if 2 * len(lists) < len(filled) or all(r and float(r[1]) < float(r[2]) for r in ranges):
@@ -113,10 +115,17 @@ def refuse_joined(cells: Sequence[str], known: Sequence[str], source: str, remed
     for separator in _SEPARATORS:
         split = {name: [piece.strip() for piece in name.split(separator)] for name in names}
         uses = Counter([*known, *(piece for pieces in split.values() for piece in set(pieces))])
-        # A class's name may well have a comma, or a fixed number of levels.
-        are_lists = separator != "," and (known or len(set(map(len, split.values()))) > 1)
+        # A class's name may well have the other separators, or a fixed number of levels.
+        are_lists = separator in "|;" and (known or len(set(map(len, split.values()))) > 1)
+        # 1,5 and 2,5 are amounts. 1,3 and 2,4 may be the numbers of tags.
+        amounts = [
+            pieces for name, pieces in split.items() if pieces[1:] and labels.is_number(name)
+        ]
+        are_amounts = len({p[1] for p in amounts}) < 2 or any(set(p) - alone for p in amounts)
         for name, pieces in split.items():
-            if name in known or not (pieces[1:] and all(pieces)) or labels.is_number(name):
+            if name in known or not (pieces[1:] and all(pieces)):
+                continue
+            if are_amounts and labels.is_number(name):
                 continue
             if set(pieces) <= alone or (are_lists and any(uses[each] > 1 for each in pieces)):
                 raise UserError(
@@ -140,6 +149,11 @@ def _entries(cell: Any, separator: str, are_printed: bool) -> list[Any] | None:
 
 def _is_missing(cell: Any) -> bool:
     return not cell.strip() if isinstance(cell, str) else formats.is_missing(cell)
+
+
+def _can_be_a_tag(entry: Any) -> bool:
+    is_fraction = isinstance(entry, float) and entry % 1 > 0
+    return not (is_list(entry) or isinstance(entry, dict) or is_fraction)
 
 
 def _as_text(entry: Any) -> str:
@@ -174,9 +188,10 @@ def parse(
         refuse_joined(texts, known, place(0), "If it is one, name another separator.")
     rows = [_entries(cell, separator, are_printed) for cell in cells]
     for row, entries in enumerate(rows):
-        if any(is_list(entry) or isinstance(entry, dict) for entry in entries or ()):
+        if not all(map(_can_be_a_tag, entries or ())):
             raise UserError(
-                f"{place(row)}: a tag must be a name or a number, and not a list or an object."
+                f"{place(row)}: a tag must be a name or a whole number, and not a list, an object "
+                "or a fraction."
             )
     lists = [[e for e in each if not _is_missing(e)] for each in rows if each is not None]
     if _are_marks(list(filter(None, lists)), known, place(0)):

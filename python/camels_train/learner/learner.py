@@ -376,6 +376,7 @@ def _completed(settings: FitSettings, encoder: Input, coder: Coder, data: StageD
         raise UserError(
             f"--backbone is for images and text, and {shown(data.reading.data)} holds "
             f"{encoder.kind}. If one of its columns is the text, name that in --text-column."
+            + "".join(f" {note}." for note in data.source.left_out)
         )
     if len(parts := coder.part_names()) > settings.random_features:
         raise UserError(f"--random-features must be at least {len(parts)}, one for each input.")

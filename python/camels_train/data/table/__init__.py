@@ -38,6 +38,8 @@ from camels_train.errors import UserError
 
 
 def _open(data: Any, name: str, expected: Expected) -> Sheet:
+    if isinstance(data, layouts.NamedSplit):
+        return _open(data.table, data.name, expected)
     if isinstance(data, Path | Files):
         sheet = files.read(data, expected)
     elif formats.is_dataset(data):
@@ -294,6 +296,7 @@ def read(splits: Splits, tests: Splits | None, settings: DataSettings, prior: Pr
     if prior.for_fit and FREE_TEXT in table.roles.left_out.values():
         notes.append("To learn from such text too, name it in --text-columns.")
     notes += [f"{tested.sheet.name}: {note}" for note in tested.sheet.notes] if tested else []
+    notes += [f"Scored on: {tested.sheet.name}"] if tested and not tests else []
     used = _settings_read(table.sheet, expected, table.roles)
     used += ("target", "time_column", "time_order", "test_data", "weight_column")
     label, left_out = str(table.roles.label), list(summary.left_out(table.roles))

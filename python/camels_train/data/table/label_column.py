@@ -1,5 +1,7 @@
 """A table's label column as classes, tags or amounts."""
 
+import itertools
+
 import numpy as np
 
 from camels_train.data import labels, tags
@@ -43,14 +45,15 @@ def _refuse_tags(sheet: Sheet, column: str, expected: Expected, are_classes: boo
     if set(cells).isdisjoint(expected.classes) and tags.are_printed_lists(cells):
         raise tags.AreTags(f"{source} holds lists of tags. {labels.FOR_TAGS}")
     if expected.for_fit:
-        tags.refuse_joined(cells, (), source, "If it is one class, give --target classes.")
+        cells = [cell for cell in cells if not (sheet.mark == "," and labels.is_number(cell))]
+        tags.refuse_joined(cells, (), source, "If not, give --target classes or regression.")
 
 
 def _check_numbers_are_meant(
     sheet: Sheet, column: str, found: labels.Labels, expected: Expected
 ) -> None:
     """A ClassLabel loses its names when it is saved as CSV or JSON."""
-    if not (expected.layout.is_named and expected.adds_classes) or column in sheet.named:
+    if not expected.layout.is_named or column in sheet.named:
         return
     is_stated = any(find([column], name) for name in names_in(expected.settings.number_columns))
     are_numbers = found.names and all(map(labels.is_number, found.names))
@@ -73,7 +76,6 @@ def _classes(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | N
             raise
         sheet.problems.append(str(error))
         return None
-    _check_numbers_are_meant(sheet, column, found, expected)
     are_distinct = len(found.names) == (found.codes >= 0).sum() >= _ROWS_TO_DOUBT
     if are_distinct and expected.for_fit and not are_classes:
         sheet.problems.append(
@@ -84,6 +86,32 @@ def _classes(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | N
     return found
 
 
+def _are_withheld(found: labels.Labels | Array, expected: Expected) -> bool:
+    """Published test splits have -1 or an empty list in every row."""
+    if not isinstance(found, labels.Labels):
+        return not expected.adds_classes and bool((found == -1).all())
+    if found.names == ["-1"] and "-1" not in expected.classes:
+        return not expected.adds_classes or {"0", "1"} <= set(expected.classes)
+    return not found.names and not expected.adds_classes
+
+
+def join_marks(sheet: Sheet, given: str) -> None:
+    """--label-column a,b,c names a column of 0 and 1 for each tag. They become one of lists."""
+    found = [find(sheet.header, name) for name in names_in(given)]
+    if len(found) < 2 or not all(found) or find(sheet.header, given):
+        return
+    names = [each[0] for each in found]
+    marks = np.stack([sheet.numbers(name, "Write 0 or 1.") for name in names], axis=1, dtype=float)
+    for name, own in zip(names, marks.T, strict=True):
+        sheet.fault(np.isfinite(own) & ~np.isin(own, (-1, 0, 1)), name, "is not 0 or 1", "Mend it.")
+    has_label = [bool((row >= 0).any()) for row in marks]
+    lists = (list(itertools.compress(names, row == 1)) for row in marks)
+    cells = [
+        each if is_labelled else None for each, is_labelled in zip(lists, has_label, strict=True)
+    ]
+    sheet.frame = sheet.frame.drop(columns=names).assign(**{given: cells})
+
+
 def read(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Array | None:
     """Rows that have no label are left out of the sheet."""
     found: labels.Labels | Array | None
@@ -92,18 +120,22 @@ def read(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Array
         found = sheet.numbers(column, advice).astype(np.float64)
     elif expected.settings.target == "tags":
         found = _tags(sheet, column, expected)
-        _check_numbers_are_meant(sheet, column, found, expected)
     elif (found := _classes(sheet, column, expected)) is None:
         return None
     is_empty = found.codes < 0 if isinstance(found, labels.Labels) else np.isnan(found)
     if is_empty.all() and not sheet.problems:
         raise labels.NoLabels(f"{sheet.name}: the label column {column!r} has no values.")
+    if _are_withheld(found, expected) and not sheet.problems:
+        raise labels.NoLabels(f"{sheet.name}: the label column {column!r} has only -1, or no tags.")
     if is_empty.any() and not sheet.problems:
         first = f"{sheet.unit} {sheet.frame.index[is_empty.argmax()]}"
         rows = counted(int(is_empty.sum()), "row")
-        sheet.notes.append(f"Left out: {rows} without a label, the first at {first}.")
+        advice = " A row without tags needs []." * isinstance(found, tags.TagLists)
+        sheet.notes.append(f"Left out: {rows} without a label, the first at {first}.{advice}")
         sheet.keep(~is_empty)
         return read(sheet, column, expected)
+    if isinstance(found, labels.Labels):
+        _check_numbers_are_meant(sheet, column, found, expected)
     return found
 
 

@@ -48,7 +48,11 @@ def has_turned_to_numbers(sheet: Sheet, name: str, known: dict[str, Any], stated
 
 
 def add_lacking(sheet: Sheet, inputs: InputFormat | None) -> None:
-    """A file may lack a column that the first stage did without. It is then empty."""
+    """A file may lack a column that the first stage did without. It is then empty.
+
+    So is one that has had empty cells, in a format that may leave those out.
+    """
     for name, kind in ((inputs and inputs.kinds) or {}).items():
-        if kind.get("is_late") and not find(sheet.header, name):
+        is_optional = kind.get("is_late") or (sheet.omits_gaps and kind.get("gaps"))
+        if is_optional and not find(sheet.header, name):
             sheet.add_empty(name)

@@ -18,7 +18,7 @@ _OF_A_TEXT = re.compile(
     rf"\b({'|'.join(_TEXT_NAMES)}|title|body|subject|headline|summary|abstract|description|content"
     r"|comment|caption|question|answer|premise|hypothesis|document)s?\d*\b"
 )
-_OF_A_LABEL = re.compile(r"\blabels?\b")
+_OF_A_LABEL = re.compile(r"\blabels?\d*\b")
 _WORDS_OF_A_PHRASE, _WORDS_OF_PROSE = 3, 5  # on average. People's names have up to four or so.
 _CHARACTERS_OF_A_WORD = 3  # in a script that has no spaces
 
@@ -101,9 +101,11 @@ def _is_the_labels_twin(sheet: Sheet, name: str, label: str) -> bool:
 def why_left_out(sheet: Sheet, name: str, label: str | None) -> str | None:
     """For a column beside a text or an image. Published data has many that no new row will have."""
     if _OF_A_LABEL.search(key(name)) or (label and _is_the_labels_twin(sheet, name, label)):
-        return "a label too; --category-columns keeps one"
+        return "a label too; --label-column learns one, and --category-columns keeps one"
     if holds_splits(sheet, name):
         return "names of splits, whose rows are all learned"
+    if sheet.omits_gaps and "." in name and 2 * sheet.frame[name].count() < len(sheet.frame):
+        return "nested, and absent from most records, as annotations are"
     return None
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,8 @@ def parse(sheet: Sheet, column: str, expected: Expected) -> Array:
             is_other[row] = content is not None
     name_it = "Name the folder of the images in --image-root"
     where = "lies outside the table's folder" if sheet.folder else "is in no folder that was named"
-    sheet.fault(is_outside, column, f"{where}, and is not read", f"{name_it}.")
-    sheet.fault(is_lost, column, "is no file", f"{name_it}, or mend the cell.")
+    paths = replace(sheet, frame=sheet.frame[[column]].map(_content))  # it shares the problems
+    paths.fault(is_outside, column, f"{where}, and is not read", f"{name_it}.")
+    paths.fault(is_lost, column, "is no file", f"{name_it}, or mend the cell.")
     sheet.fault(is_other, column, "is no image", "Mend it, or remove the row.")
     return found

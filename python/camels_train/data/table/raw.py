@@ -46,8 +46,10 @@ def extended(
             found, tallies[name] = _categories(
                 kinds[name], tallies.get(name, {}), counts, salt, fewest_rows
             )
+            found["gaps"] = kinds[name].get("gaps") or sum(counts.values()) < len(rows)
         elif column.kind in MEDIA:
-            found = {}
+            is_empty = any(cell is None or cell == "" for cell in column.values[rows])
+            found = {"gaps": kinds[name].get("gaps") or is_empty}
         else:
             found = {"gaps": kinds[name].get("gaps") or bool(np.isnan(column.values[rows]).any())}
         kinds[name] = kinds[name] | found

@@ -71,7 +71,7 @@ def of_json(file: TextFile, expected: Expected) -> Sheet:
     refuse(file.path, [f"{unit} {number} {fault}" for number in others])
     frame = pd.json_normalize(list(records.values())).set_axis(list(records))
     sheet = frames.to_sheet(str(file.path), frame, expected, unit)
-    sheet.notes, sheet.settings_read = file.notes, ("encoding",)
+    sheet.notes, sheet.settings_read, sheet.omits_gaps = file.notes, ("encoding",), True
 
     @functools.cache
     def with_numbers_as_text() -> pd.DataFrame:

@@ -1,10 +1,11 @@
 """What each column of a table is: the label, the task, the time, a kind of feature, or none."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from camels_train.config.settings import flag
 from camels_train.data import labels, limits
+from camels_train.data.inputs import InputFormat
 from camels_train.data.messages import listed
 from camels_train.data.table import ids, label_column, later, media, pictures
 from camels_train.data.table.header import find, key
@@ -113,18 +114,23 @@ def _has_a_class(sheet: Sheet, name: str, classes: Sequence[str]) -> bool:
     return _holds_tags(sheet, name) or not set(cells).isdisjoint(classes)
 
 
-def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) -> str | None:
+def _label(
+    sheet: Sheet, names: list[str], taken: Collection[str], expected: Expected
+) -> str | None:
+    """``taken`` are the columns for an encoder."""
+    is_needed = not expected.is_query
     if given := expected.given_label:
         return (
             _named(sheet, names, given, "label_column") if is_needed or find(names, given) else None
         )
     found = _usual(names, expected.labels)
-    if not found and expected.has_no_header and is_needed:
+    is_last_taken = len(names) > 1 and expected.for_fit and sheet.header[-1] in taken
+    if not found and expected.has_no_header and is_needed and not is_last_taken:
         return names[-1] if names else None
     inputs = expected.inputs
     has_one_input = inputs and (inputs.text_column or inputs.takes_images) and is_needed
     if not found and (expected.for_fit or has_one_input):
-        found = _evident_label(sheet, names)
+        found = [] if is_last_taken else _evident_label(sheet, names)
         if expected.classes and not expected.adds_classes:  # or else it would score 0
             found = [name for name in found if _has_a_class(sheet, name, expected.classes)]
         sheet.notes += [
@@ -143,7 +149,10 @@ def _label(sheet: Sheet, names: list[str], expected: Expected, is_needed: bool) 
         fault = (
             f"{' or '.join(map(repr, found))} may be the label, or a feature" if found else fault
         )
-        sheet.problems.append(f"{fault}. Give --label-column, one of: {listed(names)}.")
+        marks = [name for name in names if set(sheet.coded(name)[1]) == {"0", "1"}]
+        as_tags = f" If each of several marks a tag, name them all: {','.join(marks[:3])}."
+        advice = as_tags if marks[1:] and expected.for_fit else ""
+        sheet.problems.append(f"{fault}. Give --label-column, one of: {listed(names)}.{advice}")
     return None
 
 
@@ -169,6 +178,15 @@ def _match_the_models_text(sheet: Sheet, column: str, expected: Expected) -> Non
         sheet.rename(text, column)
         if text != "text":
             sheet.notes.append(f"{text!r} is read as the text. If that is a row, give --no-header.")
+
+
+def _match_the_models_image(sheet: Sheet, inputs: InputFormat) -> None:
+    """A metadata file calls it file_name, and `datasets` calls it image."""
+    own = [name for name, kind in inputs.media.items() if kind == "image"]
+    if len(own) == 1 and not find(sheet.header, own[0]):
+        found = [name for name in sheet.header if pictures.holds_images(sheet, name)]
+        if len(found) == 1:
+            sheet.rename(found[0], own[0])
 
 
 def _media(
@@ -236,6 +254,9 @@ def assign(sheet: Sheet, expected: Expected) -> Roles:
     is_query = expected.is_query
     if inputs and inputs.text_column:
         _match_the_models_text(sheet, inputs.text_column, expected)
+    elif inputs:
+        _match_the_models_image(sheet, inputs)
+    label_column.join_marks(sheet, expected.given_label)
     later.add_lacking(sheet, inputs)
     _match_the_models_columns(sheet, expected.columns)
     known = set(expected.columns)
@@ -275,7 +296,7 @@ def assign(sheet: Sheet, expected: Expected) -> Roles:
     encoded = _media(sheet, free, unclaimed, expected)
     free = [name for name in free if name not in encoded]
     eligible = free if settings.label_column else [n for n in free if n not in roles.left_out]
-    roles.label = _label(sheet, eligible, expected, not is_query)
+    roles.label = _label(sheet, eligible, encoded, expected)
 
     for name in (name for name in free if name != roles.label and name not in roles.left_out):
         kind = _feature_kind(sheet, name, expected, stated.get(name))

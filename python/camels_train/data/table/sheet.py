@@ -43,6 +43,7 @@ class Sheet:
     settings_read: tuple[str, ...] = ()
     folder: Path | None = None  # that the file lies in
     named: set[str] = field(default_factory=set)  # columns that the format says are of classes
+    omits_gaps: bool = False  # whether an empty cell may have no key, as in JSON
     # Gives the column at a position as the file has it, or None if the frame has lost nothing.
     # Parsing makes 7 of 007, and floats of long whole numbers that stand beside an empty cell.
     as_written: Callable[[int], pd.Series | None] = lambda _: None

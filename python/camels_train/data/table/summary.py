@@ -19,6 +19,7 @@ _HEADINGS = {
     "text": "Text",
     "image": "Images",
 }
+_STAND_INS = {"text": "a text of no words", "image": "a white image"}
 _ROWS_TO_SEE_AN_ORDER = 100
 
 
@@ -94,9 +95,8 @@ def unnamed_categories(inputs: InputFormat, columns: Columns, fewest_rows: int) 
 def unseen_gaps(inputs: InputFormat, columns: Columns) -> Iterator[str]:
     for name, column in columns.items():
         has_gaps = (inputs.kinds or {}).get(name, {}).get("gaps")
-        has_gaps = has_gaps or (inputs.is_joined and column.kind in MEDIA)  # which is usual there
         if column.names is None and not has_gaps and (count := _empty_cells(column)):
-            stand_in = "a text of no words" if column.kind == "text" else "the training rows' mean"
+            stand_in = _STAND_INS.get(column.kind, "the training rows' mean")
             yield f"{name!r} has {counted(count, 'empty cell')}, read as {stand_in}."
 
 
