@@ -101,6 +101,10 @@ class InputFormat:
         return {name: kind["kind"] for name, kind in kinds if kind["kind"] in MEDIA}
 
     @property
+    def image_columns(self) -> list[str]:
+        return [name for name, kind in self.media.items() if kind == "image"]
+
+    @property
     def is_joined(self) -> bool:
         """Whether a text or an image is one of several inputs."""
         return bool(self.media) and len(self.kinds or ()) > 1

@@ -16,7 +16,7 @@ from pyarrow import compute, ipc, parquet
 from camels_train.data import labels, limits
 from camels_train.data.table import frames
 from camels_train.data.table.header import find
-from camels_train.data.table.layout import Expected, names_in
+from camels_train.data.table.layout import Expected
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
 
@@ -61,8 +61,7 @@ def _stays_a_number(source: str, column: str, names: list[str], expected: Expect
     """A model may have learned the numbers, from a file that did not name them."""
     is_label, classes = any(find([column], name) for name in expected.labels), expected.classes
     known = ((expected.inputs and expected.inputs.kinds) or {}).get(column, {})
-    is_stated = any(find([column], name) for name in names_in(expected.settings.number_columns))
-    if is_stated or known.get("kind") == "number":
+    if expected.is_stated_as_number(column) or known.get("kind") == "number":
         return True
     if not is_label or expected.settings.target == "regression":
         return is_label

@@ -55,7 +55,7 @@ def _check_numbers_are_meant(
     """A ClassLabel loses its names when it is saved as CSV or JSON."""
     if not expected.layout.is_named or column in sheet.named:
         return
-    is_stated = any(find([column], name) for name in names_in(expected.settings.number_columns))
+    is_stated = expected.is_stated_as_number(column)
     are_numbers = found.names and all(map(labels.is_number, found.names))
     if are_numbers and not is_stated and not any(map(labels.is_number, expected.classes)):
         sheet.problems.append(

@@ -21,6 +21,7 @@ from camels_train.data.table.header import (
     Header,
     Rows,
     best_header,
+    find,
     first_data_row,
     key,
 )
@@ -93,6 +94,9 @@ class Expected:
         if self.for_fit:
             names += [self.for_fit.text_column, *names_in(self.for_fit.text_columns)]
         return set(map(key, names + (self.labels if settings.target != "regression" else [])))
+
+    def is_stated_as_number(self, name: str) -> bool:
+        return any(find([name], given) for given in names_in(self.settings.number_columns))
 
     def is_text(self, name: str) -> bool:
         """Whether the column holds names, even if they look like numbers."""

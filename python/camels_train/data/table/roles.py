@@ -90,8 +90,10 @@ def _is_doubtful(sheet: Sheet, label: str, names: list[str]) -> bool:
 
 
 def _holds_tags(sheet: Sheet, name: str) -> bool:
-    if key(name) == "tags" or not label_column.holds_lists(sheet, name):
-        return key(name) == "tags"
+    if key(name) == "tags":
+        return True
+    if not label_column.holds_lists(sheet, name):
+        return False
     entries = sheet.frame[name].iloc[:100].explode().dropna()
     return bool(len(entries)) and all(isinstance(entry, str) for entry in entries)
 
@@ -182,7 +184,7 @@ def _match_the_models_text(sheet: Sheet, column: str, expected: Expected) -> Non
 
 def _match_the_models_image(sheet: Sheet, inputs: InputFormat) -> None:
     """A metadata file calls it file_name, and `datasets` calls it image."""
-    own = [name for name, kind in inputs.media.items() if kind == "image"]
+    own = inputs.image_columns
     if len(own) == 1 and not find(sheet.header, own[0]):
         found = [name for name in sheet.header if pictures.holds_images(sheet, name)]
         if len(found) == 1:

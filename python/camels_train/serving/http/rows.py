@@ -98,7 +98,7 @@ def _with_images(
     records: list[dict[str, Any]], model: Predictor, limits: ServeSettings
 ) -> list[dict[str, Any]]:
     """With PIL images in the place of their files."""
-    names = [name for name, kind in model.inputs.media.items() if kind == "image"]
+    names = model.inputs.image_columns
     places = [
         (row, key)
         for row, record in enumerate(records if names else ())

@@ -96,7 +96,7 @@ class Service:
             shape=list(model.inputs.shape) if kind == "arrays" else None,
             classes=model.classes if isinstance(model.target, Named) else None,
             tag_threshold=model.target.threshold if isinstance(model.target, Tags) else None,
-            image_columns=[name for name, kind in model.inputs.media.items() if kind == "image"],
+            image_columns=model.inputs.image_columns,
             can_change=self.can_change,
             limits={name: getattr(self.settings, name) for name in limits},
         )
