@@ -86,6 +86,7 @@ def test_each_way_to_write_a_list(tmp_path, form):
         (["[3 10]", "[4]"], [["3", "10"], ["4"]]),
         (["[a b, c]", "[np.str_('d')]"], [["a b", "c"], ["d"]]),
         ([["a", "a", None], "b"], [["a"], ["b"]]),
+        ([["a", "a"], ["b"], ["b"]] * 4, [["a"], ["b"], ["b"]] * 4),
     ],
 )
 def test_marks_numbers_and_odd_entries(cells, expected):
@@ -119,6 +120,8 @@ def test_ranges_are_classes_and_a_blank_column_has_no_labels():
         (["1", "2", "3", "1,3", "1,2"], "--tag-separator ','"),
         (["[{'id': 0}]", "[]"], "not a list, an object"),
         ([[0, 0.66], [1, 0]], "or a fraction"),
+        ([["O", "B-PER", "O"], ["O", "O"], ["B-LOC"]] * 4, "a label for each token or place"),
+        ([["no", "yes", "no"], ["yes", "yes", "no"]] * 5, "a label for each token or place"),
     ],
 )
 def test_labels_that_may_or_may_not_be_tags(tmp_path, cells, message):

@@ -21,6 +21,7 @@ _ENTRY = re.compile(rf"""{_QUOTED}|(?<![^\s\[,])\d+(?=\s+\d)|[^\s,'"\[\]][^,"\[\
 _RANGE = re.compile(r"\[(-?\d+\.?\d*), ?(-?\d+\.?\d*)\]")
 _MARKS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": False, "true": True}
 _SEPARATORS = "|;, /"
+_ROWS_TO_SEE_REPEATS = 10  # in fewer, a tag that is given twice may be a slip
 
 
 class AreTags(UserError):
@@ -178,6 +179,17 @@ def _are_marks(lists: list[list[Any]], known: Sequence[str], source: str) -> boo
     return are_one_hot
 
 
+def _refuse_sequences(lists: list[list[Any]], source: str) -> None:
+    """Tags rarely repeat within a row. Labels for each token, or each annotator's vote, do."""
+    repeating = [each for each in lists if len(set(each)) < len(each)]
+    if len(lists) >= _ROWS_TO_SEE_REPEATS and 2 * len(repeating) > len(lists):
+        raise UserError(
+            f"{source}: most lists repeat an entry, as {repeating[0]!r:.80} does. So they seem to "
+            "have a label for each token or place, and only labels of a whole row can be learned. "
+            "If they are tags, give each once."
+        )
+
+
 def parse(
     cells: Sequence[Any], place: Callable[[int], str], known: Sequence[str], separator: str = ""
 ) -> TagLists:
@@ -196,6 +208,7 @@ def parse(
     lists = [[e for e in each if not _is_missing(e)] for each in rows if each is not None]
     if _are_marks(list(filter(None, lists)), known, place(0)):
         lists = [[number for number, mark in enumerate(each) if mark] for each in lists]
+    _refuse_sequences(lists, place(0))
     is_labelled = np.array([each is not None for each in rows], bool)
     codes = np.where(is_labelled, is_labelled.cumsum() - 1, -1)
     found = of_lists([[labels.tidy(_as_text(e)) for e in each] for each in lists], codes, place)
