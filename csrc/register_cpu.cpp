@@ -54,6 +54,28 @@ struct CpuBackend {
   }
 };
 
+void add_products_op(Tensor out, const Tensor& left, const Tensor& right,
+                     const std::optional<Tensor>& weights, bool upper_only) {
+  const Placement place(out, CpuBackend::why_allocation_failed);
+  const Matrix to = place.matrix(out, "out");
+  const Matrix first = place.matrix(left, "left"), second = place.matrix(right, "right");
+  STD_TORCH_CHECK(to.type == Float::f64 && first.type == Float::f64 && second.type == Float::f64,
+                  "out, left and right must be float64");
+  STD_TORCH_CHECK(first.rows == second.rows && to.rows == first.cols && to.cols == second.cols,
+                  "out must have the shape of left.T @ right");
+  const double* scales = nullptr;
+  if (weights) {
+    place.check(*weights, "weights");
+    STD_TORCH_CHECK(weights->scalar_type() == ScalarType::Double && weights->dim() == 1 &&
+                        weights->size(0) == first.rows && weights->is_contiguous(),
+                    "weights must hold one float64 for each row, and be contiguous");
+    scales = static_cast<const double*>(weights->const_data_ptr());
+  }
+  double* sums = static_cast<double*>(out.mutable_data_ptr());
+  active_kernels().load()->add_products(
+      {first, second, scales, upper_only, sums, to.row_stride, to.col_stride}, torch_pool());
+}
+
 // Switches to the named build if this processor can run it. Returns the name of the one in use.
 std::string select_cpu_isa(const std::string& name) {
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
@@ -98,6 +120,9 @@ STABLE_TORCH_LIBRARY(camels_ext, library) {
   library.def(
       "gram_change(Tensor first, Tensor second, float first_weight, float second_weight, "
       "bool zero_diagonal, ScalarType type) -> (Tensor change, Tensor squares)");
+  library.def(
+      "add_products(Tensor(a!) out, Tensor left, Tensor right, Tensor? weights, bool upper_only) "
+      "-> ()");
   library.def("select_cpu_isa(str name) -> str");
   library.def("select_cpu_products(str name) -> str");
 }
@@ -105,6 +130,7 @@ STABLE_TORCH_LIBRARY(camels_ext, library) {
 STABLE_TORCH_LIBRARY_IMPL(camels_ext, CPU, library) {
   register_operators<CpuBackend>(library);
   register_token_operators<CpuBackend>(library);
+  library.impl("add_products", TORCH_BOX(&add_products_op));
   library.impl("bfloat16_errors", TORCH_BOX(&bfloat16_errors_op<CpuBackend>));
   library.impl("fused_gram_sums", TORCH_BOX(&fused_gram_sums_op<CpuBackend>));
 }

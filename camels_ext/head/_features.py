@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext import _ranks
+from camels_ext.head._products import product
 
 # The last feature, and the scale of the linear ones. It is large, so they are barely penalised.
 CONSTANT = 30.0
@@ -108,10 +108,10 @@ class Features:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Half are ramps, which extrapolate, and half are waves, which resolve fine detail."""
-        angles = torch.addmm(self.offsets.to(rows.dtype), rows, self.projection.to(rows.dtype))
+        angles = product(rows, self.projection.to(rows.dtype), self.offsets.to(rows.dtype))
         half = len(self.offsets) // 2
         ramps, waves = angles[:, :half].relu(), (_WAVE_FREQUENCY * angles[:, half:]).cos()
-        linear = rows @ self.narrowing.to(rows.dtype) if self.narrowing.numel() else rows
+        linear = product(rows, self.narrowing.to(rows.dtype)) if self.narrowing.numel() else rows
         constant = torch.full_like(rows[:, :1], CONSTANT)
         return torch.cat([ramps, _WAVE_HEIGHT * waves, CONSTANT * linear, constant], dim=1)
 
@@ -159,8 +159,9 @@ class Features:
         linear = torch.where(linear < 0, -1, count + linear)
         return torch.cat([features[:count], linear, features[-1:]])
 
-    def carry(self, before: Tensor, after: Tensor) -> None:
-        back = _map_back(before.double(), after.double()).float()
+    def carry(self, before: Tensor, after: Tensor, summed: Callable[[Tensor], Tensor]) -> None:
+        """``summed`` adds a tensor up over the ranks that share the head."""
+        back = _map_back(before.double(), after.double(), summed).float()
         self.coordinates = back @ self.coordinates if self.coordinates.numel() else back
 
 
@@ -177,11 +178,11 @@ def _normal_for(name: str, seed: int, count: int) -> Tensor:
     return torch.randn(count, generator=generator, dtype=torch.float32, device="cpu")
 
 
-def _map_back(before: Tensor, after: Tensor) -> Tensor:
+def _map_back(before: Tensor, after: Tensor, summed: Callable[[Tensor], Tensor]) -> Tensor:
     """Ridge regression toward the identity, with a penalty by generalised cross-validation."""
     moves = before - after
-    gram, cross = _ranks.summed(torch.stack([after.T @ after, after.T @ moves]))
-    rows, moved = _ranks.summed(torch.stack([moves.new_tensor(len(moves)), moves.square().sum()]))
+    gram, cross = summed(torch.stack([after.T @ after, after.T @ moves]))
+    rows, moved = summed(torch.stack([moves.new_tensor(len(moves)), moves.square().sum()]))
     spreads, axes = torch.linalg.eigh(gram)
     spreads, cross = spreads.clamp(min=0), axes.T @ cross
     penalties = torch.logspace(2, -5, 15).to(gram)[:, None]

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext import _ranks
 from camels_ext.head import _calibration, _penalty, _recoding, _tagging
 from camels_ext.head._calibration import Calibration
 from camels_ext.head._features import Features
+from camels_ext.head._grams import DenseFactor
 from camels_ext.head._solution import ALL, TRAINED, Options, Solution
 from camels_ext.head._solving import Inverse
 from camels_ext.head._sums import NO_CLASS, Sums
@@ -162,13 +162,16 @@ class Fit:
             inverse, weights = self.inverse or self.inverse_of(sums, features), tuning.part_weights
         else:
             self.inverse = None  # to make room
-            grams, untuned = [sums.gram(0), sums.gram(1)], 0.0
+            grams, untuned = sums.both_grams(), 0.0
             is_numeric = options.target == "numbers"
             penalty, weights = _penalty.choose(sums, grams, features, is_numeric, options.drifts)
             scales = features.penalty_scales(weights)
             trial = solution(Inverse.of(grams[0], sums.cross[0], penalty, scales), TRAINED)
-            inverse = Inverse.of(grams[0].add_(grams.pop()), sums.cross.sum(dim=0), penalty, scales)
+            inverse = Inverse.of(grams[0].plus(grams.pop()), sums.cross.sum(dim=0), penalty, scales)
         solved = solution(inverse, ALL)
+        is_kept = quick and isinstance(inverse.factor, DenseFactor)  # any other holds the rows
+        if not is_kept:
+            sums.settled()
         calibration, tagging = self._calibrated(features, trial, solved, rows, options)
         return Fit(
             Tuning(inverse.penalty, rows, 0.0, untuned, False, tuning.is_recoded, weights),
@@ -176,7 +179,7 @@ class Fit:
             trial=trial,
             calibration=calibration,
             tagging=tagging,
-            inverse=inverse if quick else None,
+            inverse=inverse if is_kept else None,
         )
 
     def inverse_of(self, sums: Sums, features: Features) -> Inverse:
@@ -198,11 +201,10 @@ class Fit:
         losses, known = torch.zeros_like(so_far), calibration.known[:0]
         if self.waiting is not None:
             losses, known = _measure(features, self.waiting, trial)
-        known = torch.cat(_ranks.gather(known.cpu, device)).to(device)
         calibration = calibration.with_known(known, torch.ones_like(known))
         if has_tags:
-            return calibration, Tagging.of(share * so_far + _ranks.summed(losses))
-        return calibration.with_losses(_ranks.summed(losses)), None
+            return calibration, Tagging.of(share * so_far + losses)
+        return calibration.with_losses(losses), None
 
 
 def _measure(features: Features, held_out: Waiting, trial: Solution) -> tuple[Tensor, Tensor]:

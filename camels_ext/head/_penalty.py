@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from camels_ext.head._features import CONSTANT, Features
-from camels_ext.head._solving import factor_of, solve, target_means
+from camels_ext.head._grams import Gram
+from camels_ext.head._solving import target_means
 from camels_ext.head._sums import Sums
 
 # Powers of ten, in units of a feature's mean square.
@@ -25,7 +26,7 @@ _LEAST_UNDER_DRIFT = 1 / 50
 
 
 def choose(
-    sums: Sums, grams: list[Tensor], features: Features, is_numeric: bool, drifts: bool
+    sums: Sums, grams: list[Gram], features: Features, is_numeric: bool, drifts: bool
 ) -> tuple[float, Tensor]:
     """The penalty, and what each part's squared features count for under it: at most 1."""
     totals, weight = sums.totals(), sums.typical_weight
@@ -41,27 +42,27 @@ def choose(
         power, part_weights = float(powers.min()), 10 ** (powers.min() - powers)
     if are_few:  # they can tell a useless part, but not how closely to fit
         return unit * 10.0**_FIRST_POWER, part_weights
-    least = _LEAST_UNDER_DRIFT * unit * len(grams[0]) if drifts else 0
+    least = _LEAST_UNDER_DRIFT * unit * features.width if drifts else 0
     if not is_numeric:
         return max(_FOR_CLASSES * unit * 10**power, least), part_weights
     penalty = max(_FOR_NUMBERS * unit * 10**power, least)
     return min(penalty, weight * CONSTANT**2 / _LEAST_EXPLAINED), part_weights
 
 
-def _error(grams: list[Tensor], cross: Tensor, weights: Tensor) -> float:
+def _error(grams: list[Gram], cross: Tensor, weights: Tensor) -> float:
     """The held-out squared error. It lacks a constant, the targets' own squares."""
-    return float((weights * (grams[1] @ weights - 2 * cross[1])).sum())
+    return float((weights * (grams[1].times(weights) - 2 * cross[1])).sum())
 
 
-def _best_power(grams: list[Tensor], cross: Tensor, unit: float) -> float:
+def _best_power(grams: list[Gram], cross: Tensor, unit: float) -> float:
     """Walks down the held-out squared error by powers of ten, and ends on a parabola's vertex."""
     errors: dict[int, float] = {}
 
     def error(power: int) -> float:
         if power in _POWERS and power not in errors:
             errors[power] = math.inf
-            if (factor := factor_of(grams[0], unit * 10.0**power)) is not None:
-                errors[power] = _error(grams, cross, solve(factor, cross[0]))
+            if (factor := grams[0].factor(unit * 10.0**power)) is not None:
+                errors[power] = _error(grams, cross, factor.solve(cross[0]))
         return errors.get(power, math.inf)
 
     power = _FIRST_POWER
@@ -75,7 +76,7 @@ def _best_power(grams: list[Tensor], cross: Tensor, unit: float) -> float:
 
 
 def _best_powers(
-    grams: list[Tensor], cross: Tensor, unit: float, start: float, features: Features
+    grams: list[Gram], cross: Tensor, unit: float, start: float, features: Features
 ) -> Tensor:
     """Each part's power steps down its own slope, and halves its step when that turns.
 
@@ -85,13 +86,13 @@ def _best_powers(
     steps, directions, least = torch.ones_like(powers), torch.zeros_like(powers), math.inf
     for _ in range(_STEPS_FOR_PARTS):
         of_each = F.pad(powers[features.feature_parts], (0, 1), value=float(powers.min()))
-        if (factor := factor_of(grams[0], unit * 10**of_each)) is None:
+        if (factor := grams[0].factor(unit * 10**of_each)) is None:
             break
-        weights = solve(factor, cross[0])
+        weights = factor.solve(cross[0])
         if (error := _error(grams, cross, weights)) < least:
             best, least = powers, error
         # A higher penalty on a feature lowers the error in proportion to this.
-        gains = (weights * solve(factor, grams[1] @ weights - cross[1])).sum(dim=1)[:-1]
+        gains = (weights * factor.solve(grams[1].times(weights) - cross[1])).sum(dim=1)[:-1]
         downhill = torch.zeros_like(powers).index_add_(0, features.feature_parts, gains).sign()
         steps = torch.where(downhill * directions < 0, steps / 2, steps)
         powers = (powers + steps * downhill).clamp(_POWERS[0], _HIGHEST_FOR_A_PART)

@@ -1,9 +1,10 @@
 """The head as a module."""
 
+import contextlib
 import copy
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, ParamSpec, Self
 
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from camels_ext import _checks, _ranks
-from camels_ext.head import _arguments, _lifelike, _recoding, _solution, _state
+from camels_ext.head import _arguments, _lifelike, _recoding, _sharing, _solution, _state
 from camels_ext.head._calibration import Calibration
 from camels_ext.head._features import Features
 from camels_ext.head._fitting import Fit
@@ -51,6 +52,8 @@ class RidgeHead(nn.Module):
         balance: Whether classes count alike whatever their sizes, as far as a row then counts
             for at most 10. Turn it off where the sizes say how likely each class is.
         drifts: Whether later rows may be unlike earlier ones. The penalty then has a lower limit.
+        distributed: Whether `solve` and `carry` sum over the ranks of torch.distributed, if there
+            are several. Turn it off for a head that is one rank's own.
         seed: Seeds the random features. Every rank needs the same.
 
     Example:
@@ -64,6 +67,7 @@ class RidgeHead(nn.Module):
     """
 
     _place: Tensor
+    distributed = True  # also of a head that was pickled before it had a choice
 
     def __init__(
         self,
@@ -75,6 +79,7 @@ class RidgeHead(nn.Module):
         normalize: bool = True,
         balance: bool = True,
         drifts: bool = False,
+        distributed: bool = True,
         seed: int = 0,
     ) -> None:
         super().__init__()
@@ -84,6 +89,7 @@ class RidgeHead(nn.Module):
         self.normalize = bool(normalize)
         self.balance = bool(balance)
         self.drifts = bool(drifts)
+        self.distributed = bool(distributed)
         # The state is not held in buffers, which .half() would round and DistributedDataParallel
         # would overwrite in each step. It follows this one to its device.
         self.register_buffer("_place", torch.empty(0), persistent=False)
@@ -151,7 +157,7 @@ class RidgeHead(nn.Module):
         parts = filter(
             None, [self._features, self._sums, self._unshared, *vars(self._fit).values()]
         )
-        return sum(t.nbytes for part in parts for t in vars(part).values() if torch.is_tensor(t))
+        return sum(getattr(each, "nbytes", 0) for part in parts for each in vars(part).values())
 
     def _parts(self) -> dict[str, Any]:
         parts = {"features": self._features, "sums": self._sums and self._sums.settled()}
@@ -277,7 +283,7 @@ class RidgeHead(nn.Module):
             held_out = _arguments.mask(self.is_held_out(z) if held_out is None else held_out, z)
             if len(z) == 0:
                 return
-            is_shared = _ranks.position()[1] == 1
+            is_shared = not self._has_other_ranks
             if old is not None and is_shared:
                 self._check_has(old, held_out)
             sums = (self._sums if is_shared else self._unshared) or self._no_sums()
@@ -385,18 +391,33 @@ class RidgeHead(nn.Module):
         self._sums = own.plus(theirs)
         self._fit.merge(other._fit, self._features)
 
+    @property
+    def _has_other_ranks(self) -> bool:
+        return self.distributed and _ranks.position()[1] > 1
+
+    @_on_lasting_tensors
     def _share(self) -> None:
-        new = (self._unshared or self._no_sums()).settled()
-        own = new.cross.shape[2], float(self._features.offsets.double().sum())
-        outputs, checksums = zip(*_ranks.gather(lambda: own, self.device), strict=True)
-        if max(checksums) - min(checksums) > 1e-3:
-            raise ValueError("the ranks' heads have different random features: give each one seed")
-        if max(outputs):
-            new.widen(max(outputs))
-            new = Sums(*(_ranks.summed(getattr(new, name)) for name in FIELDS))
+        own = self._unshared or self._no_sums()
+        if new := _sharing.shared(own, self._fit, self._features, self.device):
             self._sums, self._unshared = self._sums.plus(new) if self._sums else new, None
-        has_lost_rows = _ranks.gather(lambda: self._fit.tuning.has_lost_rows, self.device)
-        self._fit.note_change(has_lost_rows=any(has_lost_rows))
+
+    @contextlib.contextmanager
+    def across_ranks(self) -> Iterator[None]:
+        """For a head that is not ``distributed``, and that every rank has alike.
+
+        Within the block, each rank gives `update` its own rows. After it, all have them all.
+        """
+        if self.distributed:
+            raise RuntimeError("this head is distributed already: solve shares its rows")
+        common, self._fit.waiting, self.distributed = self._fit.waiting, None, True
+        try:
+            yield
+            if self._has_other_ranks:
+                self._share()
+        finally:
+            self.distributed = False
+            if common is not None:
+                self._fit.keep_waiting(self._features, common.rows, common.y)
 
     @_on_lasting_tensors
     def solve(self, *, quick: bool = False) -> None:
@@ -410,7 +431,7 @@ class RidgeHead(nn.Module):
                 until a tenth of the rows is new, or a hundredth has new labels.
         """
         self._follow_device()
-        if self._unshared or _ranks.position()[1] > 1:
+        if self._unshared or self._has_other_ranks:
             self._share()
         if self._sums is None or self._sums.totals()[:, -1].sum() <= 0 or not self._sums.rows.any():
             raise ValueError("the head has no rows to solve for: call update first")
@@ -490,9 +511,8 @@ class RidgeHead(nn.Module):
         """
         self._check_pair(before, after)
         with self._in_float32():
-            self._features.carry(
-                *(self._features.scaled(z, self.normalize) for z in (before, after))
-            )
+            old, new = (self._features.scaled(z, self.normalize) for z in (before, after))
+            self._features.carry(old, new, _ranks.summed if self.distributed else torch.clone)
 
     def _check_settled(self) -> None:
         self._follow_device()

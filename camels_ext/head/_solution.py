@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext.head import _calibration, _solving
+from camels_ext.head import _balancing, _calibration, _solving
 from camels_ext.head._features import CONSTANT, take
 from camels_ext.head._sums import Sums
 
@@ -16,9 +16,6 @@ TRAINED, ALL = slice(1), slice(2)  # of the sums' parts
 _SCORE_SHARE = 0.5  # what the best class's score counts for, beside the nearness of a mean
 _MOST_WHITENED = 127  # inputs. Embeddings have more, and gain nothing from it.
 _SHRINKAGE = 0.1  # of a covariance, toward its mean variance
-# The penalty shrinks a rare tag's scores more, and one threshold serves all tags. So the scores are
-# multiplied by this power of the tag's rarity.
-_FOR_RARE_TAGS = 0.1
 
 
 class Options(NamedTuple):
@@ -52,9 +49,9 @@ class Solution:
             offsets = torch.zeros_like(sizes).masked_fill_(sizes == 0, -math.inf)
             weights = inverse.times_cross
             if options.balance and options.target == "tags":
-                weights = weights * _solving.rarities(sizes) ** _FOR_RARE_TAGS
+                weights = weights * _balancing.rarities(sizes) ** _balancing.FOR_RARITY
             elif options.balance:
-                weights = inverse.balanced(cross, sizes)
+                weights = _balancing.balanced(weights, cross, sizes)
         means, metric = centres(sums, parts, linear, options)
         return cls(weights.float().contiguous(), offsets.float(), means, metric)
 

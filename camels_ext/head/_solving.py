@@ -8,31 +8,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from camels_ext.head._features import CONSTANT
+from camels_ext.head._grams import DenseGram, Factor, Gram
 from camels_ext.head._sums import Rows, Sums
-
-_MOST_WEIGHT = 10  # of a row. With more, a class of a few rows would take many from the others.
-
-
-def factor_of(gram: Tensor, penalty: Tensor | float) -> Tensor | None:
-    """None if the penalty is below the sums' rounding errors."""
-    diagonal = gram.diagonal().clone()
-    gram.diagonal().add_(penalty)
-    factor, failure = torch.linalg.cholesky_ex(gram)
-    gram.diagonal().copy_(diagonal)
-    return None if failure else factor
-
-
-def solve(factor: Tensor, right: Tensor) -> Tensor:
-    halfway = torch.linalg.solve_triangular(factor, right, upper=False)
-    found: Tensor = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
-    return found
 
 
 @dataclass(frozen=True)
 class Inverse:
     """P = (G + penalty)⁻¹, held as ((LLᵀ)⁻¹ - UUᵀ) / fading. A further row adds a column to U."""
 
-    factor: Tensor  # L
+    factor: Factor  # L
     corrections: Tensor  # U
     fading: float
     penalty: float
@@ -40,20 +24,21 @@ class Inverse:
     last_column: Tensor
 
     @classmethod
-    def of(cls, gram: Tensor, cross: Tensor, penalty: float, scales: Tensor | float) -> "Inverse":
+    def of(cls, gram: Gram, cross: Tensor, penalty: float, scales: Tensor | float) -> "Inverse":
         """``scales`` multiplies each feature's penalty. The penalty is raised if it must be."""
-        while (factor := factor_of(gram, penalty * scales)) is None:
+        while (factor := gram.factor(penalty * scales)) is None:
             if not 0 < penalty < math.inf:
                 raise FloatingPointError("the head's sums are not finite, or their weights are 0")
             penalty *= 4
         right = F.pad(cross, (0, 1))
         right[-1, -1] = 1
-        solved = solve(factor, right)
+        solved = factor.solve(right)
         return cls(factor, cross[:, :0], 1.0, penalty, solved[:, :-1], solved[:, -1])
 
     @classmethod
     def of_all(cls, sums: Sums, penalty: float, scales: Tensor | float) -> "Inverse":
-        return cls.of(sums.gram(0).add_(sums.gram(1)), sums.cross.sum(dim=0), penalty, scales)
+        gram = DenseGram(sums.gram(0).add_(sums.gram(1)))
+        return cls.of(gram, sums.cross.sum(dim=0), penalty, scales)
 
     def faded(self, factor: float) -> "Inverse":
         """The penalty fades with the sums, so the weights stay as they are."""
@@ -63,7 +48,7 @@ class Inverse:
     def plus(self, rows: Rows, cross: Tensor) -> "Inverse":
         """By the Woodbury identity. ``cross`` has the rows already, and no weight is negative."""
         columns, old = rows.features.T, self.corrections
-        solved = (solve(self.factor, columns) - old @ (old.T @ columns)) / self.fading
+        solved = (self.factor.solve(columns) - old @ (old.T @ columns)) / self.fading
         roots = rows.weights.sqrt()
         inner = roots[:, None] * (rows.features @ solved) * roots
         inner.diagonal().add_(1)
@@ -84,26 +69,6 @@ class Inverse:
         for_ones = -self.penalty * self.last_column
         for_ones[-1] += 1
         return self.times_cross - for_ones.outer(means) / CONSTANT
-
-    def balanced(self, cross: Tensor, sizes: Tensor) -> Tensor:
-        """As if each class had the typical number of rows, and the spread about the means stayed.
-
-        That adds cross · diag(gains) · crossᵀ to the Gram matrix.
-        """
-        factors, totals = rarities(sizes).clamp(max=_MOST_WEIGHT), cross[-1] / CONSTANT
-        gains = torch.where(totals > 1e-100, (factors - 1) / totals, 0)
-        solved, weighted = self.times_cross, (cross * gains).T
-        has_few_classes = len(sizes) <= len(cross)  # the smaller of two equal systems is solved
-        system = weighted @ solved if has_few_classes else solved @ weighted
-        system.diagonal().add_(1)
-        weights: Tensor = torch.linalg.solve(system, solved, left=not has_few_classes)
-        return weights * factors
-
-
-def rarities(sizes: Tensor) -> Tensor:
-    """How many times as large as each class a typical row's class is."""
-    logs = sizes.clamp(min=1).log()
-    return ((sizes * logs).sum() / sizes.sum().clamp(min=1) - logs).exp()
 
 
 def target_means(sums: Sums) -> Tensor:

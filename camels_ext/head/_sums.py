@@ -11,9 +11,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from camels_ext.head._features import CONSTANT, take
+from camels_ext.head._grams import DenseGram, Gram, ThinGram
+from camels_ext.head._products import add_gram, product
 
 NO_CLASS = -1  # the label of a row whose class has been dropped
-_BLOCK, _BAND = 512, 32
+_BAND = 32
+_MOST_THIN = 0.4  # rows for each feature, up to which a `ThinGram` is the faster
 _LARGEST_PACKED = 2**31 - 2**10
 
 
@@ -61,6 +64,7 @@ class Sums:
     rows: Tensor  # (2,): how many there are, whatever their weights
     sizes: Tensor  # (2, outputs): the same for each class
     squares: Tensor  # of the weights
+    _is_blank = False  # whether `grams` is zero, and all rows are deferred
 
     def __post_init__(self) -> None:
         # A pass over `grams` costs more than a few rows do. So it may lag behind: it is yet to be
@@ -72,7 +76,9 @@ class Sums:
     @classmethod
     def zeros(cls, width: int, device: torch.device) -> Self:
         shapes = (width + 1, width), (2, width, 0), (2,), (2, 0), ()
-        return cls(*(torch.zeros(shape, dtype=torch.float64, device=device) for shape in shapes))
+        sums = cls(*(torch.zeros(shape, dtype=torch.float64, device=device) for shape in shapes))
+        sums._is_blank = True
+        return sums
 
     def replaced(self, grams: list[Tensor], cross: Tensor) -> "Sums":
         """Of the same rows, under other features."""
@@ -103,9 +109,19 @@ class Sums:
         for part in (0, 1):
             if own := [rows for rows in self._deferred if rows[0] == part]:
                 features = torch.cat([rows[1] for rows in own])
-                _add_products(grams, part, features, torch.cat([rows[2] for rows in own]))
+                add_gram(_upper_triangle(grams, part), features, torch.cat([r[2] for r in own]))
         self.grams, self._fading, self._deferred, self._shares_grams = grams, 1.0, [], False
+        self._is_blank = False
         return self
+
+    def both_grams(self) -> list[Gram]:
+        """To solve with."""
+        if not self._is_blank:
+            return [DenseGram(self.gram(part)) for part in (0, 1)]
+        rows: list[list[Tensor]] = [[self.grams[:0]], [self.grams[:0]]]
+        for part, features, weights in self._deferred:
+            rows[part].append(features * weights.sqrt()[:, None])
+        return [ThinGram(torch.cat(own)) for own in rows]
 
     def gram(self, part: int) -> Tensor:
         upper = _upper_triangle(self.settled().grams, part)
@@ -144,6 +160,9 @@ class Sums:
             self.cross, self.sizes = (F.pad(t, (0, missing)) for t in (self.cross, self.sizes))
 
     def add(self, part: int, rows: Rows, defer: bool = False) -> None:
+        is_thin = self.rows.sum() <= _MOST_THIN * len(self.grams) and (rows.weights >= 0).all()
+        self._is_blank &= bool(is_thin)
+        defer |= self._is_blank
         if defer and self._deferred and self._deferred[-1][0] == part:
             _, features, weights = self._deferred.pop()
             joined = torch.cat([features, rows.features]), torch.cat([weights, rows.weights])
@@ -153,8 +172,8 @@ class Sums:
         elif rows.weights.any():
             if self.settled()._shares_grams:
                 self.grams, self._shares_grams = self.grams.clone(), False
-            _add_products(self.grams, part, rows.features, rows.weights)
-        self.cross[part][:, rows.outputs] += rows.features.T @ rows.targets
+            add_gram(_upper_triangle(self.grams, part), rows.features, rows.weights)
+        self.cross[part][:, rows.outputs] += product(rows.targets.T, rows.features).T
         self.squares += (rows.weights * rows.weights.abs()).sum()
 
     def count(self, y: Tensor, held_out: Tensor, sign: int) -> None:
@@ -237,12 +256,3 @@ def _products(units: Tensor) -> Iterator[tuple[slice, Tensor]]:
 
 def _upper_triangle(grams: Tensor, part: int) -> Tensor:
     return grams[1:].T if part else grams[:-1]
-
-
-def _add_products(grams: Tensor, part: int, features: Tensor, weights: Tensor) -> None:
-    upper = _upper_triangle(grams, part)
-    for start in range(0, len(upper), _BLOCK):
-        block, rest = slice(start, start + _BLOCK), slice(start + _BLOCK, None)
-        left = features[:, block].T * weights
-        upper[block, block] += (left @ features[:, block]).triu_()
-        upper[block, rest].addmm_(left, features[:, rest])

@@ -20,6 +20,18 @@ struct Product {
   int64_t out_stride;
 };
 
+// out += leftᵀ diag(weights) right, all in float64. Null weights are ones. With `upper_only`, what
+// lies below the diagonal is left alone.
+struct HeadProblem {
+  Matrix left;
+  Matrix right;
+  const double* weights;
+  bool upper_only;
+  double* out;
+  int64_t row_stride;
+  int64_t col_stride;
+};
+
 // The host's threads. `run` calls `work(context)` up to `workers` times, concurrently where it
 // can, and returns when all calls have. `multiply`, if there is one, is the host's own matrix
 // product, which uses them all and so is called from outside `run`.
@@ -43,6 +55,7 @@ struct Kernels {
   void (*unit_factors)(const FactorProblem&, const ThreadPool&);
   void (*gram_change)(const ChangeProblem&, const ThreadPool&);
   void (*unit_gradient)(const UnitGradientProblem&, const ThreadPool&);
+  void (*add_products)(const HeadProblem&, const ThreadPool&);
 
   void run(const LossProblem& problem, const ThreadPool& pool) const { camels_loss(problem, pool); }
   void run(const ProjectionProblem& problem, const ThreadPool& pool) const {

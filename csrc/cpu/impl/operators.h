@@ -4,6 +4,7 @@
 #include "anchor.h"
 #include "bfloat16_trial.h"
 #include "gram.h"
+#include "head_products.h"
 #include "manifold.h"
 #include "projection.h"
 #include "span.h"
@@ -121,6 +122,7 @@ const Kernels kKernels = {
     in_compute_type<FactorProblem, unit_factors_as<float>, unit_factors_as<double>>,
     in_compute_type<ChangeProblem, gram_change_as<float>, gram_change_as<double>>,
     in_compute_type<UnitGradientProblem, unit_gradient_as<float>, unit_gradient_as<double>>,
+    add_products,
 };
 
 }  // namespace camels::cpu::CAMELS_ISA
