@@ -28,7 +28,8 @@ def _exchanging() -> Iterator[None]:
             raise
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"Lost contact with another process. Continue with --resume. ({cause})"
+            "Lost contact with another process. Give the command again, for a run of `camels "
+            f"train` with --resume. ({cause})"
         ) from error
 
 
@@ -63,6 +64,14 @@ class Ranks:
             raise outcome[1]
         result: _T = outcome[0]
         return result
+
+    def gather(self, own: _T) -> list[_T]:
+        """What each rank gave."""
+        found: list[Any] = [own] * self.size
+        if self.size > 1:
+            with _exchanging():
+                dist.all_gather_object(found, own)
+        return found
 
     def leader_first(self, action: Callable[[], _T]) -> _T:
         """Runs on every rank, but first on rank 0, which may have to download."""

@@ -2,7 +2,7 @@
 
 import abc
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +11,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 
+from camels_train import progress
 from camels_train.config.options import Option, changed
 from camels_train.config.settings import FLAGS, FOR_ONE_FILE, FOR_PREDICTING, DataSettings, flag
 from camels_train.data import InMemory, InputFormat, Query, Samples, formats, labels, load_query
 from camels_train.data.answers import Estimate, Prediction, Ranking, Tagged
-from camels_train.data.inputs import as_array
+from camels_train.data.inputs import as_array, is_large
 from camels_train.data.targets import Named, Target
 from camels_train.errors import UserError
+
+_ROWS_AT_ONCE = 4096
 
 
 class Outputs(NamedTuple):
@@ -72,20 +75,20 @@ class Predictor(abc.ABC):
         flags of `camels predict` that say how to read a file.
         """
         threshold = self.threshold_for(reject)
-        return self.decide(self.read_query(inputs, settings), threshold)
+        return self.decide(self.answer(self.read_query(inputs, settings)), threshold)
 
     def top_k(
         self, inputs: Any, k: int, *, reject: float | None = None, **settings: Any
     ) -> Ranking:
         """Like `predict`, with the ``k`` likeliest classes, or all if there are fewer."""
-        threshold = self.threshold_for(reject)
-        return self.rank(self.read_query(inputs, settings), k, threshold)
+        k, threshold = self.checked_top_k(k), self.threshold_for(reject)
+        return self.rank(self.answer(self.read_query(inputs, settings)), k, threshold)
 
     @abc.abstractmethod
     def forward(self, x: Tensor) -> Outputs:
         """For one batch on the model's device."""
 
-    def prepare(self, samples: Samples, cells: list[Any] | None) -> Samples:
+    def prepare(self, samples: Samples, cells: Sequence[Any] | None) -> Samples:
         """Does the work that the stages of a run have in common. See `Part.for_encoder`."""
         return samples
 
@@ -139,7 +142,7 @@ class Predictor(abc.ABC):
             )
         x = as_array(data)
         read = self.inputs.reader(x, "inputs")
-        return Query(Samples.of(read, torch.arange(len(x)), self.inputs.is_lazy), [])
+        return Query(Samples.of(read, torch.arange(len(x)), self.inputs.is_lazy or is_large(x)), [])
 
     def settings_for(self, given: Mapping[str, Any]) -> DataSettings:
         """How to read a further file. Settings that describe one file start anew."""
@@ -152,28 +155,45 @@ class Predictor(abc.ABC):
         return changed(self.reading, **changes)
 
     @torch.no_grad()
+    def in_batches(self, prepared: Samples, step: str) -> Iterator[tuple[slice, Outputs]]:
+        """`outputs`, for some rows at a time. ``step`` is shown as progress."""
+        for rows in torch.arange(len(prepared)).split(_ROWS_AT_ONCE):
+            with progress.as_part_of(step, int(rows[0]), len(prepared)):
+                found = self.outputs(prepared.subset(rows))
+            yield slice(int(rows[0]), int(rows[-1]) + 1), found
+
+    @torch.no_grad()
+    def answers(self, query: Query) -> Iterator[tuple[slice, Outputs]]:
+        """With unit embeddings, for some rows at a time."""
+        prepared = self.prepare(query.samples, query.for_encoder)
+        for rows, (values, z, known) in self.in_batches(prepared, "scoring"):
+            is_faulty = ~z.isfinite().all(dim=1) | values.isnan().any(dim=1)
+            if is_faulty.any():
+                row = rows.start + int(is_faulty.int().argmax()) + 1
+                raise UserError(f"Sample {row} is too far from the training data's range.")
+            yield rows, Outputs(values, F.normalize(z), known)
+
     def answer(self, query: Query) -> Outputs:
-        """With unit embeddings."""
-        values, z, known = self.outputs(self.prepare(query.samples, query.for_encoder))
-        is_faulty = ~z.isfinite().all(dim=1) | values.isnan().any(dim=1)
-        if is_faulty.any():
-            row = int(is_faulty.int().argmax()) + 1
-            raise UserError(f"Sample {row} is too far from the training data's range.")
-        return Outputs(values, F.normalize(z), known)
+        """The same for all rows."""
+        values, z, known = zip(*(found for _, found in self.answers(query)), strict=True)
+        return Outputs(
+            torch.cat(values), torch.cat(z), None if known[0] is None else torch.cat(known)
+        )
 
     def decide(
-        self, query: Query, threshold: float | None = None
+        self, found: Outputs, threshold: float | None = None
     ) -> Prediction | Tagged | Estimate:
         """Inputs that are known less than ``threshold`` get no answer."""
-        found = self.answer(query)
         answers = self.target.predict(found.values, found.embeddings, found.are_under(threshold))
         return answers.with_known(found.known)
 
-    def rank(self, query: Query, k: int, threshold: float | None = None) -> Ranking:
-        k = Option(kind=int, at_least=1).checked("--top-k", k)
+    def checked_top_k(self, k: int) -> int:
         if not isinstance(self.target, Named):
             raise UserError("--top-k ranks classes, and this model predicts a number.")
-        found = self.answer(query)
+        return int(Option(kind=int, at_least=1).checked("--top-k", k))
+
+    def rank(self, found: Outputs, k: int, threshold: float | None = None) -> Ranking:
+        assert isinstance(self.target, Named)
         ranking = self.target.rank(found.values, found.embeddings, found.are_under(threshold), k)
         return ranking.with_known(found.known)
 

@@ -24,6 +24,22 @@ def report(step: str, done: int, total: int) -> None:
 
 
 @contextlib.contextmanager
+def _shown_by(show: Callable[[str, int, int], None] | None) -> Iterator[None]:
+    token = listener.set(show)
+    try:
+        yield
+    finally:
+        listener.reset(token)
+
+
+def as_part_of(step: str, first: int, total: int) -> contextlib.AbstractContextManager[None]:
+    """What is reported within it counts on from ``first``, toward that total."""
+    if (show := listener.get()) is None:
+        return contextlib.nullcontext()
+    return _shown_by(lambda _, done, __: show(step, first + done, total))
+
+
+@contextlib.contextmanager
 def following(on_progress: Callable[[Progress], None] | None) -> Iterator[None]:
     """Hands each report to ``on_progress``, unless a listener is there already."""
 
@@ -31,8 +47,5 @@ def following(on_progress: Callable[[Progress], None] | None) -> Iterator[None]:
         if on_progress:
             on_progress(Progress(0, 1, done / total, math.nan))
 
-    token = listener.set(listener.get() or relay)
-    try:
+    with _shown_by(listener.get() or relay):
         yield
-    finally:
-        listener.reset(token)

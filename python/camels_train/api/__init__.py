@@ -160,6 +160,8 @@ def learn(
         from camels_train.store.fit_folder import FitFolder
 
         if (folder := FitFolder(Path(run).expanduser())).holds_a_run():
+            from camels_train import sharing
+            from camels_train.distributed import current_ranks
             from camels_train.learner import commands
 
             of_train = {"method": method, "resume": resume, "overwrite": overwrite}
@@ -167,7 +169,7 @@ def learn(
             settings |= {name: value for name, value in of_train.items() if value}
             command = "A later stage of a run of `camels fit`"
             given, flags = _for_learner(data, test, weights, settings, MAY_CHANGE, command)
-            with progress.following(on_progress):
+            with progress.following(on_progress), sharing.among(current_ranks()):
                 editor = commands.Editor(folder, flags.get("device", "cpu"), model)
                 return editor.learn(given, flags, on_note)
 

@@ -1,6 +1,7 @@
 """What `camels train`, `camels fit` and `camels learn` do around their call."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,8 @@ def showing_progress(is_leader: bool, to_continue: str | None) -> Iterator[dict[
     # The call sets this for its own thread alone. Here torch's other threads may inherit it.
     torch.set_flush_denormal(True)
     if not is_leader:
-        yield {}
+        with warnings.catch_warnings(action="ignore"):  # the leader gives the same ones
+            yield {}
         return
     try:
         with display.progress() as callbacks:

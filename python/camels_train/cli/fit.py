@@ -20,6 +20,9 @@ def fit(run: Path, **flags: Any) -> None:
     further data, and the head then is about what it would be had it seen all data at once. Without
     --adapt, the encoder is frozen and no sample is stored.
     """
-    with _running.showing_progress(True, None) as callbacks:
+    from camels_train.distributed import joined
+
+    with joined() as ranks, _running.showing_progress(ranks.is_leader, None) as callbacks:
         results = api.fit(run, **_flags.given(flags), **callbacks)
-    display.show_stage(results)
+    if ranks.is_leader:
+        display.show_stage(results)

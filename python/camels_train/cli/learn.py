@@ -27,16 +27,15 @@ def learn(run: Path, **flags: Any) -> None:
     """
     from camels_train.data.messages import listed
     from camels_train.distributed import joined
-    from camels_train.experiments.runs.folder import RunFolder
-    from camels_train.experiments.runs.stages import read_chain
     from camels_train.learner.summary import CANNOT_KNOW
     from camels_train.store.fit_folder import FitFolder
 
     with joined() as ranks:
         if FitFolder(run).holds_a_run():
-            with _running.showing_progress(True, None) as callbacks:
+            with _running.showing_progress(ranks.is_leader, None) as callbacks:
                 results = api.learn(run, **_flags.given(flags), **callbacks)
-            display.show_stage(results)
+            if ranks.is_leader:
+                display.show_stage(results)
             return
         try:
             with _running.showing_progress(ranks.is_leader, "--resume") as callbacks:
@@ -47,6 +46,9 @@ def learn(run: Path, **flags: Any) -> None:
             click.echo(f"{finished} There is nothing to resume.")
             return
     if ranks.is_leader:
+        from camels_train.experiments.runs.folder import RunFolder
+        from camels_train.experiments.runs.stages import read_chain
+
         display.show_results(results)
         click.echo(f"Results: {results.folder}/results.json")
         known = read_chain(RunFolder(run)).finished[-2].read_results()["output_names"]

@@ -29,4 +29,4 @@ def table(folders: tuple[Path, ...], form: Any) -> None:
 
     A folder stands for all runs in it and below it.
     """
-    terminal.write_data(api.table(folders, format=form))
+    terminal.write_data([api.table(folders, format=form)])

@@ -13,7 +13,7 @@ import stat
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 import click
@@ -86,18 +86,21 @@ def is_watched() -> bool:
     return _standard_output().isatty()
 
 
-def write_data(text: str) -> None:
+def write_data(parts: Iterable[str]) -> None:
     """A terminal gets it escaped, and a file gets it unchanged, as UTF-8.
 
     A pipe may end in a terminal, as with `| head`, so it gets no character that commands one.
     """
-    if is_watched():
-        sys.stdout.write(text)
-        return
-    if not _is_a_file(_standard_output()) and _COMMANDS.search(text):
-        tell("Warning: Control characters are spelled out. Write to a file to keep them.")
-        text = _COMMANDS.sub(lambda found: escaped(found[0]), text)
-    click.echo(text.encode(errors="replace"), _standard_output(), nl=False)
+    has_warned = False
+    for text in parts:
+        if is_watched():
+            sys.stdout.write(text)
+            continue
+        if not _is_a_file(_standard_output()) and _COMMANDS.search(text):
+            if not has_warned:
+                tell("Warning: Control characters are spelled out. Write to a file to keep them.")
+            text, has_warned = _COMMANDS.sub(lambda found: escaped(found[0]), text), True
+        click.echo(text.encode(errors="replace"), _standard_output(), nl=False)
 
 
 def _is_a_file(stream: TextIO) -> bool:

@@ -104,7 +104,7 @@ def train(options: tuple[str, ...], out: Path | None, **flags: Any) -> None:
         return
     if "seeds" in given:
         click.echo(f"Results: {path / 'seed-*' / 'results.json'}")
-        terminal.write_data(api.table(results))
+        terminal.write_data([api.table(results)])
     else:
         display.show_results(results)
         click.echo(f"Results: {path / 'results.json'}")

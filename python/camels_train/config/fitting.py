@@ -24,6 +24,9 @@ class FitSettings(Options):
         f"default {DEFAULT_BACKBONES['images']} for images, and "
         f"{DEFAULT_BACKBONES['text']} for text, or a multilingual one if that cannot read it.",
     )
+    layers: Literal["several", "last"] = option(
+        "several", "Whether the head gets some of a pretrained encoder's earlier layers too."
+    )
     text_column: str = option("", "A table's column of text, which is then the whole input.")
     text_columns: str = option(
         "", "Columns to read as text, whatever they look like. The other columns count too."

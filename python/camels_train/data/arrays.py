@@ -3,21 +3,22 @@
 import contextlib
 import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from camels_train.config.settings import DataSettings
-from camels_train.data import labels, limits, parsers, weights
-from camels_train.data.inputs import Array, InputFormat, check_numbers, rows_of
+from camels_train.data import labels, limits, npy, parsers, scratch, weights
+from camels_train.data.inputs import Array, InputFormat, check_numbers, is_large, rows_of
 from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
+from camels_train.data.scratch import AnyArray
 from camels_train.data.source import Part, Prior, Query, Source
 from camels_train.errors import UserError
 
@@ -45,22 +46,36 @@ def _refusing_damage(path: Path, name: str) -> Iterator[None]:
         raise UserError(f"{path}: {name} is damaged, or was not saved by NumPy.") from error
 
 
+def _arrays_in(file: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Callable[[], AnyArray]]:
+    """What reads each, by its name."""
+    is_archive = file.read(2) == b"PK"
+    file.seek(0)
+    if not is_archive:
+        only = npy.read(file, is_a_file=True)
+        return {"x": lambda: only}
+    archive = stack.enter_context(zipfile.ZipFile(file))
+
+    def read_member(name: str) -> AnyArray:
+        with archive.open(name) as member:
+            return npy.read(member, is_a_file=False)
+
+    return {name.removesuffix(".npy"): partial(read_member, name) for name in archive.namelist()}
+
+
 class _File:
     def __init__(
-        self, path: Path, stack: contextlib.ExitStack, only_one_is_x: bool = False
+        self, path: Path, stack: contextlib.ExitStack, streams: bool, only_one_is_x: bool = False
     ) -> None:
-        self.path = path
+        """If it ``streams``, large inputs stay on the disk."""
+        self.path, self._streams = path, streams
         file = stack.enter_context(path.open("rb"))
         with _refusing_damage(path, "the file"):
             size = limits.unpacked_size(path) if zipfile.is_zipfile(path) else path.stat().st_size
-            limits.check(path, size, limits.ARRAY_BYTES, "bytes of arrays")
-            loaded = np.load(file, allow_pickle=False)
-        self._arrays: Mapping[str, Array] = (
-            {"x": loaded} if isinstance(loaded, np.ndarray) else loaded
-        )
+            most = limits.STREAMED_BYTES if streams else limits.ARRAY_BYTES
+            limits.check(path, size, most, "bytes of arrays")
+            self._arrays = _arrays_in(file, stack)
         if only_one_is_x and len(self._arrays) == 1:
-            with _refusing_damage(path, "its array"):
-                self._arrays = {"x": next(iter(self._arrays.values()))}
+            self._arrays = {"x": next(iter(self._arrays.values()))}
         self.unused = list(self._arrays)
 
     def name_of(self, role: str, split: str) -> str | None:
@@ -84,23 +99,35 @@ class _File:
             return "test"
         return next(filter(self.has, ["test", "val"]), None)
 
-    def take(self, role: str, split: str) -> tuple[Array, str]:
-        """The array, and what a message calls it."""
+    def _needed(self, role: str, split: str) -> str:
         if (name := self.name_of(role, split)) is None:
             wanted, held = "_".join(filter(None, [role, split])), listed(self._arrays) or "nothing"
             raise UserError(f"{self.path} needs an array named {wanted}. It holds: {held}.")
-        return self.named(name)
+        return name
+
+    def take(self, role: str, split: str) -> tuple[Array, str]:
+        """The array, and what a message calls it."""
+        return self.named(self._needed(role, split))
+
+    def inputs(self, split: str) -> tuple[AnyArray, str]:
+        x, name = self._read(self._needed("x", split))
+        limits.check(name, x.shape[0] if x.ndim else 0, limits.ROWS, "rows", limits.IN_STAGES)
+        return x if self._streams and x.ndim <= 4 else np.asarray(x), name
 
     def named(self, name: str) -> tuple[Array, str]:
+        values, shown = self._read(name)
+        return np.asarray(values), shown
+
+    def _read(self, name: str) -> tuple[AnyArray, str]:
         if name not in self.unused:
             raise UserError(f"{self.path} has no further array named {name!r}.")
         self.unused.remove(name)
         with _refusing_damage(self.path, name):
-            return np.asarray(self._arrays[name]), f"{self.path}: {name}"
+            return self._arrays[name](), f"{self.path}: {name}"
 
-    def part(self, split: str, parse: parsers.Parser) -> tuple[Part, Array]:
-        x, name = self.take("x", split)
-        check_numbers(x.reshape(len(x), -1) if x.ndim > 4 and x.size else x, name)
+    def part(self, split: str, parse: parsers.Parser) -> tuple[Part, AnyArray]:
+        x, name = self.inputs(split)
+        check_numbers(np.reshape(x, (len(x), -1)) if x.ndim > 4 and x.size else x, name)
         y = parse(*self.take("y", split), len(x))
         has_tasks = self.name_of("task", split) is not None
         tasks = labels.from_array(*self.take("task", split), len(x)) if has_tasks else None
@@ -110,6 +137,7 @@ class _File:
             lambda form: form.reader(x, name),
             y,
             tasks,
+            is_lazy=self._streams and is_large(x),
             place=lambda row: f"{place}[{row}]",
         )
         return part, x
@@ -118,19 +146,22 @@ class _File:
 def read(path: Path, test: Path | None, settings: DataSettings, prior: Prior) -> Source:
     parser = partial(parsers.for_target, settings.target, prior.are_classes)
     with contextlib.ExitStack() as stack:
-        file = _File(path, stack)
+        file = _File(path, stack, prior.streams)
         is_whole = not file.has("train") and (file.has("") or not file.name_of("x", "train"))
         train, x = file.part("" if is_whole else "train", parser(prior.classes))
         if name := prior.for_learning and prior.for_learning.weight_column:
             train = replace(train, weights=weights.checked(*file.named(name), train.count))
-        other = file if test is None else _File(test, stack)
+        other = file if test is None else _File(test, stack, prior.streams)
         split = other.test_split()
         known = labels.known_after(train.y, prior.classes)
         tested = other.part(split or "", parser(known))[0] if split or test else None
 
     def fit(rows: Tensor) -> tuple[InputFormat, list[str]]:
-        fitting = InputFormat.for_a_head if prior.for_fit else InputFormat.fit
-        return prior.inputs or fitting(rows_of(x, rows)), []
+        if prior.inputs:
+            return prior.inputs, []
+        if prior.for_fit:
+            return InputFormat.for_a_head(x[rows[:: len(rows) // 1000 + 1].numpy()]), []
+        return InputFormat.fit(rows_of(x, rows)), []
 
     notes = [f"Inputs: {' x '.join(map(str, x.shape[1:]))} values of the type {x.dtype}"]
     notes += [f"Not used: {listed(file.unused)}"] if file.unused else []
@@ -141,9 +172,9 @@ def read_query(
     path: Path, settings: DataSettings, inputs: InputFormat, classes: Sequence[str], split: str
 ) -> Query:
     with contextlib.ExitStack() as stack:
-        file = _File(path, stack, only_one_is_x=True)
+        file = _File(path, stack, streams=True, only_one_is_x=True)
         split = next((s for s in ("", split, "test", "val", "train") if file.name_of("x", s)), "")
-        key, (x, name) = file.name_of("x", split), file.take("x", split)
+        key, (x, name) = file.name_of("x", split), file.inputs(split)
         read = inputs.reader(x, name)
         truth: list[Any] | Array | None = None
         if file.has(split):
@@ -154,5 +185,5 @@ def read_query(
                 found = parsers.for_target(settings.target, True, classes)(*y)
                 assert isinstance(found, labels.Labels)
                 truth = found.renamed(labels.as_known(found.names, classes)).of_each_sample()
-    samples = Samples.of(read, torch.arange(len(x)), inputs.is_lazy)
-    return Query(samples, [f"{key}[{row}]" for row in range(len(x))], truth)
+    samples = Samples.of(read, torch.arange(len(x)), inputs.is_lazy or is_large(x))
+    return Query(samples, scratch.Computed(len(x), lambda row: f"{key}[{row}]"), truth)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,24 +19,25 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from camels_train import pixels, progress
+from camels_train import pixels, progress, sharing
 from camels_train.config.settings import DataSettings
-from camels_train.data import folders, formats, labels, layouts, limits, parsers, tags
+from camels_train.data import folders, formats, labels, layouts, limits, parsers, scratch, tags
 from camels_train.data.inputs import Array, InputFormat, rows_of
 from camels_train.data.messages import counted, listed, refuse
-from camels_train.data.samples import Samples
+from camels_train.data.samples import Samples, tensor_of
 from camels_train.data.source import Part, Prior, Query, Source
 from camels_train.errors import UserError
 from camels_train.pixels import Picture
 
 _FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
+_JOBS_AT_ONCE = 32
 _SIDE_FOR_DIGESTS = 64
 _DARK = 1 / 32  # of the way from black to white
 
 
 @dataclass
 class _Decoded:
-    images: Tensor | None
+    images: scratch.AnyArray | None
     ranges: dict[int, pixels.Range] = field(default_factory=dict)  # of those with over 8 bits
     problems: dict[int, str] = field(default_factory=dict)
 
@@ -62,9 +64,9 @@ def _workers(is_many: bool) -> Executor:
 
 
 def _decode(
-    paths: Sequence[Picture], inputs: InputFormat, keep: bool = True, show: bool = True
+    paths: Sequence[Picture], inputs: InputFormat, into: scratch.AnyArray | None, show: bool = True
 ) -> _Decoded:
-    found = _Decoded(torch.empty(len(paths), *inputs.shape, dtype=torch.uint8) if keep else None)
+    found = _Decoded(into)
     frame = inputs.own_framing()
     # An encoder's own framing would make each process load its library.
     is_many = len(paths) >= _FILES_FOR_PROCESSES and frame is None
@@ -79,10 +81,16 @@ def _decode(
         or pixels.Framing(inputs.shape[1], inputs.shape[2], inputs.crop, inputs.resample),
     )
     with warnings.catch_warnings(action="ignore"), _workers(is_many) as pool:
-        jobs = pool.map(decode, (paths[start : start + size] for start in starts))
-        for start, (images, remarks) in zip(starts, jobs, strict=True):
-            if found.images is not None:
-                found.images.numpy()[start : start + size] = images
+
+        def decode_some(first: int) -> list[Any]:
+            """Only some jobs at a time, since their results wait in memory."""
+            own = starts[first : first + _JOBS_AT_ONCE]
+            return list(pool.map(decode, (paths[start : start + size] for start in own)))
+
+        done = sharing.each(decode_some, range(0, len(starts), _JOBS_AT_ONCE))
+        for start, (images, remarks) in zip(starts, chain.from_iterable(done), strict=True):
+            if into is not None:
+                into[start : start + len(images)] = images
             for row, remark in enumerate(remarks, start):
                 if isinstance(remark, str):
                     found.problems[row] = remark
@@ -94,6 +102,10 @@ def _decode(
         if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in formats.CAMERA_RAW:
             found.problems[row] = f"{path} is a camera's raw file. Convert it, or remove it."
     return found
+
+
+def _room_for(paths: Sequence[Picture], inputs: InputFormat) -> Array:
+    return np.empty((len(paths), *inputs.shape), np.uint8)
 
 
 def _in_the_models_units(images: Tensor, inputs: InputFormat) -> Tensor:
@@ -132,19 +144,19 @@ def _read(
     paths: Sequence[Picture], inputs: InputFormat, rows: Tensor, is_query: bool = False
 ) -> Tensor:
     chosen = [paths[row] for row in rows.tolist()]
-    found = _decode(chosen, inputs, show=is_query and len(rows) > 1)
+    images = _room_for(chosen, inputs)
+    found = _decode(chosen, inputs, images, show=is_query and len(rows) > 1)
     refuse("the input", [found.problems[row] for row in sorted(found.problems)])
     if is_query and (len(rows) > 1 or len(paths) == 1):  # a single row is only probed for its size
         for sentence in _misfits(chosen, found, inputs.levels):
             warnings.warn(sentence, stacklevel=1)
-    assert found.images is not None
-    return _in_the_models_units(found.images, inputs)
+    return _in_the_models_units(torch.from_numpy(images), inputs)
 
 
 def held(pictures: Sequence[Picture | None], inputs: InputFormat) -> Samples:
     """They are decoded as they are needed. A missing one is white."""
     white = Image.new("RGB", (inputs.shape[2], inputs.shape[1]), "white")
-    filled = [white if each is None else each for each in pictures]
+    filled = scratch.Computed(len(pictures), lambda row: pictures[row] or white)
     return Samples.of(partial(_read, filled, inputs), torch.arange(len(filled)), True)
 
 
@@ -159,12 +171,17 @@ def _reader(
     paths: Sequence[Picture], found: _Decoded, first: InputFormat, inputs: InputFormat
 ) -> Callable[[Tensor], Tensor]:
     """``found`` was decoded in the ``first`` format, whose levels may not have been fitted yet."""
-    if found.images is None:
+    if (images := found.images) is None:
         return partial(_read, paths, inputs)
     if found.ranges and inputs.levels != first.levels:
-        deep = sorted(found.ranges)
-        found.images[deep] = _decode([paths[row] for row in deep], inputs).images  # type: ignore[assignment]
-    return partial(rows_of, _in_the_models_units(found.images, inputs))
+        deep = np.array(sorted(found.ranges))
+        for block in scratch.blocks((len(deep), *inputs.shape)):
+            chosen = scratch.chosen(paths, deep[block])
+            _decode(chosen, inputs, again := _room_for(chosen, inputs), show=False)
+            images[deep[block]] = again
+    if isinstance(images, scratch.DiskArray):
+        return lambda rows: _in_the_models_units(tensor_of(images, rows), inputs)
+    return partial(rows_of, _in_the_models_units(torch.from_numpy(images), inputs))
 
 
 def _scored(folder: Path, classes: Sequence[str]) -> folders.Listing:
@@ -261,13 +278,13 @@ def read_lists(data: Any, test: Any, settings: DataSettings, prior: Prior) -> So
     return source_of("data", parts, [], settings, prior)
 
 
-def _pictures(images: Any, name: str) -> list[Picture]:
+def _pictures(images: Any, name: str) -> Sequence[Picture]:
     for row, image in enumerate(images):
         if not isinstance(image, str | os.PathLike | Image.Image | pixels.Embedded):
             raise UserError(f"{name}[{row}] must be a path or a PIL image, and is {image!r:.40}.")
         if isinstance(image, Image.Image):
             pixels.load_if_tiff(image)
-    return list(images)
+    return images if isinstance(images, scratch.Computed) else list(images)
 
 
 def source_of(
@@ -285,7 +302,12 @@ def source_of(
     is_lazy = size * (1 if first.as_bytes else 4) > settings.image_cache * 2**20
     if is_lazy:
         notes.append("The images exceed --image-cache, so they are read as they are needed.")
-    decoded = [_decode(listing.paths, first, keep=not is_lazy) for listing in listings]
+
+    def room(paths: Sequence[Picture]) -> scratch.AnyArray:
+        shape = len(paths), *first.shape
+        return scratch.empty(shape, np.uint8) if prior.streams else _room_for(paths, first)
+
+    decoded = [_decode(e.paths, first, None if is_lazy else room(e.paths)) for e in listings]
     problems = [problem for listing in listings for problem in listing.problems]
     refuse(name, problems + [text for each in decoded for _, text in sorted(each.problems.items())])
 
@@ -299,7 +321,11 @@ def source_of(
         return replace(first, levels=levels), remarks
 
     train, *tested = (
-        replace(each.part, reader=partial(_reader, each.paths, found, first), is_lazy=is_lazy)
+        replace(
+            each.part,
+            reader=partial(_reader, each.paths, found, first),
+            is_lazy=not isinstance(found.images, np.ndarray),
+        )
         for each, found in zip(listings, decoded, strict=True)
     )
     used = ("image_size", "image_cache", "test_data")
@@ -308,8 +334,9 @@ def source_of(
 
 def query_of(images: Sequence[Picture], inputs: InputFormat) -> Query:
     _check_takes_images(inputs, images[0])
-    read = partial(_read, _pictures(images, "inputs"), inputs, is_query=True)
-    return Query(Samples.of(read, torch.arange(len(images)), True), list(map(str, images)))
+    own = _pictures(images, "inputs")
+    samples = Samples.of(partial(_read, own, inputs, is_query=True), torch.arange(len(own)), True)
+    return Query(samples, scratch.Computed(len(own), lambda row: str(own[row])))
 
 
 def read_query(path: Path, inputs: InputFormat, classes: Sequence[str], are_tags: bool) -> Query:

@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from camels_train.data import scratch
 from camels_train.data.messages import listed
+from camels_train.data.scratch import AnyArray
 from camels_train.errors import UserError
 
 Array = NDArray[Any]
@@ -63,10 +65,10 @@ class InputFormat:
         return cls((3, height, width), scale=255, as_bytes=True, levels=None, **framing)
 
     @classmethod
-    def for_a_head(cls, x: Array) -> "InputFormat":
+    def for_a_head(cls, x: AnyArray) -> "InputFormat":
         """Images are left to their encoder, and numbers are raw unless they are unit rows."""
         if x.ndim > 2:
-            return cls(as_images(x).shape[1:])
+            return cls(as_images(x[:1]).shape[1:])
         lengths = np.linalg.norm(x[:: len(x) // 1000 + 1].astype(np.float64), axis=1)
         are_unit = lengths.any() and ((lengths == 0) | (np.abs(lengths - 1) < _ROUNDING)).all()
         return cls(x.shape[1:], is_raw=not (x.shape[1] >= LEAST_EMBEDDING and are_unit))
@@ -178,9 +180,12 @@ class InputFormat:
         """What brings a PIL image to `shape`, if `crop` and `resample` do not."""
         return None
 
-    def reader(self, x: Array, source: str) -> Callable[[Tensor], Tensor]:
+    def reader(self, x: AnyArray, source: str) -> Callable[[Tensor], Tensor]:
         """Checks all of ``x`` now, and gives a function from row numbers to held inputs."""
-        return partial(rows_of, self.convert(x, source))
+        if not is_large(x):
+            return partial(rows_of, self.convert(np.asarray(x), source))
+        _check_in_blocks(x, lambda block: self.convert(block, source))
+        return lambda rows: self.convert(x[rows.numpy()], source)
 
     def convert(self, x: Array, source: str) -> Tensor:
         """Values as a user has them, in the form that the model and its memory take."""
@@ -229,6 +234,12 @@ class InputFormat:
         return torch.from_numpy(held)
 
 
+def is_large(x: AnyArray) -> bool:
+    """Whether it is to be converted in parts, as they are needed."""
+    is_separable = x.ndim == 2 or (x.ndim > 2 and x.dtype == np.uint8)
+    return is_separable and x.nbytes > scratch.MOST_IN_MEMORY
+
+
 def rows_of(x: Any, rows: Tensor) -> Any:
     """Of an array or a tensor, with no copy where they are all of it."""
     return x if torch.equal(rows, torch.arange(len(x))) else x[rows.numpy()]
@@ -269,10 +280,27 @@ def as_images(x: Array) -> Array:
     return x.transpose(0, 3, 1, 2) if channels_last else x
 
 
+class _BadValue(UserError):
+    """Its arguments are the array's name, the value's place, and the rest of the sentence."""
+
+    def __str__(self) -> str:
+        source, place, fault = self.args
+        return f"{source}[{', '.join(map(str, place))}] = {fault}."
+
+
 def _refuse_first(is_bad: Array, x: Array, source: str, fault: str) -> None:
     if is_bad.any():
         place = np.unravel_index(is_bad.argmax(), x.shape)
-        raise UserError(f"{source}[{', '.join(map(str, place))}] = {x[place]} {fault}.")
+        raise _BadValue(source, place, f"{x[place]} {fault}")
+
+
+def _check_in_blocks(x: AnyArray, check: Callable[[Array], object]) -> None:
+    for rows in scratch.blocks(x.shape):
+        try:
+            check(x[rows])
+        except _BadValue as error:
+            source, (row, *rest), fault = error.args
+            raise _BadValue(source, (rows.start + row, *rest), fault) from None
 
 
 def _check_black_to_white(x: Array, source: str, white: float) -> None:
@@ -287,7 +315,7 @@ def _check_black_to_white(x: Array, source: str, white: float) -> None:
         raise UserError(f"{source} has pixels from 0 to 1, and the model takes 0 to {white:g}.")
 
 
-def check_numbers(x: Array, source: str) -> None:
+def check_numbers(x: AnyArray, source: str) -> None:
     if x.dtype.kind not in "buif":
         raise UserError(f"{source} must hold real numbers, and has the type {x.dtype}.")
     if not 2 <= x.ndim <= 4 or x.size == 0:
@@ -295,6 +323,10 @@ def check_numbers(x: Array, source: str) -> None:
             f"{source} must hold samples as (n, features), (n, height, width) or images with "
             f"channels, and has the shape {x.shape}."
         )
+
+    def check(block: Array) -> None:
+        in_range = np.abs(block) <= np.float32(FLOAT32_MAX)
+        _refuse_first(~in_range, block, source, "is not finite in float32")
+
     if x.dtype.kind == "f":
-        in_range = np.abs(x) <= np.float32(FLOAT32_MAX)
-        _refuse_first(~in_range, x, source, "is not finite in float32")
+        _check_in_blocks(x, check)

@@ -53,9 +53,10 @@ class Labels:
         """``names`` has one for each of its own. Those that get the same are joined."""
         return _merged(names, self.codes, self.place)
 
-    def subset(self, rows: list[int]) -> "Labels":
+    def subset(self, rows: Array) -> "Labels":
         used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return Labels([self.names[code] for code in used], codes, lambda row: self.place(rows[row]))
+        names = [self.names[code] for code in used]
+        return Labels(names, codes, lambda row: self.place(int(rows[row])))
 
 
 def is_number(name: str) -> bool:

@@ -6,9 +6,14 @@ from pathlib import Path
 
 from camels_train.errors import UserError
 
+# Of what is read whole.
 CSV_BYTES = 2**31
 CELLS = 2**30
 ARRAY_BYTES = 2**35
+# Of what is read in pieces. Each row still takes a little memory.
+ROWS = 100_000_000
+STREAMED_BYTES = 2**40
+IN_STAGES = "Split it, and give one part after the other."
 IMAGES = 10_000_000
 PIXELS = 80_000_000
 CLASSES = 10_000

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from camels_ext.transfer import to_device
 from camels_train import seeding
+from camels_train.data import scratch
 from camels_train.errors import UserError
 
 _VALUES_PER_CHUNK = 2**26
@@ -28,6 +30,12 @@ class Samples:
         """``read`` gives the inputs of some rows."""
         rows = torch.arange(len(y))
         return cls(rows, y, read=read) if is_lazy else cls(read(rows), y)
+
+    @classmethod
+    def holding(cls, x: scratch.AnyArray, y: Tensor) -> "Samples":
+        if isinstance(x, scratch.DiskArray):
+            return cls.of(partial(tensor_of, x), y, is_lazy=True)
+        return cls(torch.from_numpy(x), y)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -62,10 +70,10 @@ class Samples:
             return chosen
         return replace(chosen, held=chosen.x, read=None)
 
-    def chunks(self) -> Iterator["Samples"]:
+    def chunks(self, values: int = _VALUES_PER_CHUNK) -> Iterator["Samples"]:
         """All of the samples in order, in parts that fit in memory."""
         rows = torch.arange(len(self), device=self.y.device)
-        size = max(_VALUES_PER_CHUNK // math.prod(self.take(rows[:1]).x.shape), 1)
+        size = max(values // math.prod(self.take(rows[:1]).x.shape), 1)
         if self.read is None and len(self) <= size:
             yield self
         else:
@@ -110,6 +118,10 @@ class Samples:
                 "No class or stage has two samples, so none can be held out for scoring."
             )
         return self.where(~held), self.where(held)
+
+
+def tensor_of(x: scratch.AnyArray, rows: Tensor) -> Tensor:
+    return torch.from_numpy(x[rows.numpy()])
 
 
 def mix_tasks(parts: Sequence[Samples]) -> Samples:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from camels_train.data import scratch
 from camels_train.data.inputs import Array, InputFormat
 from camels_train.data.labels import Labels
 from camels_train.data.samples import Samples
@@ -44,6 +45,11 @@ class Prior:
     for_scoring: bool = False  # so that a folder's test split is all that is needed
 
     @property
+    def streams(self) -> bool:
+        """Whether large data may stay out of memory. `camels train` needs it there."""
+        return self.for_learning is not None or self.for_scoring
+
+    @property
     def are_classes(self) -> bool:
         """Whether the user has said what the labels are."""
         return bool(self.for_fit and not self.for_fit.may_be_a_number)
@@ -69,16 +75,16 @@ class Part:
     tasks: Labels | None = None
     times: Times | None = None
     is_lazy: bool = False  # whether inputs are read each time that they are needed
-    texts: list[str] | None = None  # if these are the inputs. The reader then gives their rows.
+    texts: Sequence[str] | None = None  # if these are the inputs. The reader then gives their rows.
     place: Callable[[int], str] = "y[{}]".format  # says where a row's label is written
     ids: Ids | None = None
     # Gives a table's rows as numbers that do not depend on a format.
-    contents: Callable[[], Array] | None = None
+    contents: Callable[[], scratch.AnyArray] | None = None
     weights: Array | None = None
-    media: list[tuple[Any, ...]] | None = None  # each row's texts and images, of joined inputs
+    media: Sequence[tuple[Any, ...]] | None = None  # each row's texts and images, if joined
 
     @property
-    def for_encoder(self) -> list[Any] | None:
+    def for_encoder(self) -> Sequence[Any] | None:
         """What no tensor holds, and the encoder reads by itself."""
         return self.texts or self.media
 
@@ -96,7 +102,7 @@ class Part:
             read = self.reader(inputs)
             return lambda some: read(rows[some])
 
-        numbers, y, contents = rows.tolist(), self.y, self.contents
+        numbers, y, contents = rows.numpy(), self.y, self.contents
         ids, times = self.ids, self.times
         return Part(
             self.name,
@@ -106,10 +112,10 @@ class Part:
             ids=ids and ids._replace(values=[ids.values[row] for row in numbers]),
             weights=None if self.weights is None else self.weights[numbers],
             is_lazy=self.is_lazy,
-            texts=self.texts and [self.texts[row] for row in numbers],
-            media=self.media and [self.media[row] for row in numbers],
-            place=lambda row: self.place(numbers[row]),
-            contents=(lambda: contents()[numbers]) if contents else None,
+            texts=self.texts and scratch.chosen(self.texts, numbers),
+            media=self.media and scratch.chosen(self.media, numbers),
+            place=lambda row: self.place(int(numbers[row])),
+            contents=(lambda: scratch.taken(contents(), numbers)) if contents else None,
         )
 
 
@@ -130,14 +136,14 @@ class Query:
     """Inputs to predict for, with a name for each, and their labels if the file has them."""
 
     samples: Samples
-    names: list[str]
+    names: Sequence[str]
     labels: list[Any] | Array | None = None  # of tags, a list or None for each
     settings_read: tuple[str, ...] = ()
-    texts: list[str] | None = None  # as in `Part`
-    contents: Callable[[], Array] | None = None  # likewise
+    texts: Sequence[str] | None = None  # as in `Part`
+    contents: Callable[[], scratch.AnyArray] | None = None  # likewise
     ids: Callable[[str], Ids | None] | None = None  # gives those in a column, if it has that
-    media: list[tuple[Any, ...]] | None = None  # as in `Part`
+    media: Sequence[tuple[Any, ...]] | None = None  # as in `Part`
 
     @property
-    def for_encoder(self) -> list[Any] | None:
+    def for_encoder(self) -> Sequence[Any] | None:
         return self.texts or self.media

@@ -42,10 +42,12 @@ class TagLists(labels.Labels):
         lists = [[names[place] for place in each] for each in self.sets]
         return of_lists(lists, self.codes, self.place)
 
-    def subset(self, rows: list[int]) -> "TagLists":
+    def subset(self, rows: Array) -> "TagLists":
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         lists = self.of_each_code()
-        return of_lists([lists[code] for code in used], codes, lambda row: self.place(rows[row]))
+        return of_lists(
+            [lists[code] for code in used], codes, lambda row: self.place(int(rows[row]))
+        )
 
 
 def of_lists(lists: Sequence[Iterable[str]], codes: Array, place: Callable[[int], str]) -> TagLists:

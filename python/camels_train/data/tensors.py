@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels, parsers, tags
-from camels_train.data.inputs import Array, InputFormat, as_array, check_numbers, rows_of
+from camels_train.data.inputs import Array, InputFormat, as_array, check_numbers, is_large, rows_of
 from camels_train.data.source import Part, Prior, Source
 from camels_train.errors import UserError
 
@@ -131,6 +131,8 @@ def read(data: Any, test: Any, settings: DataSettings, prior: Prior, for_own_mod
     parser = partial(parsers.for_target, settings.target, prior.are_classes)
     tasks, is_divided = _tasks(data, "data", parser(prior.classes))
     train = _part("data", tasks, is_divided)
+    if prior.streams and len(tasks) == 1 and tasks[0].held is not None and is_large(tasks[0].held):
+        train = replace(train, is_lazy=True)  # so that it is not copied whole
     inputs = prior.inputs
     if prior.for_fit and not for_own_model:
         first = tasks[0]

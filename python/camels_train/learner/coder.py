@@ -1,6 +1,6 @@
 """What stands between an encoder and its head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,11 @@ class Coder:
     """For embeddings, which the head takes as they are. A table has a `ColumnCoder`."""
 
     takes_directions = True  # whether the rows are embeddings, and not a table's columns
+    _own_width = 0
+
+    def __init__(self, own_width: int = 0) -> None:
+        """``own_width`` is that of the encoder's own embedding, if earlier layers precede it."""
+        self._own_width = own_width
 
     def parts(self, width: int) -> Sequence[int]:
         """For a `RidgeHead` of that width."""
@@ -29,7 +34,7 @@ class Coder:
     def read_as(self, inputs: InputFormat) -> None:
         """From now on, rows come in this format. That changes no answer."""
 
-    def revise(self, head: RidgeHead, z: Tensor, step: int) -> None:
+    def revise(self, head: RidgeHead, blocks: Iterable[Tensor], step: int) -> None:
         """Prepares itself and the head for learning these rows in that step."""
 
     def for_head(self, z: Tensor) -> Tensor:
@@ -70,7 +75,7 @@ class Coder:
 
     def embedding(self, z: Tensor) -> Tensor:
         """What the user is given."""
-        return z
+        return z[:, -self._own_width :]
 
     def is_in_range(self, z: Tensor) -> Tensor:
         is_finite: Tensor = torch.isfinite(z.square()).all(dim=1)

@@ -5,11 +5,14 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from camels_train import sharing
 from camels_train.config import fitting
+from camels_train.config.fitting import FitSettings
 from camels_train.config.settings import shown
 from camels_train.config.unused import Reason, describe_unused, unread
 from camels_train.data import InMemory
 from camels_train.data.source import ForFit
+from camels_train.distributed import current_ranks
 from camels_train.errors import NothingToUndo, UserError
 from camels_train.learner import changes, forgetting, merging, saving, summary
 from camels_train.learner.learner import Learner
@@ -36,14 +39,17 @@ def fit(
     on_note: OnNote,
 ) -> StageResults:
     settings, reading = fitting.resolve(flags)
-    folder.refuse_if_occupied(overwrite)
-    for_fit = ForFit(may_be_a_number="target" not in flags)
-    learner, data = Learner.start(given, reading, settings, for_fit)
-    _announce(learner, data, flags, on_note)
-    with locked(folder.path):
-        folder.refuse_if_occupied(overwrite)
-        record = learner.partial_fit(data)
-        saving.save_as_new_run(learner, folder)
+    with sharing.among(ranks := current_ranks()):
+        _check_ranks_can(settings)
+        ranks.on_leader(lambda: folder.refuse_if_occupied(overwrite))
+        for_fit = ForFit(may_be_a_number="target" not in flags)
+        learner, data = Learner.start(given, reading, settings, for_fit)
+        _check_ranks_agree(learner, data, learner.settings)
+        _announce(learner, data, flags, on_note)
+        with _locked_by_the_leader(folder):
+            ranks.on_leader(lambda: folder.refuse_if_occupied(overwrite))
+            record = learner.partial_fit(data)
+            _commit(lambda: saving.save_as_new_run(learner, folder))
     return StageResults(record, learner, folder.path)
 
 
@@ -89,19 +95,21 @@ class Editor:
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[Learner]:
-        with locked(self._folder.path):
+        with _locked_by_the_leader(self._folder):
             stored = self._opened()
             learner = self._learner = self._learner or stored.newest()
             with learner.restored_on_failure():
                 yield learner
-                saving.add_stage(learner, self._folder)
+                _commit(lambda: saving.add_stage(learner, self._folder))
 
     def learn(
         self, given: InMemory | None, flags: Mapping[str, Any], on_note: OnNote = None
     ) -> StageResults:
         with self._changing() as learner:
             settings, reading = fitting.resolve({**self._folder.read()["settings"], **flags})
+            _check_ranks_can(settings)
             data = learner.read(given, reading, settings)
+            _check_ranks_agree(learner, data, settings)
             _announce(learner, data, flags, on_note)
             record = learner.partial_fit(data, settings)
         return StageResults(record, learner, self._folder.path)
@@ -143,6 +151,31 @@ class Editor:
         return len(manifest["undo"])
 
 
+def _check_ranks_can(settings: FitSettings) -> None:
+    if settings.adapt and sharing.ranks().size > 1:
+        raise UserError("--adapt trains in one process. Start the command without torchrun.")
+
+
+def _check_ranks_agree(learner: Learner, data: StageData, settings: FitSettings) -> None:
+    stages = [record["id"] for record in learner.history]
+    found = sharing.ranks().gather((stages, list(data.digests), vars(settings)))
+    if any(each != found[0] for each in found):
+        raise UserError(sharing.DIFFERENT)
+
+
+@contextlib.contextmanager
+def _locked_by_the_leader(folder: FitFolder) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        sharing.ranks().on_leader(lambda: stack.enter_context(locked(folder.path)))
+        yield
+
+
+def _commit(save: Callable[[], None]) -> None:
+    """Only once every rank has got this far."""
+    sharing.ranks().gather(None)
+    sharing.ranks().on_leader(save)
+
+
 def _announce(learner: Learner, data: StageData, flags: Mapping[str, Any], on_note: OnNote) -> None:
     """Says what was understood of the data, and which flags have no effect."""
     if on_note:
@@ -152,6 +185,8 @@ def _announce(learner: Learner, data: StageData, flags: Mapping[str, Any], on_no
     reasons: list[Reason] = [unread(read, data.reading.data)]
     if not learner.settings.adapt:
         reasons.append((fitting.FOR_ADAPTING, "without --adapt"))
+    if not learner.network.encoder.layers and flags.get("layers") == "several":
+        reasons.append((["layers"], "for these inputs or this encoder"))
     if "text_column" not in read:
         reasons.append((["text_column", "text_columns"], "for data that is no table"))
     if "text_backbone" not in read:

@@ -42,6 +42,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     encoder: Any
     image_root: Any
     random_state: Any
+    layers = "last"  # of an estimator that was pickled before it had a choice
     learner_: Learner
     _undo: Callable[[], None] | None = None  # takes back the latest change
 

@@ -29,6 +29,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         encoder: A model's name or folder, a SentenceTransformer, or your own module or function
             from a batch of inputs to embeddings. By default, images and text get a small
             pretrained model, and numbers none.
+        layers: ``"last"`` gives the head only a pretrained encoder's own embedding.
         random_features: The head's size. Its bytes grow with the square.
         class_weights: ``"equal"``, ``"by-size"``, or ``"auto"``: by size for a table's columns.
         adapt: Lets the encoder's last stage learn too, under an anchor. This stores samples.
@@ -67,6 +68,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self,
         encoder: Any = None,
         *,
+        layers: Literal["several", "last"] = "several",
         random_features: int = 3072,
         class_weights: Literal["auto", "equal", "by-size"] = "auto",
         adapt: bool = False,
@@ -89,6 +91,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         self.encoder = encoder
+        self.layers = layers
         self.random_features = random_features
         self.class_weights = class_weights
         self.adapt = adapt
@@ -234,6 +237,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self,
         encoder: Any = None,
         *,
+        layers: Literal["several", "last"] = "several",
         random_features: int = 3072,
         keep_outliers: bool = False,
         image_size: int = 0,
@@ -251,6 +255,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         self.encoder = encoder
+        self.layers = layers
         self.random_features = random_features
         self.keep_outliers = keep_outliers
         self.image_size = image_size

@@ -8,12 +8,13 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 
-from camels_train.data import Samples
+from camels_train import sharing
+from camels_train.data import Samples, scratch
 from camels_train.data.inputs import Array
 from camels_train.data.source import Ids, Part, Query
 
-_VALUES_AT_ONCE = 2**22
 _FEWEST_FRACTIONS = 3  # in a detailed row
 _ROWS_TO_JUDGE = 20
 HASHES = ("inputs", "cores", "ids", "answers")
@@ -72,7 +73,7 @@ class Identities:
 
     samples: Samples | None
     texts: Sequence[str] | None = None
-    cells: Array | None = None
+    cells: scratch.AnyArray | None = None
     ids: Ids | None = None
 
     @classmethod
@@ -84,16 +85,26 @@ class Identities:
             return cls(None, cells=rows.contents(), ids=ids)
         return cls(samples(), ids=ids)
 
+    def _block(self, rows: slice) -> Array:
+        if self.cells is not None:
+            return self.cells[rows]
+        assert self.samples is not None
+        return self.samples[torch.arange(rows.start, rows.stop)].numpy()
+
+    @cached_property
+    def _shape(self) -> tuple[int, ...]:
+        if self.cells is not None:
+            return self.cells.shape
+        assert self.samples is not None
+        return len(self.samples), *self._block(slice(0, 1)).shape[1:]
+
     def blocks(self) -> Iterator[Array]:
         """The rows' numbers, some at a time."""
-        if self.cells is not None:
-            return _split(self.cells)
-        assert self.samples is not None
-        return (block for chunk in self.samples.chunks() for block in _split(chunk.x.numpy()))
+        return map(self._block, scratch.blocks(self._shape))
 
     @cached_property
     def are_columns(self) -> bool:
-        return self.texts is None and next(self.blocks()).ndim == 2
+        return self.texts is None and len(self._shape) == 2
 
     @cached_property
     def are_detailed(self) -> bool:
@@ -105,12 +116,17 @@ class Identities:
     @cached_property
     def _whole(self) -> list[bytes]:
         """Images are read once, however many salts there are."""
-        if self.texts is not None:
-            return list(map(_encoded, self.texts))
-        return [hashlib.blake2b(row.tobytes()).digest() for rows in self.blocks() for row in rows]
+
+        def digests(rows: slice) -> list[bytes]:
+            return [hashlib.blake2b(row.tobytes()).digest() for row in self._block(rows)]
+
+        found = sharing.each(digests, scratch.blocks(self._shape), at_once=16)
+        return [digest for some in found for digest in some]
 
     def rows(self, columns: list[int] | None) -> Iterable[bytes]:
         """Later columns come last, so a row that is empty there keeps its bytes."""
+        if self.texts is not None:
+            return map(_encoded, self.texts)
         if not self.are_columns:
             return self._whole
         chosen = (block if columns is None else block[:, columns] for block in self.blocks())
@@ -134,9 +150,10 @@ class Hasher:
         """With all columns in the core, if the rows are too few to tell."""
         if rows.cells is None or not rows.are_columns:
             return self
-        varies = [bool((column != column[0]).any()) for column in rows.cells.view(np.uint64).T]
-        if len(rows.cells) < _ROWS_TO_JUDGE or not any(varies):
-            varies = [True] * len(varies)
+        first = rows.cells[:1].view(np.uint64)
+        varies = np.any([(b.view(np.uint64) != first).any(axis=0) for b in rows.blocks()], axis=0)
+        if len(rows.cells) < _ROWS_TO_JUDGE or not varies.any():
+            varies[:] = True
         return replace(self, core=np.flatnonzero(varies).tolist())
 
     def for_columns(self, places: Sequence[int]) -> Self:
@@ -160,8 +177,10 @@ class Hasher:
 
     def _hashes(self, rows: Iterable[bytes]) -> Array:
         key = self.salt.encode()
-        digests = (hashlib.blake2b(row, digest_size=16, key=key).digest() for row in rows)
-        return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64).reshape(-1, 2)
+        digests = bytearray()
+        for row in rows:
+            digests += hashlib.blake2b(row, digest_size=16, key=key).digest()
+        return np.frombuffer(digests, "<u8").astype(np.uint64, copy=False).reshape(-1, 2)
 
 
 def mixed(numbers: Array) -> Array:
@@ -205,8 +224,3 @@ def canonical(values: Array) -> Array:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
-
-
-def _split(x: Array) -> Iterator[Array]:
-    size = max(_VALUES_AT_ONCE // x[0].size, 1)
-    return (x[start : start + size] for start in range(0, len(x), size))

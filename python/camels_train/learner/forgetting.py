@@ -8,7 +8,7 @@ import torch
 
 from camels_train import isolation
 from camels_train.config.options import changed
-from camels_train.data import Query, labels
+from camels_train.data import Query, labels, scratch
 from camels_train.data.inputs import Array
 from camels_train.data.messages import counted
 from camels_train.data.targets import NO_CLASS, Named, Tags
@@ -60,8 +60,8 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
 
     entries, numbers = seen.ledger.entries.subset(learned), torch.from_numpy(given)
     own = query.for_encoder
-    held = network.encoder.hold(query.samples.subset(numbers), own and [own[row] for row in given])
-    z = network.embed(network.through_trunk(held, learner.reading.image_cache)).frozen
+    held = network.encoder.hold(query.samples.subset(numbers), own and scratch.chosen(own, given))
+    z = network.through_trunk(held, learner.reading.image_cache).x
     y = learner.target.of_stored(found.y)
     ledger = seen.ledger.without(learned)
     counts["blurred"] = network.coder.count_blurred(entries.steps)
@@ -75,7 +75,7 @@ def forget(learner: Learner, query: Query, frozen: bool) -> Record:
     names = learner.classes
     if not learner.drop_empty_classes():
         network.solve()
-    network.prepare_for(z[:0], learner.steps + 1)  # a table's coding may have to follow
+    network.prepare_for([z[:0]], learner.steps + 1)  # a table's coding may have to follow
     if not network.head.is_tuned:
         network.solve()
 

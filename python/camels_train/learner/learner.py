@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from camels_train import isolation
+from camels_train import isolation, sharing
 from camels_train.config.fitting import FitSettings
 from camels_train.config.options import Option, changed
 from camels_train.config.settings import FROM_PYTHON, DataSettings, shown
@@ -38,11 +38,12 @@ from camels_train.errors import UserError
 from camels_train.learner import history
 from camels_train.learner.admission import admit, under_todays_names
 from camels_train.learner.coder import Coder
-from camels_train.learner.fingerprints import Identities
+from camels_train.learner.fingerprints import Hasher, Identities
 from camels_train.learner.history import Change, Record
 from camels_train.learner.inputs import KINDS, Choice, Input
 from camels_train.learner.inputs.images import Images
 from camels_train.learner.inputs.joined import texts_of
+from camels_train.learner.ledger import Ledger
 from camels_train.learner.network import Network
 from camels_train.learner.seen import Seen
 from camels_train.learner.stage import Correcting, Learning, Stage
@@ -88,11 +89,12 @@ class Learner(Predictor):
         own_encoder: Any = None,
     ) -> tuple[Self, StageData]:
         """The data is ``given``, or else the path in ``reading``."""
-        started, device = time.perf_counter(), resolve_device(settings.device)
+        started, device = time.perf_counter(), resolve_device(settings.device, sharing.ranks())
         choice = Choice(
             settings.backbone if own_encoder is None else own_encoder,
             reading.image_size,
             text_encoder=settings.text_backbone,
+            joins_layers=settings.layers == "several",
         )
         raw = given.data if given else Path(reading.data).expanduser()
         encoder = _first(kind.before_reading(raw, choice) for kind in KINDS.values())
@@ -126,7 +128,8 @@ class Learner(Predictor):
 
         empty = first_target(source)
         data = StageData(reading, source, inputs, empty.extended(source.train), remarks, started)
-        data = admit(data, Seen(), empty, [], settings)
+        seen = Seen(Ledger(hasher=sharing.ranks().on_leader(Hasher)))  # with one salt for all
+        data = admit(data, seen, empty, [], settings)
         coder = encoder.coder(data.inputs, reading)
         coder.begin(data.samples)
         data.remarks.append(coder.describe() or encoder.describe())
@@ -299,7 +302,7 @@ class Learner(Predictor):
     def read_query(self, data: Any, settings: Mapping[str, Any], split: str = "test") -> Query:
         return super().read_query(self.network.encoder.readable(data), settings, split)
 
-    def prepare(self, samples: Samples, cells: list[Any] | None) -> Samples:
+    def prepare(self, samples: Samples, cells: Sequence[Any] | None) -> Samples:
         self.network.encoder.check_query(cells)
         held = self.network.encoder.hold(samples, cells)
         return self.network.through_trunk(held, self.reading.image_cache)

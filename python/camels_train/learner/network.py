@@ -1,7 +1,7 @@
 """The learner's modules: an encoder, its closed-form head, and any adapted pair of both."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,25 +18,43 @@ from camels_train.data import Samples
 from camels_train.data.targets import Tags, Target
 from camels_train.learner.coder import Coder
 from camels_train.learner.inputs import Input
-from camels_train.learner.inputs.base import ROWS_AT_ONCE, in_batches
+from camels_train.learner.inputs.base import ROWS_AT_ONCE, encoded, in_batches
+from camels_train.learner.inputs.layers import Last
 from camels_train.learner.ledger import Entries
 
 _CHECK_SHARE = 1 / 4  # of the replay memory's size
+_VALUES_AT_ONCE = 2**21
 _RANDOM_MATRICES = ("features.projection", "features.narrowing")  # of a head's state
 
 _REPLACED = ("adapter", "checks", "trained", "mixture", "trunk", "tail")  # by a change, as wholes
 
 
 class Embedded(NamedTuple):
+    """A batch."""
+
     frozen: Tensor
     adapted: Tensor | None = None
-
-    def rows(self, rows: Tensor) -> "Embedded":
-        return Embedded(*(z[rows] for z in self if z is not None))
 
     @property
     def newest(self) -> Tensor:
         return self.frozen if self.adapted is None else self.adapted
+
+
+class AllEmbedded(NamedTuple):
+    """Any number of rows. The frozen encoder's may be in a file."""
+
+    frozen: Samples
+    adapted: Tensor | None = None
+
+    def rows(self, rows: Tensor) -> Embedded:
+        return Embedded(self.frozen[rows], None if self.adapted is None else self.adapted[rows])
+
+    def batches(self) -> Iterator[Embedded]:
+        return map(self.rows, torch.arange(len(self.frozen)).split(ROWS_AT_ONCE))
+
+    def blocks(self) -> Iterator[Tensor]:
+        """Of the frozen encoder's, as large as memory easily holds."""
+        return (each.x for each in self.frozen.chunks(_VALUES_AT_ONCE))
 
 
 class Network(nn.Module):
@@ -72,6 +90,7 @@ class Network(nn.Module):
             normalize=encoder.are_embeddings,
             balance=settings.class_weights != "by-size",
             drifts=settings.half_life > 0,
+            distributed=False,
             seed=settings.seed,
         )
         self._class_weights = settings.class_weights
@@ -85,7 +104,9 @@ class Network(nn.Module):
         self.checks: ReplayMemory | None = None
         if trained:
             capacity, padding = settings.buffer, encoder.padding
-            tail, own_head = self._trainable_tail(), self._new_head(width, seed=settings.seed ^ 1)
+            # Only the encoder's own embedding moves, so the earlier layers are left out.
+            tail = nn.Sequential(self._trainable_tail(), Last(encoder.own_width))
+            own_head = self._new_head(encoder.own_width or width, seed=settings.seed ^ 1)
             self.adapter = Adapter(
                 tail, own_head, capacity, padding=padding, seed=self._memory_seed(capacity)
             )
@@ -109,33 +130,30 @@ class Network(nn.Module):
     def _on_device(self, module: nn.Module) -> Callable[[Tensor], Tensor]:
         return lambda x: module(x.to(self.encoder.device))
 
-    @torch.no_grad()
     def through_trunk(self, samples: Samples, cache_mib: int) -> Samples:
-        """The trunk runs once, unless what it gives is no embedding yet and exceeds the cache."""
+        """The trunk runs once. Adapting reads its results often, so it gets the cache's memory."""
         if isinstance(self.trunk, nn.Identity):
             return samples
-        trunk, rows = self._on_device(self.trunk), torch.arange(len(samples))
-        if self.adapter and trunk(samples[rows[:1]]).nbytes * len(rows) > cache_mib * 2**20:
-            return replace(samples, held=rows, read=lambda some: trunk(samples[some]))
-        hidden = in_batches(trunk, samples, self.encoder.batches(samples), "embedding")
-        return replace(samples, held=hidden, read=None)
+        most = cache_mib * 2**20 if self.adapter else None
+        return encoded(self._on_device(self.trunk), samples, self.encoder.batches(samples), most)
 
-    def embed(self, hidden: Samples) -> Embedded:
+    def embed(self, hidden: Samples) -> AllEmbedded:
         """From what the trunk gave."""
         if self.adapter is None:
-            return Embedded(hidden.x)
+            return AllEmbedded(hidden)
         tails = self._on_device(self.tail), self._on_device(self.adapter.encoder)
         both = in_batches(
-            lambda x: torch.stack([tail(x) for tail in tails], dim=1),
+            lambda x: torch.cat([tail(x) for tail in tails], dim=1),
             hidden,
             self.encoder.batches(hidden),
             "embedding",
         )
-        return Embedded(both[:, 0], both[:, 1])
+        frozen, adapted = both.tensor_split([self.head.in_features], dim=1)
+        return AllEmbedded(Samples(frozen, hidden.y), adapted)
 
-    def prepare_for(self, z: Tensor, step: int) -> None:
+    def prepare_for(self, blocks: Iterable[Tensor], step: int) -> None:
         """Before these rows are learned."""
-        self.coder.revise(self.head, z, step)
+        self.coder.revise(self.head, blocks, step)
         if self._class_weights == "auto":
             self.head.balance = self.coder.takes_directions
 
@@ -202,7 +220,7 @@ class Network(nn.Module):
         adapted: Tensor = self.mixture[1] * self.adapter.head(z.adapted, trial=trial)
         return adapted + self.mixture[0] * outputs if self.mixture[0] else adapted
 
-    def answers(self, z: Embedded, step: str) -> tuple[Tensor, Tensor | None]:
+    def answers(self, z: AllEmbedded, step: str) -> tuple[Tensor, Tensor | None]:
         """As `answer`, for any number of rows."""
         rows, known = torch.arange(len(z.frozen)), []
 
@@ -214,10 +232,9 @@ class Network(nn.Module):
         values = in_batches(outputs, rows, rows.split(ROWS_AT_ONCE), step)
         return values, torch.cat(known) if known else None
 
-    def embeddings(self, z: Embedded) -> Tensor:
+    def embeddings(self, z: AllEmbedded) -> Tensor:
         """What the user is given, for any number of rows."""
-        batches = torch.arange(len(z.frozen)).split(ROWS_AT_ONCE)
-        return in_batches(self.coder.embedding, z.newest, batches)
+        return torch.cat([self.coder.embedding(each.newest) for each in z.batches()])
 
     def embed_batch(self, x: Tensor) -> Embedded:
         hidden = self.trunk(x.to(self.encoder.device))

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from camels_train import isolation
+from camels_train import isolation, sharing
 from camels_train.config import fitting
 from camels_train.config.options import changed
 from camels_train.data import InputFormat
@@ -39,7 +39,8 @@ class StoredRun:
     def __init__(self, folder: FitFolder, device: str, own_encoder: Any = None) -> None:
         self._folder, self._own_encoder = folder, own_encoder
         self.manifest = read_manifest(folder)
-        flags = self.manifest["settings"] | {"device": device}
+        # A run that does not name its layers is from before there was a choice.
+        flags = {"layers": "last"} | self.manifest["settings"] | {"device": device}
         own = folder.backbone_folder(self.manifest).absolute()
         if flags.get("text_backbone", "").startswith(ELIDED):
             flags["text_backbone"] = str(own / "text")
@@ -115,7 +116,7 @@ class StoredRun:
         own = self._own_encoder if kind.is_own else self.manifest["settings"]["backbone"]
         choice = Choice(own, self._reading.image_size, text_encoder=self._settings.text_backbone)
         encoder = kind.load(folder, state, inputs, choice)
-        encoder.place(resolve_device(self._settings.device))
+        encoder.place(resolve_device(self._settings.device, sharing.ranks()))
         return encoder
 
 

@@ -1,5 +1,6 @@
 """Learning one stage, and scoring it on what there is to score it on."""
 
+import contextlib
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,19 +8,22 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from camels_ext.head import RidgeHead
 from camels_ext.memory import ReplayMemory
-from camels_train import progress, seeding
+from camels_train import progress, seeding, sharing
 from camels_train.config.fitting import FitSettings
 from camels_train.data import Samples
 from camels_train.data.targets import Target
+from camels_train.distributed import ALONE
 from camels_train.errors import Diverged, UserError
 from camels_train.learner import mixing
 from camels_train.learner.held_out import SHARE
 from camels_train.learner.ledger import Entries
-from camels_train.learner.network import Embedded, Network
+from camels_train.learner.network import AllEmbedded, Embedded, Network
 
 _ROWS_AT_ONCE = 4096
 _FEWEST_ROWS_TO_ADAPT = 64
+_FEWEST_ROWS_TO_SHARE = 512  # fewer take less time than sending the sums
 
 
 class Learning(NamedTuple):
@@ -37,7 +41,7 @@ class Correcting(NamedTuple):
 
 class _Rows(NamedTuple):
     hidden: Samples  # as the trunk gives them
-    z: Embedded
+    z: AllEmbedded
 
     @property
     def y(self) -> Tensor:
@@ -71,8 +75,8 @@ class Stage:
         if new is not None:
             own = self._embedded(self._through_trunk(new.samples))
             ahead = self._score_as_before(own)
-            network.prepare_for(own.z.frozen, self.number)
-            held_out = self._held_out(own.z.frozen) if new.held_out is None else new.held_out
+            network.prepare_for(own.z.blocks(), self.number)
+            held_out = self._held_out(own.z) if new.held_out is None else new.held_out
         if fixes is not None:
             self._correct(fixes)
             if stored := self._stored(network.checks):
@@ -126,7 +130,7 @@ class Stage:
 
     def _embedded(self, hidden: Samples) -> _Rows:
         z = self.network.embed(hidden)
-        is_finite = self.network.coder.is_in_range(z.frozen)
+        is_finite = torch.cat([self.network.coder.is_in_range(each.frozen) for each in z.batches()])
         if z.adapted is not None:
             is_finite &= z.adapted.isfinite().all(dim=1)
         if not is_finite.all():
@@ -138,10 +142,10 @@ class Stage:
         """On the classes or the tags that the stage before had."""
         return self._score(self.before, rows, self.before.covers(rows.y) & (self.number > 1), trial)
 
-    def _held_out(self, z: Tensor) -> Tensor:
+    def _held_out(self, z: AllEmbedded) -> Tensor:
         if self.network.encoder.are_embeddings:
-            return self.network.head.is_held_out(z)
-        return torch.rand(len(z), generator=self._generator("held out")) < SHARE
+            return torch.cat([self.network.head.is_held_out(each.frozen) for each in z.batches()])
+        return torch.rand(len(z.frozen), generator=self._generator("held out")) < SHARE
 
     @torch.no_grad()
     def _score(
@@ -149,10 +153,12 @@ class Stage:
     ) -> dict[str, Any] | None:
         if not (count := int(mask.sum())):
             return None
-        target, tallies = self.network.tuned(target), []
-        for some in mask.nonzero()[:, 0].split(_ROWS_AT_ONCE):
-            outputs = self.network.mixed(rows.z.rows(some), trial)
-            tallies.append(target.tally(outputs, rows.y[some]))
+        target = self.network.tuned(target)
+
+        def tally(some: Tensor) -> tuple[float, float]:
+            return target.tally(self.network.mixed(rows.z.rows(some), trial), rows.y[some])
+
+        tallies = sharing.each(tally, mask.nonzero()[:, 0].split(_ROWS_AT_ONCE), at_once=8)
         total, most = map(sum, zip(*tallies, strict=True))
         return {"rows": count, "score": total / most if most else 1.0}  # no tag, and none given
 
@@ -180,12 +186,12 @@ class Stage:
             raise Diverged(
                 "The encoder diverged, so nothing was learned. Give a lower --lr."
             ) from None
-        return _Rows(own.hidden, Embedded(own.z.frozen, adapted))
+        return _Rows(own.hidden, AllEmbedded(own.z.frozen, adapted))
 
     def _correct(self, fixes: Correcting) -> None:
         network, samples = self.network, fixes.samples
         z = self._embedded(self._through_trunk(samples)).z
-        for head, own in zip(network.heads().values(), (z.frozen, z.newest), strict=False):
+        for head, own in _with_heads(network, z):
             for rows in torch.arange(len(own)).split(_ROWS_AT_ONCE):
                 steps, held_out, weights = fixes.entries.subset(rows.numpy())
                 head.relabel(
@@ -204,14 +210,17 @@ class Stage:
 
     def _teach_heads(self, own: _Rows, new: Learning, held_out: Tensor) -> None:
         network = self.network
-        for head, z in zip(network.heads().values(), (own.z.frozen, own.z.newest), strict=False):
+        ranks = sharing.ranks() if len(own.y) >= _FEWEST_ROWS_TO_SHARE else ALONE
+        share = torch.arange(len(own.y)).tensor_split(ranks.size)[ranks.rank]
+        for head, z in _with_heads(network, own.z):
             head.drifts = self.settings.half_life > 0
             if new.fading < 1:
                 head.fade(new.fading)
-            for rows in torch.arange(len(z)).split(_ROWS_AT_ONCE):
-                coded, weights = network.coder.for_head(z[rows]), new.weights[rows]
-                head.update(coded, own.y[rows], weights=weights, held_out=held_out[rows])
-                progress.report("fitting the head", int(rows[-1]) + 1, len(z))
+            with head.across_ranks() if ranks.size > 1 else contextlib.nullcontext():
+                for rows in filter(len, share.split(_ROWS_AT_ONCE)):
+                    coded, weights = network.coder.for_head(z[rows]), new.weights[rows]
+                    head.update(coded, own.y[rows], weights=weights, held_out=held_out[rows])
+                    progress.report("fitting the head", int(rows[-1] - share[0]) + 1, len(share))
         network.solve()
 
     def _mix(self, own: _Rows, held_out: Tensor, checks: _Rows | None, moved: bool) -> None:
@@ -222,8 +231,9 @@ class Stage:
             new_share = max(1 - len(self.before.names) / len(self.target.names), 1 / self.number)
             most = round(len(checks.y) * new_share / (1 - new_share))
             kept = torch.randperm(len(rows), generator=self._generator("checks"))[:most]
-            frozen = torch.cat([checks.z.frozen, z.frozen[kept]])
-            z = Embedded(frozen, torch.cat([checks.z.newest, z.newest[kept]]))
+            old = checks.z.rows(torch.arange(len(checks.y)))
+            frozen = torch.cat([old.frozen, z.frozen[kept]])
+            z = Embedded(frozen, torch.cat([old.newest, z.newest[kept]]))
             y = torch.cat([checks.y, y[kept]])
         self.network.mixture = mixing.choose_mixture(self.network, z, y, moved)
 
@@ -237,6 +247,13 @@ class Stage:
         if held_out.any():
             for part in samples.where(held_out).chunks():
                 checks.add(part.x, part.y, torch.zeros(len(part), 1), self.number)
+
+
+def _with_heads(network: Network, z: AllEmbedded) -> list[tuple[RidgeHead, Samples | Tensor]]:
+    """Each head, with the embeddings that it takes."""
+    if network.adapter is None or z.adapted is None:
+        return [(network.head, z.frozen)]
+    return [(network.head, z.frozen), (network.adapter.head, z.adapted)]
 
 
 def _without_padding(held: Tensor, padding: int | None) -> bytes:

@@ -16,8 +16,6 @@ from camels_train.data.inputs import Array
 from camels_train.data.messages import counted
 from camels_train.data.source import Part, Source
 from camels_train.data.targets import Target
-from camels_train.distributed import current_ranks
-from camels_train.errors import UserError
 from camels_train.learner.fingerprints import Fingerprints, Hasher, Identities
 
 
@@ -52,10 +50,6 @@ class StageData:
     digests: Sequence[str] = ()  # of all its rows, to know the same data again
     new: NewRows | None = None
     corrections: Corrections | None = None
-
-    def __post_init__(self) -> None:
-        if current_ranks().size > 1:
-            raise UserError("`camels fit` learns in one process. Start it without torchrun.")
 
     def notes(self) -> Iterator[str]:
         """What was understood of it."""

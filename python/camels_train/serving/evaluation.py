@@ -1,6 +1,5 @@
 """Scoring every stage of a run on one labelled file, class by class."""
 
-import contextlib
 import json
 import warnings
 from collections import defaultdict
@@ -13,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from camels_train import progress
 from camels_train.config.options import Option, changed
 from camels_train.config.settings import FROM_PYTHON, Settings, shown
 from camels_train.data import InMemory, Prior, Samples, load_source
@@ -55,20 +53,10 @@ def _labelled(model: Predictor, data: Any, given: Settings) -> Part:
     return source.test or source.train
 
 
-@contextlib.contextmanager
-def _showing_progress_of(name: str) -> Iterator[None]:
-    show = progress.listener.get()
-    token = progress.listener.set(show and (lambda step, *done: show(f"{name}: {step}", *done)))
-    try:
-        yield
-    finally:
-        progress.listener.reset(token)
-
-
 def _outputs(
     run: OpenRun, stages: list[int], newest: Predictor, part: Part
-) -> Iterator[tuple[int, Predictor, Tensor]]:
-    """Of each of those stages. The ones that read their inputs alike share that work."""
+) -> Iterator[tuple[int, Predictor, slice, Tensor]]:
+    """Of each of those stages, in batches. Those that read their inputs alike share that work."""
     rows = torch.arange(part.count)
     prepared: Samples | None = None
     preparation = None
@@ -77,18 +65,20 @@ def _outputs(
         if prepared is None or model.preparation != preparation:
             preparation = model.preparation
             prepared = model.prepare(part.samples(model.inputs, rows), part.for_encoder)
-        with _showing_progress_of(f"stage {number} of {len(run.ids)}"):
-            outputs = model.outputs(prepared).values
-        if not outputs.amax(dim=1).isfinite().all():
-            raise UserError(f"A sample of {part.name} is too far from the training data's range.")
-        yield number, model, outputs
+        for some, found in model.in_batches(prepared, f"stage {number} of {len(run.ids)}: scoring"):
+            if not found.values.amax(dim=1).isfinite().all():
+                raise UserError(
+                    f"A sample of {part.name} is too far from the training data's range."
+                )
+            yield number, model, some, found.values
 
 
 def _of_a_number(run: OpenRun, stages: list[int], newest: Predictor, part: Part) -> Evaluation:
-    errors = {
-        number: model.target.tally(outputs, model.target.encode(part))[0] / part.count
-        for number, model, outputs in _outputs(run, stages, newest, part)
-    }
+    errors = dict.fromkeys(stages, 0.0)
+    for number, model, rows, outputs in _outputs(run, stages, newest, part):
+        if rows.start == 0:
+            y = model.target.encode(part)
+        errors[number] += model.target.tally(outputs, y[rows])[0] / part.count
     *earlier, last = errors.values()
     return {
         "scores": [errors.get(number) for number in range(1, len(run.ids) + 1)],
@@ -148,9 +138,11 @@ def _of_classes(run: OpenRun, stages: list[int], newest: Predictor, part: Part) 
     sizes, learned_in = _counts(y, target.names), dict(names.learned_in)
 
     rights: list[Tallies] = [{} for _ in run.ids]  # for each stage, of the classes that it has
-    for number, model, outputs in _outputs(run, stages, newest, part):
-        own = names.of_stage(model.classes, number)
-        rights[number - 1] = _tallies(model, outputs, own, y, target.names)
+    for number, model, rows, outputs in _outputs(run, stages, newest, part):
+        own, so_far = names.of_stage(model.classes, number), rights[number - 1]
+        for name, (right, most) in _tallies(model, outputs, own, y[rows], target.names).items():
+            before = so_far.get(name, (0, 0))
+            so_far[name] = before[0] + right, before[1] + most
         for name in own:
             learned_in[name] = min(learned_in.get(name, number), number)
 

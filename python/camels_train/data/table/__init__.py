@@ -13,7 +13,7 @@ from torch import Tensor
 
 from camels_train.config.options import changed
 from camels_train.config.settings import DataSettings
-from camels_train.data import formats, images, labels, layouts, weights
+from camels_train.data import formats, images, labels, layouts, scratch, weights
 from camels_train.data.inputs import MEDIA, Array, InputFormat
 from camels_train.data.layouts import Files, Splits
 from camels_train.data.messages import refuse
@@ -84,14 +84,14 @@ def _times(sheet: Sheet, column: str, parsed: features.Columns, expected: Expect
         advice = "If the rows are in order already, give --time-order instead."
         sheet.fault(np.ones(1, bool), column, "is no date or number, as times must be", advice)
         return None
-    values = (parsed.get(column) or features.parse_column(sheet, column, kind, expected)).values
+    values = (parsed.get(column) or features.parse_column(sheet, column, kind, expected)).values[:]
     if not any(f"column {column!r}" in problem for problem in sheet.problems):
         sheet.fault(np.isnan(values), column, "is no time", "Fill it in, or remove the row.")
     return Times(values, dates.written if kind == "date" else "{:.15g}".format)
 
 
 def _as_array(columns: features.Columns) -> Array:
-    return np.stack([column.values for column in columns.values()], axis=1, dtype=np.float64)
+    return np.stack([column.values[:] for column in columns.values()], axis=1, dtype=np.float64)
 
 
 def _reader(
@@ -101,27 +101,29 @@ def _reader(
         return torch.clone
     if inputs.columns:
         own = {name: columns[name] for name in inputs.columns}  # an earlier stage may have fewer
-        return partial(raw.encode if inputs.is_raw else features.encode, inputs, own)
+        return raw.reader(inputs, own) if inputs.is_raw else partial(features.encode, inputs, own)
     return inputs.reader(_as_array(columns), name)  # the model was taught arrays
 
 
-def _whole_input(columns: features.Columns, kind: str) -> list[Any] | None:
+def _whole_input(columns: features.Columns, kind: str) -> Sequence[Any] | None:
     is_whole = [each.kind for each in columns.values()] == [kind]
-    return next(iter(columns.values())).values.tolist() if is_whole else None
+    return next(iter(columns.values())).media if is_whole else None
 
 
-def _texts(columns: features.Columns) -> list[str] | None:
+def _texts(columns: features.Columns) -> Sequence[str] | None:
     return _whole_input(columns, "text")
 
 
-def _pictures(columns: features.Columns) -> list[Any] | None:
+def _pictures(columns: features.Columns) -> Sequence[Any] | None:
     return _whole_input(columns, "image")
 
 
-def _media(columns: features.Columns) -> list[tuple[Any, ...]] | None:
+def _media(columns: features.Columns) -> Sequence[tuple[Any, ...]] | None:
     """Each row's texts and images, if it has several inputs."""
-    cells = [each.values for each in columns.values() if each.kind in MEDIA]
-    return list(zip(*cells, strict=True)) if cells and len(columns) > 1 else None
+    cells = [each.media for each in columns.values() if each.kind in MEDIA]
+    if not cells or len(columns) == 1:
+        return None
+    return scratch.Computed(len(cells[0]), lambda row: tuple(each[row] for each in cells))
 
 
 def _parse(sheet: Sheet, found: roles.Roles, expected: Expected) -> features.Columns:
@@ -170,13 +172,14 @@ def _interpret(sheet: Sheet, expected: Expected) -> _Table:
     refuse(sheet.name, sheet.problems)
     assert y is not None
     ids = _ids(sheet, found.id) if found.id else None
-    sheet.as_written = lambda _: None  # which held on to the whole file
+    sheet.release()
     part = Part(
         sheet.name,
         partial(_reader, sheet.name, columns),
         y,
         tasks,
         times,
+        is_lazy=sheet.is_long,
         texts=_texts(columns),
         media=_media(columns),
         place=lambda row: f"{sheet.name}, {sheet.place(row, str(found.label))}",
@@ -211,9 +214,11 @@ def _read_like(first: _Table, test: Any) -> _Table:
             is_same = kind["kind"] == kinds[name]["kind"]
             kinds[name] = kind if is_same else kinds[name] | {"words": kind["values"]}
         inputs = replace(inputs, columns=list(kinds), kinds=kinds)
-    expected = Expected(settings, inputs, is_test=True, classes=classes)
+    expected = Expected(
+        settings, inputs, is_test=True, classes=classes, streams=first.expected.streams
+    )
     table = _interpret(_open(test, "test", expected), expected)
-    if table.sheet.frame.equals(first.sheet.frame):
+    if table.sheet.equals(first.sheet):
         warnings.warn("The test data is the training data, which flatters the model.", stacklevel=1)
     return table
 
@@ -242,7 +247,7 @@ def _fit(table: _Table, prior: Prior, rows: Tensor) -> tuple[InputFormat, list[s
 
 def _warn_of_falling_dates(table: _Table) -> None:
     for name, column in table.columns.items():
-        if column.kind == "date" and (np.diff(column.values) < 0).mean() > 0.9:
+        if column.kind == "date" and (np.diff(column.values[:]) < 0).mean() > 0.9:
             warnings.warn(f"{name!r} runs backwards. Give it as --time-column?", stacklevel=1)
 
 
@@ -275,6 +280,7 @@ def read(splits: Splits, tests: Splits | None, settings: DataSettings, prior: Pr
         classes=prior.classes,
         are_classes=prior.are_classes,
         adds_classes=not prior.is_resumed,
+        streams=prior.streams,
     )
 
     def interpreted(data: Any) -> _Table:
@@ -311,7 +317,7 @@ def read(splits: Splits, tests: Splits | None, settings: DataSettings, prior: Pr
 def read_query(
     data: Any, settings: DataSettings, inputs: InputFormat, classes: Sequence[str]
 ) -> Query:
-    expected = Expected(settings, inputs, classes=classes, is_query=True)
+    expected = Expected(settings, inputs, classes=classes, is_query=True, streams=True)
     sheet = _open(data, "inputs", expected)
     found = roles.assign(sheet, expected)
     columns = _parse(sheet, found, expected)
@@ -319,15 +325,19 @@ def read_query(
     for sentence in [*sheet.notes, *summary.surprises(inputs, columns)]:
         warnings.warn(f"{sheet.name}: {sentence}", stacklevel=1)
     truth = label_column.of_a_query(sheet, found.label, expected) if found.label else None
-    places = [f"{sheet.unit} {number}" for number in sheet.frame.index.tolist()]
+    numbers = sheet.frame.index.to_numpy()
+    places = scratch.Computed(len(numbers), lambda row: f"{sheet.unit} {numbers[row]}")
     used = _settings_read(sheet, expected, found)
     if (pictures := _pictures(columns)) is not None:
-        names = [
-            str(p) if isinstance(p, Path) else n for p, n in zip(pictures, places, strict=True)
-        ]
+
+        def name(row: int) -> str:
+            return str(picture) if isinstance(picture := pictures[row], Path) else places[row]
+
         query = images.query_of(pictures, inputs)
-        return replace(query, names=names, labels=truth, settings_read=used)
+        return replace(
+            query, names=scratch.Computed(len(places), name), labels=truth, settings_read=used
+        )
     rows = torch.arange(len(sheet.frame))
-    samples = Samples(_reader(sheet.name, columns, inputs)(rows), rows)
+    samples = Samples.of(_reader(sheet.name, columns, inputs), rows, sheet.is_long)
     contents, ids = partial(raw.contents, columns, inputs), partial(_ids_in, sheet)
     return Query(samples, places, truth, used, _texts(columns), contents, ids, _media(columns))

@@ -4,9 +4,10 @@ pyarrow reads them all, so no script of a data set runs, and nothing is copied t
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import pandas as pd
@@ -14,7 +15,7 @@ import pyarrow as pa
 from pyarrow import compute, ipc, parquet
 
 from camels_train.data import labels, limits
-from camels_train.data.table import frames
+from camels_train.data.table import frames, pieces, text_file
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected
 from camels_train.data.table.sheet import Sheet
@@ -27,23 +28,58 @@ _ROWS_AT_ONCE = 1024
 Features = dict[str, Any]  # as `datasets` describes the columns
 
 
-def _read_file(path: Path, cells_so_far: int) -> tuple[pa.Table, Features]:
+def _features(path: Path, schema: pa.Schema) -> Features:
+    try:
+        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        return dict(about.get("info", {}).get("features") or {})
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UserError(f"{path}: the description of its columns is damaged ({error}).") from error
+
+
+class _Size(NamedTuple):
+    rows: int
+    cells: int
+    bytes: int
+
+
+def _size(path: Path) -> _Size:
+    """An Arrow file tells only its bytes."""
+    with path.open("rb") as file:
+        if file.read(8).startswith((_FILE, _STREAM)):
+            return _Size(0, 0, path.stat().st_size)
+        about = parquet.read_metadata(file)
+    cells = about.num_rows * about.num_columns
+    packed = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+    return _Size(about.num_rows, cells, max(packed, 8 * cells))
+
+
+def _tables(path: Path, rows: int | None) -> Iterator[pa.Table]:
+    """The whole file, or else parts of about that many rows."""
     with path.open("rb") as file:
         start = file.read(8)
         file.seek(0)
-        if start.startswith((_FILE, _STREAM)):
-            limits.check(path, path.stat().st_size, limits.ARRAY_BYTES, "bytes")
-            table = (ipc.open_file if start.startswith(_FILE) else ipc.open_stream)(file).read_all()
+        if not start.startswith((_FILE, _STREAM)):
+            if rows is None:
+                yield parquet.read_table(file)
+                return
+            opened = parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False)
+            schema, batches = opened.schema_arrow, opened.iter_batches(rows, use_threads=False)
+        elif start.startswith(_FILE):
+            opened = ipc.open_file(file)
+            schema = opened.schema
+            batches = map(opened.get_batch, range(opened.num_record_batches))
         else:
-            size = parquet.read_metadata(file)
-            cells = cells_so_far + size.num_rows * size.num_columns
-            limits.check(path, cells, limits.CELLS, "cells")
-            table = parquet.read_table(file)
-    try:
-        about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-        return table, dict(about.get("info", {}).get("features") or {})
-    except (ValueError, TypeError, AttributeError) as error:
-        raise UserError(f"{path}: the description of its columns is damaged ({error}).") from error
+            batches = ipc.open_stream(file)
+            schema = batches.schema
+        held, size = [], 0
+        for batch in batches:
+            held.append(batch)
+            size += batch.nbytes
+            if rows is not None and 2 * size > text_file.PIECE_BYTES:
+                yield pa.Table.from_batches(held, schema)
+                held, size = [], 0
+        if held or rows is None:
+            yield pa.Table.from_batches(held, schema)
 
 
 def _class_names(feature: Any) -> list[str] | None:
@@ -99,7 +135,9 @@ def _joined(name: str, tables: list[pa.Table]) -> pa.Table:
         raise UserError(f"The parts of {name} differ in their columns ({error}).") from error
 
 
-def _to_sheet(name: str, parts: Sequence[tuple[pa.Table, Features]], expected: Expected) -> Sheet:
+def _to_sheet(
+    name: str, parts: Sequence[tuple[pa.Table, Features]], expected: Expected, first: int = 1
+) -> Sheet:
     tables, named = [], set()
     for table, features in parts:  # each may number its classes in its own way
         for place, column in enumerate(table.column_names):
@@ -111,35 +149,58 @@ def _to_sheet(name: str, parts: Sequence[tuple[pa.Table, Features]], expected: E
                 named |= set() if keeps_numbers else {column}
         tables.append(table)
     table = _joined(name, tables)
-    frame = frames.with_plain_index(table.to_pandas(), 1)
+    frame = frames.with_plain_index(table.to_pandas(), first)
     sheet = frames.to_sheet(name, frame, expected)
     sheet.named = named
     # pandas makes floats of whole numbers that stand beside an empty cell.
     whole = {field.name for field in table.schema if pa.types.is_integer(field.type)}
 
-    def as_written(position: int) -> pd.Series | None:
-        column = frame.columns[position]
-        if column not in whole or frame[column].dtype != float:
-            return None
+    def as_written(column: str) -> pd.Series:
         return pd.Series(table[column].cast(pa.string()).to_pylist(), frame.index, "str")
 
-    sheet.as_written = as_written
+    sheet.as_written = {
+        position: partial(as_written, column)
+        for position, (column, kind) in enumerate(frame.dtypes.items())
+        if column in whole and kind == float  # noqa: E721
+    }
     return sheet
 
 
-def read(name: str, folder: Path, paths: Sequence[Path], expected: Expected) -> Sheet:
+def _parts(
+    folder: Path, paths: Sequence[Path], rows: int | None = None
+) -> Iterator[tuple[pa.Table, Features]]:
     """Below ``folder``, a folder such as label=cat gives a column to the files in it."""
-    parts, cells = [], 0
     for path in paths:
-        table, features = _read_file(path, cells)
-        cells += table.num_rows * table.num_columns
-        for part in path.parent.relative_to(folder).parts:
-            column, _, value = map(unquote, part.partition("="))
-            if value and column not in table.column_names:
-                cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
-                table = table.append_column(column, pa.array([cell] * len(table), pa.string()))
-        parts.append((table, features))
-    return _to_sheet(name, parts, expected)
+        for table in _tables(path, rows):
+            features = _features(path, table.schema)
+            for part in path.parent.relative_to(folder).parts:
+                column, _, value = map(unquote, part.partition("="))
+                if value and column not in table.column_names:
+                    cell = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+                    table = table.append_column(column, pa.array([cell] * len(table), pa.string()))
+            yield table, features
+
+
+def read(name: str, folder: Path, paths: Sequence[Path], expected: Expected) -> Sheet:
+    size = _Size(*map(sum, zip(_Size(0, 0, 0), *map(_size, paths), strict=True)))
+    if not expected.streams or size.bytes <= 2 * text_file.PIECE_BYTES:
+        limits.check(name, size.cells, limits.CELLS, "cells")
+        limits.check(name, size.bytes, limits.ARRAY_BYTES, "bytes")
+        return _to_sheet(name, list(_parts(folder, paths)), expected)
+    limits.check(name, size.rows, limits.ROWS, "rows", limits.IN_STAGES)
+    limits.check(name, size.bytes, limits.STREAMED_BYTES, "bytes", limits.IN_STAGES)
+    rows = max(size.rows * text_file.PIECE_BYTES // size.bytes, 1)
+
+    def cut(own: Expected) -> Iterator[Callable[[], Sheet]]:
+        first, columns = 1, None
+        for table, features in _parts(folder, paths, rows):
+            # Refuses shards that do not go together, as if they were joined.
+            blank = table.schema.empty_table()
+            columns = blank if columns is None else _joined(name, [columns, blank])
+            yield partial(_to_sheet, name, [(table, features)], own, first)
+            first += len(table)
+
+    return pieces.read(cut, expected)
 
 
 def of_dataset(name: str, dataset: Any, expected: Expected) -> Sheet:

@@ -5,9 +5,9 @@ import io
 import itertools
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,10 @@ import pyarrow.csv
 from camels_train.data.labels import NO_VALUE
 from camels_train.data.messages import counted
 from camels_train.data.table import header as headers
-from camels_train.data.table import numbers, quotes
-from camels_train.data.table.layout import Expected, choose_header, drop_clutter
+from camels_train.data.table import numbers, quotes, text_file
+from camels_train.data.table.layout import Expected, choose_header, drop_clutter, drop_totals
 from camels_train.data.table.sheet import Sheet
-from camels_train.data.table.text_file import TextFile
+from camels_train.data.table.text_file import LongText, TextFile
 from camels_train.errors import UserError
 
 # In a tie the earlier one wins, as commas may be decimal marks.
@@ -135,15 +135,45 @@ def _ragged_rows(
     return found
 
 
-def read(file: TextFile, expected: Expected) -> Sheet:
-    path, start = file.path, "".join([*_head(file), ","])
+class _Form(NamedTuple):
+    """What the top of a file shows."""
+
+    delimiter: str
+    header: headers.Header
+    body: list[list[str]]  # the first rows below it that fit
+
+
+def _form_of(file: TextFile, expected: Expected) -> tuple[_Form, TextFile]:
+    """Also the file with its quotes as CSV has them."""
+    start = "".join([*_head(file), ","])
     files = {d: quotes.as_csv(file, d, expected.settings.quotes) for d in _DELIMITERS if d in start}
     tops = {each: _rows(_head(own), each) for each, own in files.items()}
-    delimiter, header = choose_header(path, tops, expected, "line")
-    file = files[delimiter]
-    lines = _head(file)
+    delimiter, header = choose_header(file.path, tops, expected, "line")
+    rows = tops[delimiter][header.row + 1 :]
+    body = [row for row in rows if headers.fits(row, len(header.names))]
+    return _Form(delimiter, header, body), files[delimiter]
+
+
+def read(file: TextFile, expected: Expected) -> Sheet:
+    return drop_totals(_read(*_form_of(file, expected), expected))
+
+
+def pieces(text: LongText, expected: Expected) -> Iterator[Callable[[], Sheet]]:
+    form, start = _form_of(text.start(), expected)
+    delimiter, given = form.delimiter, expected.settings.quotes
+
+    def read_piece(piece: TextFile) -> Sheet:
+        return _read(form, quotes.as_csv(piece, delimiter, given), expected)
+
+    header = len(_lines_of(_head(start), delimiter, form.header.row + 1))
+    completed = partial(quotes.completed, delimiter=delimiter, most=4 * text_file.PIECE_BYTES)
+    for piece in text.pieces(header, None if given == "literal" else completed):
+        yield partial(read_piece, piece)
+
+
+def _read(form: _Form, file: TextFile, expected: Expected) -> Sheet:
+    (delimiter, header, body), lines = form, _head(file)
     skip, width = header.row + 1, len(header.names)
-    body = [row for row in tops[delimiter][skip:] if headers.fits(row, width)]
     options, amounts, mark = _options(header.names, body, expected)
     mark = numbers.MARKS.get(expected.settings.decimal, mark)
     usual = "," if delimiter == ";" else "."
@@ -158,7 +188,7 @@ def read(file: TextFile, expected: Expected) -> Sheet:
         skip,
         sep=delimiter,
         # pandas cuts some long rows without an error, so those get a column to show in.
-        names=range(max([width + 1, *map(len, tops[delimiter][skip:])])),
+        names=range(max([width + 1, *map(len, _rows(lines, delimiter)[skip:])])),
         skipinitialspace=is_spaced or has_quotes,
         decimal=mark or usual,
         **options,
@@ -175,12 +205,13 @@ def read(file: TextFile, expected: Expected) -> Sheet:
         frame = frame if mark in (None, usual) else parse(decimal=mark)
 
     # Each row is known by its first line. With fewer rows than lines, some cells span several.
-    starts = np.arange(len(frame)) + len(above) + 1
+    first_line = len(above) + file.skipped + 1
+    starts = np.arange(len(frame)) + first_line
     if has_quotes and file.data.count(b"\n", 0, -1) + 1 != len(above) + len(frame):
         quotes.check(file, delimiter)
         breaks = quotes.line_breaks(file, frame)
         if expected.settings.quotes == "auto":
-            quotes.refuse_joined_rows(file, frame, breaks, delimiter, width, len(above) + 1)
+            quotes.refuse_joined_rows(file, frame, breaks, delimiter, width, first_line)
         starts += breaks.cumsum() - breaks
     misfits = {}
     # pandas pads a short row in silence, which leaves its last cell empty.
@@ -192,16 +223,15 @@ def read(file: TextFile, expected: Expected) -> Sheet:
 
     frame = frame.iloc[:, :width].set_axis(header.names, axis=1).set_axis(starts)
     frame = frame.drop(index=list(misfits)) if misfits else frame
-    sheet = Sheet(str(path), frame, "line", mark or usual, mark is not None, file.notes)
+    sheet = Sheet(str(file.path), frame, "line", mark or usual, mark is not None, file.notes)
     sheet.settings_read = ("encoding", "no_header", "quotes")
 
-    def as_written(column: int) -> pd.Series | None:
-        if frame.dtypes.iloc[column] == "str" and column not in amounts:
-            return None
+    def as_written(column: int) -> pd.Series:
         again = parse(dtype={column: "str"}, na_values=[""])
         return again[column].set_axis(starts)
 
-    sheet.as_written = as_written
+    changed = (c for c, kind in enumerate(frame.dtypes) if kind != "str" or c in amounts)
+    sheet.as_written = {column: partial(as_written, column) for column in changed}
     if misfits:
         line, count = next(iter(misfits.items()))
         more = f" ({len(misfits):,} such lines)" if len(misfits) > 1 else ""

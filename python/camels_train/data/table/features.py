@@ -7,7 +7,8 @@ and `InputFormat.scaled` makes it one-hot.
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from camels_train.data import labels, limits
+from camels_train.data import labels, limits, scratch
 from camels_train.data.inputs import (
     CYCLES,
     DAY,
@@ -28,6 +29,7 @@ from camels_train.data.inputs import (
 from camels_train.data.table import pictures
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected, names_in
+from camels_train.data.table.long_frame import LongFrame
 from camels_train.data.table.sheet import Sheet
 
 _MOST_CATEGORIES, _LEAST_SPARE = 1000, 8
@@ -53,10 +55,24 @@ def _on_all_cores(function: Callable[[_In], _Out], items: Iterable[_In]) -> list
 @dataclass(frozen=True)
 class Column:
     kind: str
-    # Numbers, seconds, texts, images, or for a category places in `names`.
-    values: Array  # Empty is NaN, "", None or -1.
+    # Numbers, seconds, or for a category places in `names`. Empty is NaN or -1.
+    values: scratch.AnyArray
     names: list[str] | None = None
     order: str | None = None  # of day and month
+    media: Sequence[Any] = ()  # texts or images, for which `values` is NaN. Empty is "" or None.
+
+    @classmethod
+    def of_media(cls, kind: str, cells: Iterable[Any], sheet: Sheet) -> "Column":
+        frame = sheet.frame
+        media = scratch.stored(cells, frame.file) if isinstance(frame, LongFrame) else list(cells)
+        return cls(kind, np.broadcast_to(np.nan, len(media)), media=media)
+
+    def put_away(self, file: scratch.File) -> "Column":
+        if self.media:
+            return self
+        values = scratch.DiskArray.empty(self.values.shape, self.values.dtype, file)
+        values[:] = self.values[:]
+        return replace(self, values=values)
 
 
 Columns = dict[str, Column]
@@ -71,11 +87,10 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
             kind, codes, labels.category_names(distinct.tolist(), known.get("values", ()))
         )
     if kind == "text":
-        return Column(
-            kind, sheet.text(name).fillna("").str.strip().str.normalize("NFC").to_numpy(object)
-        )
+        texts = (unicodedata.normalize("NFC", c) for c in sheet.text(name).fillna("").str.strip())
+        return Column.of_media(kind, texts, sheet)
     if kind == "image":
-        return Column(kind, pictures.parse(sheet, name, expected))
+        return Column.of_media(kind, pictures.parse(sheet, name, expected), sheet)
     if kind == "date":
         advice = _TO_MEND if inputs else _NOT_A_DATE
         values, order = sheet.dates(
@@ -91,6 +106,12 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
 
 
 def parse(sheet: Sheet, kinds: dict[str, str], expected: Expected) -> Columns:
+    if isinstance(frame := sheet.frame, LongFrame):  # which holds one column at a time
+        return {
+            name: parse_column(sheet, name, kind, expected).put_away(frame.file)
+            for name, kind in kinds.items()
+        }
+
     def with_problems(name: str) -> tuple[Column, list[str]]:
         own = copy.copy(sheet)
         own.problems = []  # so that they come in the order of the columns
@@ -105,7 +126,7 @@ def category_counts(column: Column, rows: Array) -> dict[str, int]:
     """The most frequent comes first."""
     counts: dict[str, int] = {}
     assert column.names is not None
-    found = np.bincount(column.values[rows] + 1, minlength=len(column.names) + 1)[1:]
+    found = np.bincount(column.values[:][rows] + 1, minlength=len(column.names) + 1)[1:]
     for name, count in zip(column.names, found.tolist(), strict=True):
         if name and count:
             counts[name] = counts.get(name, 0) + count

@@ -4,7 +4,8 @@ import contextlib
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow
@@ -13,11 +14,11 @@ from python_calamine import CalamineError
 from camels_train.data import folders, formats, labels
 from camels_train.data.layouts import FOLDER_NAMES, Files
 from camels_train.data.messages import counted, listed
-from camels_train.data.table import arrow, delimited, records, workbook
+from camels_train.data.table import arrow, delimited, pieces, records, text_file, workbook
 from camels_train.data.table.header import find
-from camels_train.data.table.layout import Expected
+from camels_train.data.table.layout import Expected, drop_totals
 from camels_train.data.table.sheet import Sheet
-from camels_train.data.table.text_file import TextFile
+from camels_train.data.table.text_file import LongText, TextFile
 from camels_train.errors import UserError
 
 _DAMAGE = (
@@ -46,27 +47,51 @@ def _refusing_damage(name: object) -> Iterator[None]:
 def _is_a_table(sheet: Sheet, expected: Expected) -> bool:
     """Whether a .txt that is given to a model of text is a table, and not a text on each line."""
     if expected.has_no_header:
-        label = sheet.frame.get(expected.layout.label)
-        return not sheet.problems and label is not None and label.isin(expected.classes).any()
+        if sheet.problems or expected.layout.label not in sheet.frame:
+            return False
+        return bool(sheet.frame[expected.layout.label].isin(expected.classes).any())
     names = [*expected.columns, *expected.labels]
     return len(sheet.header) > 1 and any(find(sheet.header, name) for name in names)
 
 
-def _of_text(path: Path, expected: Expected) -> Sheet:
-    file = TextFile(path, expected.settings.encoding)
-    if formats.suffix_of(path) in formats.JSON or records.JSON_START.match(file.data):
-        return records.of_json(file, expected)
+def _reader_of(file: TextFile, expected: Expected) -> Callable[[TextFile, Expected], Sheet]:
+    """``file`` may be just the start of a long one."""
+    suffix = formats.suffix_of(file.path)
+    if suffix in formats.JSON or records.JSON_START.match(file.data):
+        return records.of_json
     if records.FASTTEXT_START.match(file.data):
-        return records.of_fasttext(file, expected)
-    text = expected.inputs and expected.inputs.text_column
-    if not (expected.is_query and text and formats.suffix_of(path) == ".txt"):
-        return delimited.read(file, expected)
+        return records.of_fasttext
+    takes_text = expected.inputs and expected.inputs.text_column
+    if not (expected.is_query and takes_text and suffix == ".txt"):
+        return delimited.read
     if delimited.names_two_of(file, [*expected.columns, *expected.labels]):
-        return delimited.read(file, expected)
+        return delimited.read
     with contextlib.suppress(UserError):
-        if _is_a_table(sheet := delimited.read(file, expected), expected):
-            return sheet
-    return records.one_text_per_line(file, text)
+        if _is_a_table(delimited.read(file, expected), expected):
+            return delimited.read
+    return records.one_text_per_line
+
+
+def _of_long_text(text: LongText, expected: Expected) -> Sheet | None:
+    """None for the formats whose lines cannot be read apart."""
+    start = text.start()
+    read = _reader_of(start, expected)
+    if read is delimited.read:
+        return drop_totals(pieces.read(partial(delimited.pieces, text), expected))
+    if read is records.of_fasttext:  # where any one line may turn all labels into tags
+        return None
+    if read is records.of_json and not records.has_one_on_each_line(start):
+        return None
+    return pieces.read(lambda own: (partial(read, each, own) for each in text.pieces()), expected)
+
+
+def _of_text(path: Path, expected: Expected) -> Sheet:
+    encoding = expected.settings.encoding
+    is_long = expected.streams and text_file.is_long(path)
+    if is_long and (sheet := _of_long_text(LongText(path, encoding), expected)):
+        return sheet
+    file = TextFile.read(path, encoding)
+    return _reader_of(file, expected)(file, expected)
 
 
 def _of_file(path: Path, expected: Expected) -> Sheet:

@@ -22,7 +22,7 @@ def to_sheet(name: str, frame: pd.DataFrame, expected: Expected, unit: str = "ro
     inferred = frame.infer_objects()
     sheet = Sheet(name, inferred, unit, mark or ".", mark is not None)
     is_rounded = (frame.dtypes == "object") & (inferred.dtypes == "float64")
-    sheet.as_written = {int(n): frame.iloc[:, n] for n in np.flatnonzero(is_rounded)}.get
+    sheet.as_written = {int(n): frame.iloc[:, n].copy for n in np.flatnonzero(is_rounded)}
     return sheet
 
 

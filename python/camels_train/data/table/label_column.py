@@ -109,7 +109,7 @@ def join_marks(sheet: Sheet, given: str) -> None:
     cells = [
         each if is_labelled else None for each, is_labelled in zip(lists, has_label, strict=True)
     ]
-    sheet.frame = sheet.frame.drop(columns=names).assign(**{given: cells})
+    sheet.put(given, cells, instead_of=names)
 
 
 def read(sheet: Sheet, column: str, expected: Expected) -> labels.Labels | Array | None:

@@ -60,6 +60,7 @@ class Expected:
     are_classes: bool = False  # whether the user said that the labels are
     adds_classes: bool = False  # whether the rows are to be learned
     is_query: bool = False
+    streams: bool = False  # whether a long file is read in pieces
 
     @cached_property
     def layout(self) -> Layout:
@@ -158,8 +159,8 @@ def _repeats_the_header(frame: pd.DataFrame) -> list[int]:
 
 
 def drop_clutter(sheet: Sheet) -> Sheet:
-    """Blank rows, the header again where files were joined, and a last row of totals."""
-    frame = sheet.frame
+    """Blank rows, and the header again where files were joined."""
+    frame: pd.DataFrame = sheet.frame
     first = frame.iloc[:, 0]
     is_clutter = first.isna().to_numpy(copy=True)
     if first.dtype == "str":
@@ -168,6 +169,10 @@ def drop_clutter(sheet: Sheet) -> Sheet:
     is_clutter[_repeats_the_header(frame)] = True
     if is_clutter.any():
         sheet.keep(~is_clutter)
+    return sheet
+
+
+def drop_totals(sheet: Sheet) -> Sheet:
     if (count := len(sheet.frame)) > 1 and totals.are_in_last_row(sheet.frame, sheet.mark):
         sheet.notes.append(f"Left out: {sheet.unit} {sheet.frame.index[-1]}, which has totals.")
         sheet.keep(np.arange(count) < count - 1)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,9 @@ from PIL import Image
 
 from camels_train import pixels
 from camels_train.data import formats, limits
-from camels_train.data.inputs import Array
 from camels_train.data.table.layout import Expected
 from camels_train.data.table.sheet import Sheet, is_text
+from camels_train.pixels import Picture
 
 NOT_FOUND = "paths of images that were not found; --image-root names their folder"
 _SAMPLE = 20
@@ -21,9 +22,10 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
 def _content(cell: Any) -> Any:
-    """Bytes, a path, a PIL image, or None. `datasets` stores an image as its bytes and its path."""
-    if isinstance(cell, dict):
-        cell = cell.get("bytes") or cell.get("path")
+    """Bytes, a path, a PIL image, or None."""
+    cell = pixels.content_of(cell)
+    if isinstance(cell, pixels.Stored):
+        return cell.read()
     if isinstance(cell, str | os.PathLike):
         return str(cell).strip().replace("\\", "/") or None
     return None if formats.is_missing(cell) else cell
@@ -70,30 +72,31 @@ def are_there(sheet: Sheet, column: str, expected: Expected) -> bool:
     return any(not isinstance(c, str) or os.path.isfile(_located(c, roots)) for c in sample)  # noqa: PTH113
 
 
-def parse(sheet: Sheet, column: str, expected: Expected) -> Array:
-    """A `pixels.Picture` for each row, or None. It opens no file."""
+def parse(sheet: Sheet, column: str, expected: Expected) -> Iterator[Picture | None]:
+    """It opens no file. Faults are noted once all rows have been taken."""
     limits.check(sheet.name, len(sheet.frame), limits.IMAGES, "images")
     roots = _roots(sheet, expected)
     allowed = [root.resolve() for root in roots]
-    found = np.full(len(sheet.frame), None, object)
-    is_outside, is_lost, is_other = (np.zeros(len(found), bool) for _ in range(3))
+    is_outside, is_lost, is_other = (np.zeros(len(sheet.frame), bool) for _ in range(3))
     for row, content in enumerate(map(_content, sheet.frame[column])):
         if isinstance(content, bytes):
-            found[row] = pixels.Embedded(f"in {sheet.place(row, column)}", content)
+            yield pixels.Embedded(f"in {sheet.place(row, column)}", content)
         elif isinstance(content, str) and "\0" not in content:
-            found[row] = path = _located(content, roots)
+            path = _located(content, roots)
             target = Path(os.path.realpath(path))  # where any links and .. lead
             is_outside[row] = not any(map(target.is_relative_to, allowed))
             is_lost[row] = not is_outside[row] and not os.path.isfile(target)  # noqa: PTH113
+            yield path
         elif isinstance(content, Image.Image):
             pixels.load_if_tiff(content)
-            found[row] = content
+            yield content
         else:
             is_other[row] = content is not None
+            yield None
     name_it = "Name the folder of the images in --image-root"
     where = "lies outside the table's folder" if sheet.folder else "is in no folder that was named"
-    paths = replace(sheet, frame=sheet.frame[[column]].map(_content))  # it shares the problems
+    cells = sheet.frame[column].map(pixels.content_of)
+    paths = replace(sheet, frame=cells.to_frame())  # it shares the problems
     paths.fault(is_outside, column, f"{where}, and is not read", f"{name_it}.")
     paths.fault(is_lost, column, "is no file", f"{name_it}, or mend the cell.")
     sheet.fault(is_other, column, "is no image", "Mend it, or remove the row.")
-    return found

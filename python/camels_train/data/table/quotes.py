@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -62,9 +63,25 @@ def check(file: TextFile, delimiter: str) -> None:
     """Refuses a quoted cell that is never closed, or is closed by another cell's opening quote."""
     if line := _first_fault(file.data, delimiter, _LOOSE_CELL):
         raise UserError(
-            f"{file.path}: line {line}: check its quotes (a quoted cell does not end). If quotes "
-            "are part of the text in this file, give --quotes literal."
+            f"{file.path}: line {file.skipped + line}: check its quotes (a quoted cell does not "
+            "end). If quotes are part of the text in this file, give --quotes literal."
         )
+
+
+def completed(data: bytes, following: Iterator[bytes], delimiter: str, most: int) -> bytes:
+    """A piece of a file, with as many of the ``following`` lines as a quoted cell needs to end.
+
+    It takes no more than ``most`` bytes for a quote, which may be a stray one.
+    """
+    fault = None
+    while b'"' in data and (line := _first_fault(data, delimiter, _LOOSE_CELL)) and line != fault:
+        fault, more, count = line, bytearray(), 0
+        for text in following:
+            more += text
+            if (count := count + text.count(b'"')) % 2 or len(more) > most:
+                break
+        data += more
+    return data
 
 
 def _count(frame: pd.DataFrame, pattern: str) -> Array:

@@ -7,6 +7,7 @@ scales, and may revise them.
 import hashlib
 import secrets
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from camels_train.data import images
+from camels_train.data import images, scratch
 from camels_train.data.inputs import CYCLES, MEDIA, Array, InputFormat
 from camels_train.data.table.features import Column, Columns, Kind, category_counts
 
@@ -48,10 +49,14 @@ def extended(
             )
             found["gaps"] = kinds[name].get("gaps") or sum(counts.values()) < len(rows)
         elif column.kind in MEDIA:
-            is_empty = any(cell is None or cell == "" for cell in column.values[rows])
+            is_empty = any(
+                cell is None or cell == "" for cell in scratch.chosen(column.media, rows)
+            )
             found = {"gaps": kinds[name].get("gaps") or is_empty}
         else:
-            found = {"gaps": kinds[name].get("gaps") or bool(np.isnan(column.values[rows]).any())}
+            found = {
+                "gaps": kinds[name].get("gaps") or bool(np.isnan(column.values[:][rows]).any())
+            }
         kinds[name] = kinds[name] | found
     shape = (len(kinds),)
     return replace(inputs, shape=shape, columns=[*kinds], kinds=kinds, salt=salt, tallies=tallies)
@@ -66,7 +71,7 @@ def _new_date(name: str, columns: Columns, inputs: InputFormat, time: str | None
     elif time in dated:
         first = time
     else:
-        first = min(dated, key=lambda each: int(np.isnan(columns[each].values).sum()))
+        first = min(dated, key=lambda each: int(np.isnan(columns[each].values[:]).sum()))
     since = None if name == first else first
     return {"since": since, "is_time": name == time, "order": columns[name].order, "cycles": CYCLES}
 
@@ -125,37 +130,49 @@ def without(inputs: InputFormat, cells: Array, counts: dict[str, dict[str, int]]
     return replace(inputs, kinds=kinds, tallies=tallies)
 
 
-def _cells(column: Column, numbers: dict[str, int]) -> Array:
-    """``numbers`` stand for the categories."""
-    if column.kind in MEDIA:  # which its encoder reads
-        return np.full(len(column.values), np.nan)
-    if column.names is None and numbers:  # a column of words, as it was before it held numbers
-        return np.where(np.isnan(column.values), next(iter(numbers.values())), np.nan)
-    if column.names is None:
-        return column.values
-    found: Array = np.array([*(numbers.get(name, np.nan) for name in column.names), np.nan])
-    return found[column.values]
+def _cells(column: Column, numbers: dict[str, int]) -> Callable[[Array | slice], Array]:
+    """Gives those of some rows. ``numbers`` stand for the categories."""
+    if column.names is not None:
+        found: Array = np.array([*(numbers.get(name, np.nan) for name in column.names), np.nan])
+        return lambda rows: found[column.values[rows]]
+    if numbers:  # a column of words, as it was before it held numbers
+        word = next(iter(numbers.values()))
+        return lambda rows: np.where(np.isnan(column.values[rows]), word, np.nan)
+    return lambda rows: column.values[rows]
 
 
-def encode(inputs: InputFormat, columns: Columns, rows: Tensor) -> Tensor:
-    x = np.empty((len(inputs.kinds or {}), len(rows)))
-    for place, (name, kind) in enumerate((inputs.kinds or {}).items()):
-        numbers = {value: number for number, value in enumerate(kind.get("values", ()))}
-        x[place] = _cells(columns[name], numbers)[rows.numpy()]
-    return torch.from_numpy(x.T)
+def reader(inputs: InputFormat, columns: Columns) -> Callable[[Tensor], Tensor]:
+    """Gives the raw form of some rows."""
+    cells = [
+        _cells(columns[name], {value: n for n, value in enumerate(kind.get("values", ()))})
+        for name, kind in (inputs.kinds or {}).items()
+    ]
+    return lambda rows: torch.from_numpy(
+        np.stack([each(rows.numpy()) for each in cells], dtype=np.float64).T
+    )
 
 
-def contents(columns: Columns, inputs: InputFormat | None) -> Array:
+def _contents_of(column: Column, kind: Kind) -> Callable[[slice], Array]:
+    if column.kind == "text":
+        return lambda rows: np.array(list(map(_hashed, column.media[rows])))
+    if column.kind == "image":
+        return lambda rows: images.digests(column.media[rows])
+    own = _cells(column, {value: _hashed(value) for value in column.names or () if value})
+    words = None if column.names is not None else kind.get("words") or kind.get("values")
+
+    def of_rows(rows: slice) -> Array:
+        cells = own(rows)
+        cells = np.where(np.isnan(cells), _hashed(words[0]), cells) if words else cells
+        return (1000 * cells).round() if column.kind == "date" else cells
+
+    return of_rows
+
+
+def contents(columns: Columns, inputs: InputFormat | None) -> scratch.AnyArray:
     """What tells rows apart, in numbers that are the same in every stage."""
-    parts = []
-    for name, column in columns.items():
-        cells = _cells(column, {value: _hashed(value) for value in column.names or () if value})
-        if column.kind == "text":
-            cells = np.array(list(map(_hashed, column.values)))
-        elif column.kind == "image":
-            cells = images.digests(column.values.tolist())
-        known = ((inputs and inputs.kinds) or {}).get(name, {})
-        if column.names is None and (words := known.get("words") or known.get("values")):
-            cells = np.where(np.isnan(cells), _hashed(words[0]), cells)
-        parts.append((1000 * cells).round() if column.kind == "date" else cells)
-    return np.stack(parts, axis=1, dtype=np.float64)
+    kinds = (inputs and inputs.kinds) or {}
+    parts = [_contents_of(column, kinds.get(name, {})) for name, column in columns.items()]
+    found = scratch.empty((len(next(iter(columns.values())).values), len(parts)), np.float64)
+    for rows in scratch.blocks(found.shape):
+        found[rows] = np.stack([each(rows) for each in parts], axis=1, dtype=np.float64)
+    return found

@@ -17,14 +17,20 @@ from camels_train.data.table.text_file import TextFile
 from camels_train.errors import UserError
 
 JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"')
+_JSON_DOCUMENT = re.compile(rb"\s*(\[|\{\s*[\r\n])")  # and not a record on each line
 FASTTEXT_START = re.compile(rb"\s*([^\r\n]*[ \t])?__label__")
 _FASTTEXT_LABEL = re.compile(r"(?<![^\s,])__label__([^\s,]+)(\s*,)?")
 _UNLABELLED = {"unsup", "unsupervised", "unlabeled", "unlabelled"}  # as names of folders
 
 
+def has_one_on_each_line(start: TextFile) -> bool:
+    """Of a JSON file, by its start."""
+    return not _JSON_DOCUMENT.match(start.data) and b"\n" in start.data.strip()
+
+
 def _records(file: TextFile, decoder: json.JSONDecoder) -> tuple[dict[int, Any], str]:
     """By their numbers, with what those count."""
-    if re.match(rb"\s*(\[|\{\s*[\r\n])", file.data):
+    if _JSON_DOCUMENT.match(file.data) and not file.skipped:
         try:
             whole = decoder.decode(file.data.decode())
         except (ValueError, RecursionError) as error:
@@ -35,14 +41,15 @@ def _records(file: TextFile, decoder: json.JSONDecoder) -> tuple[dict[int, Any],
             )
         return dict(enumerate(inner, start=1)), "record"
     records, problems = {}, []
-    for number, line in enumerate(file.lines(), start=1):
+    for number, line in file.numbered_lines():
         try:
             if line.strip():
                 records[number] = decoder.decode(line)
         except (ValueError, RecursionError) as error:
             problems.append(f"line {number} is not a JSON object ({getattr(error, 'msg', error)}).")
     refuse(file.path, problems)
-    is_whole = len(records) == 1 and formats.suffix_of(file.path) not in (".jsonl", ".ndjson")
+    is_lines = file.skipped or formats.suffix_of(file.path) in (".jsonl", ".ndjson")
+    is_whole = len(records) == 1 and not is_lines
     if is_whole and (inner := _records_in(*records.values())):
         return dict(enumerate(inner, start=1)), "record"
     return records, "line"
@@ -78,12 +85,11 @@ def of_json(file: TextFile, expected: Expected) -> Sheet:
         again = _records(file, json.JSONDecoder(parse_int=str, parse_float=str))[0]
         return pd.json_normalize(list(again.values())).set_axis(frame.index)
 
-    def as_written(position: int) -> pd.Series | None:
-        if frame.dtypes.iloc[position] not in (float, object):
-            return None
+    def as_written(position: int) -> pd.Series:
         return with_numbers_as_text().iloc[:, position]
 
-    sheet.as_written = as_written
+    changed = (n for n, kind in enumerate(frame.dtypes) if kind in (float, object))
+    sheet.as_written = {position: functools.partial(as_written, position) for position in changed}
     return sheet
 
 
@@ -113,7 +119,10 @@ def of_text_files(files: Files, expected: Expected) -> Sheet:
     """Each file is one text, and the folder that it lies under is its class."""
     rows, notes = {}, []
     for path in files.paths:
-        file, inner = TextFile(path, expected.settings.encoding), path.relative_to(files.folder)
+        file, inner = (
+            TextFile.read(path, expected.settings.encoding),
+            path.relative_to(files.folder),
+        )
         has_class = len(inner.parts) > 1 and inner.parts[0].lower() not in _UNLABELLED
         text = "\n".join(line.rstrip("\r\n") for line in file.lines())  # however its lines end
         rows[str(inner)] = text, labels.tidy(inner.parts[0]) if has_class else None
@@ -126,8 +135,9 @@ def of_text_files(files: Files, expected: Expected) -> Sheet:
     return sheet
 
 
-def one_text_per_line(file: TextFile, column: str) -> Sheet:
-    texts = {number: line for number, line in enumerate(file.lines(), 1) if line.strip()}
-    refuse(file.path, [] if texts else ["it has no text."])
-    frame = pd.DataFrame({column: pd.Series(texts)})
+def one_text_per_line(file: TextFile, expected: Expected) -> Sheet:
+    column = expected.inputs and expected.inputs.text_column
+    texts = {number: line for number, line in file.numbered_lines() if line.strip()}
+    refuse(file.path, [] if texts or file.skipped else ["it has no text."])
+    frame = pd.DataFrame({column: pd.Series(texts, dtype="str")})
     return Sheet(str(file.path), frame, "line", notes=file.notes, settings_read=("encoding",))

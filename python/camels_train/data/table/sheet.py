@@ -1,9 +1,10 @@
 """A table's cells, whatever they were read from, and its columns as values."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from pandas.api import types
 from camels_train.data import labels
 from camels_train.data.inputs import FLOAT32_MAX, Array
 from camels_train.data.table import dates, numbers
+from camels_train.data.table.long_frame import LongFrame
 
 
 def _as_text(cells: pd.Series, mark: str) -> pd.Series:
@@ -34,7 +36,7 @@ class Sheet:
     """What is wrong with a cell goes into ``problems``, so that one error can name it all."""
 
     name: str
-    frame: pd.DataFrame  # its index has each row's number in the file
+    frame: pd.DataFrame | LongFrame  # its index has each row's number in the file
     unit: str = "row"
     mark: str = "."
     is_mark_known: bool = False
@@ -44,9 +46,9 @@ class Sheet:
     folder: Path | None = None  # that the file lies in
     named: set[str] = field(default_factory=set)  # columns that the format says are of classes
     omits_gaps: bool = False  # whether an empty cell may have no key, as in JSON
-    # Gives the column at a position as the file has it, or None if the frame has lost nothing.
+    # For the position of each column that may have lost something, what gives it as written.
     # Parsing makes 7 of 007, and floats of long whole numbers that stand beside an empty cell.
-    as_written: Callable[[int], pd.Series | None] = lambda _: None
+    as_written: Mapping[int, Callable[[], pd.Series]] = field(default_factory=dict)
     _coded: dict[str, tuple[Array, pd.Series]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -54,6 +56,8 @@ class Sheet:
         names = [name or f"Unnamed: {position}" for position, name in enumerate(names)]
         self._positions = {name: n for n, name in reversed(list(enumerate(names)))}
         self.repeated = [name for name, count in Counter(names).items() if count > 1]
+        if isinstance(self.frame, LongFrame):  # whose pieces were sheets
+            return
         self.frame = self.frame.set_axis(names, axis=1)
         if not self.frame.columns.is_unique:
             self.frame = self.frame.loc[:, ~self.frame.columns.duplicated()]
@@ -65,15 +69,41 @@ class Sheet:
     def header(self) -> list[str]:
         return list(self.frame.columns)
 
+    @property
+    def is_long(self) -> bool:
+        return isinstance(self.frame, LongFrame)
+
+    def release(self) -> None:
+        """Frees what only reading its columns needed. That may be the whole file."""
+        self.as_written = {}
+        self._coded.clear()
+        if isinstance(self.frame, LongFrame):
+            self.frame.release()
+
+    def equals(self, other: "Sheet") -> bool:
+        own, theirs = self.frame, other.frame
+        is_alike = len(own) == len(theirs) and self.header == other.header
+        return is_alike and all(own[name].equals(theirs[name]) for name in self.header)
+
     def place(self, row: int, column: str) -> str:
         return f"{self.unit} {self.frame.index[row]}, column {column!r}"
 
     def keep(self, rows: Array) -> None:
-        self.frame = self.frame[rows]
+        if isinstance(self.frame, LongFrame):
+            self.frame.keep(rows)
+        else:
+            self.frame = self.frame[rows]
         self._coded.clear()
 
     def add_empty(self, column: str) -> None:
-        self.frame = self.frame.assign(**{column: pd.Series(index=self.frame.index, dtype="str")})
+        self.put(column, pd.Series(index=self.frame.index, dtype="str"))
+
+    def put(self, column: str, cells: Any, instead_of: Sequence[str] = ()) -> None:
+        if isinstance(self.frame, LongFrame):
+            self.frame.put(column, cells, instead_of)
+        else:
+            self.frame = self.frame.drop(columns=instead_of).assign(**{column: cells})
+        self._coded.pop(column, None)
 
     def without(self, column: str, words: Sequence[str]) -> "Sheet":
         """That column alone, in which those words are empty cells. It shares the problems."""
@@ -86,12 +116,13 @@ class Sheet:
         self.frame = self.frame.rename(columns={column: name})
         self._positions[name] = self._positions.pop(column)
 
+    def has_lost_spelling(self, column: str) -> bool:
+        return self._positions.get(column) in self.as_written
+
     def restore_spelling(self, column: str) -> None:
         """For a column that has turned out to hold names."""
-        position = self._positions.pop(column, None)
-        if position is not None and (cells := self.as_written(position)) is not None:
-            self.frame[column] = cells
-            self._coded.pop(column, None)
+        if self.has_lost_spelling(column):
+            self.put(column, self.as_written[self._positions.pop(column)]())
 
     def fault(self, is_bad: Array, column: str, fault: str, advice: str) -> None:
         if count := int(is_bad.sum()):
@@ -107,6 +138,8 @@ class Sheet:
     def coded(self, column: str) -> tuple[Array, pd.Series]:
         """For each row a place among the distinct cells, or -1 if it is empty; and those cells."""
         if column not in self._coded:
+            if self.is_long and len(self._coded) > 1:
+                del self._coded[next(iter(self._coded))]
             cells = self.frame[column]
             codes, distinct = pd.factorize(self.text(column) if cells.dtype == object else cells)
             texts = pd.Series(distinct)

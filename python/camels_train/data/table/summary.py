@@ -25,14 +25,14 @@ _ROWS_TO_SEE_AN_ORDER = 100
 
 def _empty_cells(column: Column) -> int:
     if column.kind in MEDIA:
-        return sum(cell is None or cell == "" for cell in column.values)
+        return sum(cell is None or cell == "" for cell in column.media)
     if column.names is not None:
-        return int((column.values < 0).sum())
-    return int(np.isnan(column.values).sum()) if column.values.dtype.kind == "f" else 0
+        return int((column.values[:] < 0).sum())
+    return int(np.isnan(column.values[:]).sum()) if column.values.dtype.kind == "f" else 0
 
 
 def _only_rises(column: Column) -> bool:
-    values = column.values
+    values = column.values[:]
     is_whole = column.kind == "number" and values.dtype.kind in "iu"
     parts = values[:_ROWS_TO_SEE_AN_ORDER], values
     is_long = len(values) >= _ROWS_TO_SEE_AN_ORDER

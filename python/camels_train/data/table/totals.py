@@ -1,7 +1,7 @@
 """Telling a last row of totals from a row of data."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from pandas.api import types
@@ -32,28 +32,36 @@ def _as_sum(value: float, above: pd.Series, may_be_rounded: bool) -> _Sum | None
     return _Sum(int((above.abs() > 0).sum()), not (above == value).any())
 
 
-def are_in_last_row(frame: pd.DataFrame, mark: str) -> bool:
-    """A row that is called Total needs one clear sum. Any other must be nothing but sums."""
-    cells, above = frame.iloc[-1].dropna(), frame.iloc[:-1]
-    values = _as_numbers(cells.astype(object), mark)
+def are_in_last_row(frame: Any, mark: str) -> bool:
+    """A row that is called Total needs one clear sum. Any other must be nothing but sums.
+
+    ``frame`` is a sheet's, so it is read column by column.
+    """
+
+    def above(name: str) -> pd.Series:
+        return frame[name].iloc[:-1]
+
+    cells = pd.Series({name: frame[name].iloc[-1] for name in frame.columns}, dtype=object).dropna()
+    values = _as_numbers(cells, mark)
     words = cells[values.isna()].astype("str")
     words = words[~numbers.is_missing(words)]
     titles = words.index[words.str.fullmatch(_TOTAL)]
     is_titled = not titles.empty
-    if not is_titled and any((above[name] == cells[name]).any() for name in words.index):
+    if not is_titled and any((above(name) == cells[name]).any() for name in words.index):
         return False  # it has a class or a category, as the other rows do
 
     if is_titled and len(cells) == 1:  # formulas without values. Among words, it may be a name.
-        others = above[titles[0]].dropna()
+        others = above(titles[0]).dropna()
         return not others.empty and bool(_as_numbers(others, mark).notna().all())
 
-    choices = [above]
+    choices = [slice(None)]
     for name in titles:  # a grand total does not count the subtotals
-        is_subtotal = above[name].astype("str").str.contains("total", case=False)
-        choices += [above[~is_subtotal]] if is_subtotal.any() else []
+        is_subtotal = above(name).astype("str").str.contains("total", case=False)
+        choices += [~is_subtotal] if is_subtotal.any() else []
     sums: list[_Sum | None] = []
     for name, value in values.dropna().items():
-        found = (_as_sum(value, _as_numbers(rows[name], mark), is_titled) for rows in choices)
+        amounts = _as_numbers(above(name), mark)
+        found = (_as_sum(value, amounts[rows], is_titled) for rows in choices)
         sums.append(next(filter(None, found), None))
         if sums[-1] is None and not is_titled:
             return False
@@ -61,4 +69,4 @@ def are_in_last_row(frame: pd.DataFrame, mark: str) -> bool:
     clear = sum(count > 3 for count in terms)
     if is_titled:
         return clear > 0 or (bool(terms) and all(sums))
-    return clear > 1 or (clear == 1 and len(words) + len(sums) < frame.shape[1])
+    return clear > 1 or (clear == 1 and len(words) + len(sums) < len(frame.columns))

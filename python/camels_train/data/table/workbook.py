@@ -10,7 +10,7 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 from camels_train.data import limits
 from camels_train.data.messages import listed
 from camels_train.data.table import frames, header
-from camels_train.data.table.layout import Expected, choose_header, drop_clutter
+from camels_train.data.table.layout import Expected, choose_header, drop_clutter, drop_totals
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
 
@@ -81,4 +81,4 @@ def read(path: Path, expected: Expected) -> Sheet:
     if len(names) > 1:
         shown = [f"{each} (hidden)" if each in hidden else each for each in names]
         sheet.notes.append(f"Read the sheet {name!r}, of: {listed(shown)}. See --sheet.")
-    return drop_clutter(sheet)
+    return drop_totals(drop_clutter(sheet))

@@ -1,7 +1,7 @@
 """Revising a table's coding for each change of its rows, and taking the head's sums along."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -54,14 +54,18 @@ class ColumnCoder(Coder):
             self._inputs = inputs
             self._use(self._coding.slots)
 
-    def revise(self, head: RidgeHead, z: Tensor, step: int) -> None:
-        x = z.numpy()
-        self._revise(head, self._summary.plus(x, self._inputs), x, step - 1)
+    def revise(self, head: RidgeHead, blocks: Iterable[Tensor], step: int) -> None:
+        summary, extremes = self._summary, np.full((2, self._inputs.shape[0]), np.nan)
+        for x in (block.numpy() for block in blocks):
+            summary = summary.plus(x, self._inputs)
+            extremes[0] = np.fmin(extremes[0], np.fmin.reduce(x, initial=np.nan))
+            extremes[1] = np.fmax(extremes[1], np.fmax.reduce(x, initial=np.nan))
+        self._revise(head, summary, extremes, step - 1)
 
     def _revise(
         self, head: RidgeHead, summary: Summary, x: Array, steps: int, others: Sequence[Slot] = ()
     ) -> None:
-        """``summary`` has the new rows too. They are ``x``, or those of runs with ``others``."""
+        """``summary`` has the new rows too. ``x`` spans them, unless ``others`` are theirs."""
         before, earlier = _with_words_as_empty(self._coding.slots, self._inputs), self._summary
         chooser = Chooser(before, earlier, summary, self._inputs, self._fewest_rows)
         are_directions = all(slot.part in ("direction", "length") for slot in others)

@@ -1,7 +1,7 @@
 """Embeddings and a table's other columns, side by side as the parts of one head."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -46,8 +46,8 @@ class JoinedCoder(Coder):
     def read_as(self, inputs: InputFormat) -> None:
         self._columns.read_as(inputs.plain)
 
-    def revise(self, head: RidgeHead, z: Tensor, step: int) -> None:
-        self._columns.revise(head, self._cells(z), step)
+    def revise(self, head: RidgeHead, blocks: Iterable[Tensor], step: int) -> None:
+        self._columns.revise(head, map(self._cells, blocks), step)
 
     def for_head(self, z: Tensor) -> Tensor:
         return self._after_embeddings(z, self._columns.for_head(self._cells(z)))

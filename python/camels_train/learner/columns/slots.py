@@ -91,7 +91,7 @@ class Chooser:
         return [*(Slot("direction", name) for name in names), length, length._replace(phase=0.25)]
 
     def for_columns(self, x: Array, others: Sequence[Slot] = ()) -> list[Slot]:
-        """``x`` has the new rows, unless they are of merged runs with the slots ``others``."""
+        """``x`` has the new rows' extremes, unless they are of runs with the slots ``others``."""
         slots: list[Slot] = []
         for place, name in enumerate(column_names(self._inputs)):
             kind = (self._inputs.kinds or {}).get(name, {"kind": "number"})

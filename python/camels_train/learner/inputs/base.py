@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from camels_train import progress
+from camels_train import progress, sharing
 from camels_train.config.settings import DataSettings
-from camels_train.data import InMemory, InputFormat, Samples
+from camels_train.data import InMemory, InputFormat, Samples, scratch
 from camels_train.data.source import Source
 from camels_train.errors import UserError
 from camels_train.learner.coder import Coder
@@ -27,6 +27,7 @@ class Choice(NamedTuple):
     image_size: int = 0  # 0 is the encoder's own
     texts: Sequence[str] = ()  # of the first data, which a default encoder must be able to read
     text_encoder: str = ""  # where there are images too
+    joins_layers: bool = False  # whether the head is to get earlier layers too
 
 
 class Input(nn.Module):
@@ -38,6 +39,8 @@ class Input(nn.Module):
     padding: ClassVar[int | None] = None  # what fills held rows up to one length
 
     name = ""  # of the encoder
+    layers: Sequence[int] = ()  # the earlier ones that it gives before its own embedding
+    own_width = 0  # of that embedding, if there are any
     settings_read: tuple[str, ...] = ()
     device = torch.device("cpu")
 
@@ -70,13 +73,15 @@ class Input(nn.Module):
         return {"backbone": self.name}
 
     def coder(self, inputs: InputFormat, reading: DataSettings) -> Coder:
-        return Coder()
+        return Coder(self.own_width)
 
     def describe(self) -> str:
         return f"Encoder: {self.name}"
 
     def difference_from(self, other: "Input") -> str | None:
         """How it embeds otherwise than another of its kind, if it does."""
+        if list(self.layers) != list(other.layers):
+            return "their heads take other layers of the encoder. Fit both with the same --layers"
         own, theirs = self.state_dict().values(), other.state_dict().values()
         if len(own) != len(theirs) or not all(map(torch.equal, own, theirs)):
             return f"their encoders have other weights ({self.name} and {other.name})"
@@ -104,10 +109,10 @@ class Input(nn.Module):
     def check_stage(self, source: Source) -> None:
         """Refuses data that the encoder cannot read, before any of it is learned."""
 
-    def check_query(self, cells: list[Any] | None) -> None:
+    def check_query(self, cells: Sequence[Any] | None) -> None:
         """Warns of inputs that the encoder cannot read, before they are answered."""
 
-    def hold(self, samples: Samples, cells: list[Any] | None) -> Samples:
+    def hold(self, samples: Samples, cells: Sequence[Any] | None) -> Samples:
         """What was read, as the rows that `forward` takes. ``cells`` are `Part.for_encoder`."""
         return samples
 
@@ -146,6 +151,13 @@ class Pretrained(Input):
     @property
     def batch_factor(self) -> int:
         return 1 if self.device.type == "cpu" else 8
+
+    def state(self) -> dict[str, Any]:
+        return {"layers": list(self.layers), "own_width": self.own_width} if self.layers else {}
+
+    def take_layers(self, state: Mapping[str, Any]) -> None:
+        """From what `state` gave."""
+        self.layers, self.own_width = state.get("layers", ()), state.get("own_width", 0)
 
     def example(self) -> Tensor:
         """One held row."""
@@ -203,6 +215,25 @@ def in_batches(
             progress.report(step, done, len(x))
     assert result is not None
     return result
+
+
+@torch.no_grad()
+def encoded(
+    function: Callable[[Tensor], Tensor],
+    samples: Samples,
+    batches: Sequence[Tensor],
+    most_in_memory: int | None = None,
+) -> Samples:
+    """As `in_batches`, but shared out among any ranks, and kept in a file if it is large."""
+    parts = sharing.each(lambda rows: function(samples[rows]).cpu().numpy(), batches, at_once=8)
+    result, done = None, 0
+    for rows, part in zip(batches, parts, strict=True):
+        if result is None:
+            result = scratch.empty((len(samples), *part.shape[1:]), part.dtype, most_in_memory)
+        result[rows.numpy()] = part
+        progress.report("embedding", done := done + len(rows), len(samples))
+    assert result is not None
+    return Samples.holding(result, samples.y)
 
 
 def are_alike(first: Tensor, second: Tensor) -> bool:

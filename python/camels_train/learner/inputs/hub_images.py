@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from camels_train.data.inputs import Array
+from camels_train.learner.inputs import layers
 from camels_train.learner.inputs.image_encoder import ImageEncoder, Pixels
 from camels_train.learner.inputs.loading import quiet_if_local
 
@@ -103,8 +105,7 @@ class HubImages(ImageEncoder):
     def state(self) -> dict[str, Any]:
         return super().state() | {"pooling": self._pooling}
 
-    def forward(self, images: Tensor) -> Tensor:
-        output = self._body(pixel_values=self.pixels(images), **self._arguments)
+    def _embedding_in(self, output: Any) -> Tensor:
         z: Tensor | None = getattr(output, "pooler_output", None)
         if z is not None:
             return z.flatten(1)
@@ -113,13 +114,59 @@ class HubImages(ImageEncoder):
             return states.mean(dim=(2, 3))
         return states[:, 0] if self._pooling == "first" else states.mean(dim=1)
 
-    def block_outputs(self, x: Tensor) -> Sequence[Tensor]:
-        output = self._body(
-            pixel_values=self.pixels(x), output_hidden_states=True, **self._arguments
-        )
-        return list(output.hidden_states or ())
+    def embedding(self, x: Tensor) -> Tensor:
+        return self._embedding_in(self._body(pixel_values=x, **self._arguments))
+
+    def with_blocks(self, x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        output = self._body(pixel_values=x, output_hidden_states=True, **self._arguments)
+        return self._embedding_in(output), list(output.hidden_states or ())
+
+    def pooled(self, output: Tensor) -> Tensor:
+        return super().pooled(output) if output.ndim == 4 else _mean_token(output, self._pooling)
+
+    def cut(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
+        """For the models that are built as ViT and DINOv2 are."""
+        path, first = re.split(r"\.(\d+)\.", trained[0])[:2]
+        blocks = list(self.get_submodule(path).children())
+        frozen, rest = nn.Sequential(*blocks[: int(first)]), nn.Sequential(*blocks[int(first) :])
+        return _Trunk(self, frozen), _Tail(self, rest)
 
     def save(self, folder: Path) -> None:
         with quiet_if_local(folder.resolve()):
             self.model.save_pretrained(folder)
         self._own_processor.save_pretrained(folder)
+
+
+def _mean_token(tokens: Tensor, pooling: str) -> Tensor:
+    """Without any class token."""
+    return tokens[:, int(pooling == "first") :].mean(dim=1)
+
+
+class _Trunk(nn.Module):
+    """Gives the tokens after its blocks, and the means of the encoder's `layers`."""
+
+    def __init__(self, encoder: HubImages, blocks: nn.Sequential) -> None:
+        super().__init__()
+        self.embeddings, self.blocks = encoder._body.embeddings, blocks
+        self._arguments, self._layers = encoder._arguments, encoder.layers
+        self._pooling = encoder._pooling
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        outputs = [self.embeddings(x, **self._arguments)]
+        for block in self.blocks:
+            outputs.append(block(outputs[-1]))
+        return outputs[-1], *(_mean_token(outputs[place], self._pooling) for place in self._layers)
+
+
+class _Tail(nn.Module):
+    def __init__(self, encoder: HubImages, blocks: nn.Sequential) -> None:
+        super().__init__()
+        self.blocks, self.norm = blocks, encoder._body.layernorm
+        self.pooler = getattr(encoder._body, "pooler", None)
+        self._has_class_token = encoder._pooling == "first"
+
+    def forward(self, tokens: Tensor, *earlier: Tensor) -> Tensor:
+        tokens = self.norm(self.blocks(tokens))
+        if self.pooler is not None:
+            return layers.joined(earlier, self.pooler(tokens))
+        return layers.joined(earlier, tokens[:, 0] if self._has_class_token else tokens.mean(dim=1))

@@ -15,11 +15,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from camels_train.data import InputFormat
-from camels_train.data.inputs import Array, as_pixels
-from camels_train.learner.inputs.base import Pretrained
+from camels_train.data.inputs import Array, as_pixels, is_large
+from camels_train.data.scratch import AnyArray
+from camels_train.learner.inputs import layers
+from camels_train.learner.inputs.base import Pretrained, are_alike
 from camels_train.predictor import ExportEntry
 
 _MOST_IMAGES, _MOST_PIXEL_VALUES = 128, 2**21  # in one batch, on a CPU
+_DEPTHS = 1 / 4, 1 / 2, 3 / 4  # of the layers that the head gets too
 
 
 @dataclass(frozen=True)
@@ -33,18 +36,23 @@ class _Framed(InputFormat):
     def own_framing(self) -> Callable[[Any], Array]:
         return self.frame
 
-    def reader(self, x: Array, source: str) -> Callable[[Tensor], Tensor]:
+    def reader(self, x: AnyArray, source: str) -> Callable[[Tensor], Tensor]:
         from PIL import Image
 
-        images, mode = as_pixels(x, source), "RGB" if self.shape[0] == 3 else "L"
+        images = None if is_large(x) and x.ndim > 2 else as_pixels(np.asarray(x), source)
+        mode = "RGB" if self.shape[0] == 3 else "L"
+
+        def chosen(rows: Array) -> Array:
+            return as_pixels(x[rows], source) if images is None else images[rows]
+
         # Such images were prepared for this encoder, and must not be cropped a second time.
-        is_sized = images.shape[2:] == self.shape[1:]
+        is_sized = chosen(np.arange(1)).shape[2:] == self.shape[1:]
 
         def frame(image: Array) -> Array:
             values = image[0] if len(image) == 1 else image.transpose(1, 2, 0)
             return self.frame(Image.fromarray(values).convert(mode), is_sized)
 
-        return lambda rows: torch.from_numpy(np.stack([frame(images[r]) for r in rows.tolist()]))
+        return lambda rows: torch.from_numpy(np.stack([*map(frame, chosen(rows.numpy()))]))
 
     def convert(self, x: Array, source: str) -> Tensor:
         return self.reader(x, source)(torch.arange(len(x)))
@@ -92,7 +100,57 @@ class ImageEncoder(Pretrained):
         raise NotImplementedError
 
     def state(self) -> dict[str, Any]:
-        return {"is_framed": self.is_framed, "pixels": self.pixels.settings()}
+        return {"is_framed": self.is_framed, "pixels": self.pixels.settings()} | super().state()
+
+    def embedding(self, x: Tensor) -> Tensor:
+        """The model's own, of what `pixels` gave."""
+        raise NotImplementedError
+
+    def with_blocks(self, x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        """That, and what each block or stage gives on the way."""
+        raise NotImplementedError
+
+    def pooled(self, output: Tensor) -> Tensor:
+        """A block's mean over the image."""
+        return output.mean(dim=(2, 3))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.for_head(self.pixels(images))
+
+    def for_head(self, x: Tensor) -> Tensor:
+        if not self.layers:
+            return self.embedding(x)
+        z, outputs = self.with_blocks(x)
+        return layers.joined([self.pooled(outputs[place]) for place in self.layers], z)
+
+    def block_outputs(self, x: Tensor) -> Sequence[Tensor]:
+        return self.with_blocks(self.pixels(x))[1]
+
+    def join_layers(self, x: Tensor, z: Tensor) -> None:
+        """If the model's library can give them. ``z`` is the `embedding` of ``x``."""
+        try:
+            own, outputs = self.with_blocks(x)
+            places = layers.evenly_spaced(len(outputs), _DEPTHS)
+            means = [self.pooled(outputs[place]) for place in places]
+        except (AttributeError, IndexError, TypeError):
+            return
+        if means and are_alike(z, own) and all(mean.shape[:-1] == z.shape[:1] for mean in means):
+            self.layers, self.own_width = places, z.shape[1]
+
+    @torch.no_grad()
+    def split(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
+        x = self.pixels(self.example().to(self.device).expand(2, -1, -1, -1))
+        try:
+            first, second = self.cut(trained)
+            trunk, tail = layers.Packing(first), layers.Unpacking(second, first(x))
+            is_exact = are_alike(self.for_head(x), tail(trunk(x)))
+        except Exception:  # a model that is built otherwise. Not splitting only costs time.
+            is_exact = False
+        return (nn.Sequential(self.pixels, trunk), tail) if is_exact else super().split(trained)
+
+    def cut(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
+        """`for_head` as two modules, of which the first gives the arguments of the second."""
+        raise NotImplementedError
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -47,13 +47,16 @@ class Images(Input):
             encoder = _open(source, side)
             encoder.name = name
             try:
-                z = encoder(encoder.example().expand(2, -1, -1, -1))
+                x = encoder.pixels(encoder.example().expand(2, -1, -1, -1))
+                z = encoder.embedding(x)
             except (RuntimeError, ValueError, AssertionError) as error:
                 if side:
                     raise UserError(f"{name} cannot take --image-size {side}: {error}") from error
                 raise
         if not are_alike(z[:1], z[1:]):
             raise encoder.cannot_serve("it embeds one image differently each time")
+        if choice.joins_layers:
+            encoder.join_layers(x, z)
         return encoder
 
     @classmethod
@@ -64,4 +67,5 @@ class Images(Input):
             encoder = _open(source, choice.image_size, state)
         encoder.name, encoder.is_framed = choice.encoder, state["is_framed"]
         encoder.pixels = Pixels(**state["pixels"])
+        encoder.take_layers(state)
         return encoder

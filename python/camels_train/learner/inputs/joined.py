@@ -1,6 +1,6 @@
 """A table with several inputs, of which some are texts or images."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from camels_train.config.settings import DataSettings
-from camels_train.data import InputFormat, Samples
+from camels_train.data import InputFormat, Samples, scratch
 from camels_train.data.source import Part, Source
 from camels_train.learner.coder import Coder
 from camels_train.learner.columns import JoinedCoder
@@ -18,6 +18,8 @@ from camels_train.learner.inputs.base import Choice, Input, in_batches
 from camels_train.learner.inputs.images import Images
 from camels_train.learner.inputs.text import Text
 from camels_train.predictor import ExportEntry
+
+_ROWS_AT_ONCE = 512
 
 
 def _for_text(inputs: InputFormat, choice: Choice) -> Choice:
@@ -36,9 +38,9 @@ def _held(encoder: Input, cells: list[Any]) -> Samples:
 
 
 @torch.no_grad()
-def _embedded(encoder: Input, cells: list[Any], step: str = "") -> Tensor:
+def _embedded(encoder: Input, cells: list[Any]) -> Tensor:
     held = _held(encoder, cells)
-    z = in_batches(lambda x: encoder(x.to(encoder.device)), held, encoder.batches(held), step)
+    z = in_batches(lambda x: encoder(x.to(encoder.device)), held, encoder.batches(held))
     return F.normalize(z).double()
 
 
@@ -61,6 +63,7 @@ class Joined(Input):
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self | None:
         if not inputs.is_joined:
             return None
+        choice = choice._replace(joins_layers=False)  # the head has several parts already
         encoders: dict[str, Input] = {}
         if "image" in inputs.media.values():
             encoders["image"] = Images.create(choice)
@@ -116,11 +119,6 @@ class Joined(Input):
         found = (each.difference_from(other._encoders[k]) for k, each in self._encoders.items())
         return next(filter(None, found), None)
 
-    def _columns(self, rows: list[Any] | None) -> Iterator[tuple[str, Input, list[Any]]]:
-        assert rows is not None
-        for (name, kind), cells in zip(self._media.items(), zip(*rows, strict=True), strict=True):
-            yield name, self._encoders[kind], list(cells)
-
     def _as_one_text(self, part: Part) -> Part:
         return replace(part, texts=texts_of(part.media, self._media))
 
@@ -129,16 +127,25 @@ class Joined(Input):
             test = source.test and self._as_one_text(source.test)
             text.check_stage(replace(source, train=self._as_one_text(source.train), test=test))
 
-    def check_query(self, cells: list[Any] | None) -> None:
+    def check_query(self, cells: Sequence[Any] | None) -> None:
         if text := self._encoders.get("text"):
             text.check_query(texts_of(cells, self._media))
 
-    def hold(self, samples: Samples, cells: list[Any] | None) -> Samples:
-        parts = [
-            _embedded(each, own, f"embedding {name}") for name, each, own in self._columns(cells)
-        ]
-        held = torch.cat([*parts, samples.x[:, len(parts) :]], dim=1)
-        return replace(samples, held=held, read=None)
+    def hold(self, samples: Samples, cells: Sequence[Any] | None) -> Samples:
+        """The rows are embedded as they are read."""
+        assert cells is not None
+        encoders = [self._encoders[kind] for kind in self._media.values()]
+
+        def read(rows: Tensor) -> Tensor:
+            columns = zip(*scratch.chosen(cells, rows.numpy()), strict=True)
+            parts = [_embedded(e, list(own)) for e, own in zip(encoders, columns, strict=True)]
+            return torch.cat([*parts, samples[rows][:, len(parts) :]], dim=1)
+
+        return Samples.of(read, samples.y, is_lazy=True)
+
+    @property
+    def batch_size(self) -> int:
+        return _ROWS_AT_ONCE
 
     def forward(self, x: Tensor) -> Tensor:
         return x
@@ -171,7 +178,8 @@ class Joined(Input):
         return ExportEntry(examples, convert, about)
 
 
-def texts_of(rows: list[Any] | None, media: Mapping[str, str]) -> list[str]:
+def texts_of(rows: Sequence[Any] | None, media: Mapping[str, str]) -> Sequence[str]:
     """Each row's texts as one. ``rows`` is `Part.media`."""
     places = [place for place, kind in enumerate(media.values()) if kind == "text"]
-    return [" ".join(row[place] for place in places) for row in rows or ()]
+    own = rows or ()
+    return scratch.Computed(len(own), lambda row: " ".join(own[row][place] for place in places))

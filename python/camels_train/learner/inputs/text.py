@@ -5,7 +5,6 @@ import json
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,13 +13,15 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from camels_train import sharing
 from camels_train.config.fitting import DEFAULT_BACKBONES, MULTILINGUAL_BACKBONE
-from camels_train.data import InputFormat, Samples
+from camels_train.data import InputFormat, Samples, scratch
 from camels_train.data.labels import Labels
 from camels_train.data.messages import counted, listed
 from camels_train.data.source import Source
 from camels_train.errors import UserError
-from camels_train.learner.inputs.base import Choice, Input, Pretrained, are_alike
+from camels_train.learner.inputs import layers
+from camels_train.learner.inputs.base import ROWS_AT_ONCE, Choice, Input, Pretrained, are_alike
 from camels_train.learner.inputs.loading import loading, quiet_if_local
 from camels_train.learner.inputs.unknown_tokens import Unread, find_unread
 from camels_train.predictor import ExportEntry
@@ -29,6 +30,8 @@ PADDING = -1
 HANDED_IN = "SentenceTransformer"  # the name of a model that came as an object
 _READS_ANY_TEXT = "FacebookAI/roberta-base"  # since its tokens are made of bytes
 _TEXTS_AT_ONCE, _TOKENS_AT_ONCE = 256, 2**11
+_MOST_HELD = 2**14  # texts. More are tokenised as they are needed.
+_DEPTHS, _EARLIER_WEIGHT = (0, 1 / 2), 0.5  # of the layers that the head gets too
 _PROBES = ["Where is my Card?", "a", "It costs 12 €, which is a little more than it cost before."]
 
 # How a text reaches the model.
@@ -83,7 +86,7 @@ class Text(Pretrained):
         library = sys.modules.get("sentence_transformers")
         if library is None or not isinstance(choice.encoder, library.SentenceTransformer):
             return None
-        return cls(copy.deepcopy(choice.encoder).float().cpu(), HANDED_IN)._checked()
+        return cls(copy.deepcopy(choice.encoder).float().cpu(), HANDED_IN)._checked()._for(choice)
 
     @classmethod
     def after_reading(cls, inputs: InputFormat, choice: Choice) -> Self | None:
@@ -93,8 +96,8 @@ class Text(Pretrained):
     def create(cls, choice: Choice) -> Self:
         text = cls._named(choice.encoder or DEFAULT_BACKBONES[cls.kind])
         if choice.encoder or not text._unread(choice.texts).are_too_many():
-            return text
-        multilingual = cls._named(MULTILINGUAL_BACKBONE)
+            return text._for(choice)
+        multilingual = cls._named(MULTILINGUAL_BACKBONE)._for(choice)
         multilingual._replaces = text.name
         return multilingual
 
@@ -115,7 +118,28 @@ class Text(Pretrained):
         cls, folder: Path, state: Mapping[str, Any], inputs: InputFormat, choice: Choice
     ) -> Self:
         with loading(str(folder), cls.kind) as source:
-            return cls(_load_model(source), choice.encoder, state["route"])
+            text = cls(_load_model(source), choice.encoder, state["route"])
+        text.take_layers(state)
+        return text
+
+    def take_layers(self, state: Mapping[str, Any]) -> None:
+        super().take_layers(state)
+        if self.layers:  # this is how the library is asked for them
+            self.model.transformers_model.config.output_hidden_states = True
+
+    @torch.no_grad()
+    def _for(self, choice: Choice) -> Self:
+        """With earlier layers, if they are wanted and the model gives a state for each token."""
+        if not choice.joins_layers or self.route != "tokens" or not self.model.transformers_model:
+            return self
+        tokens = self.tokenize(_PROBES)
+        self.model.transformers_model.config.output_hidden_states = True
+        features = self._run(tokens)
+        states = features.get("all_layer_embeddings") or ()
+        if states and all(each.shape[:2] == tokens.shape for each in states):
+            self.own_width = features["sentence_embedding"][:, : self.model.truncate_dim].shape[1]
+            self.layers = layers.evenly_spaced(len(states), _DEPTHS)
+        return self
 
     @torch.no_grad()
     def _checked(self) -> Self:
@@ -137,7 +161,7 @@ class Text(Pretrained):
             self.model.save(str(folder), create_model_card=False)
 
     def state(self) -> dict[str, Any]:
-        return {"route": self.route}
+        return {"route": self.route} | super().state()
 
     def describe(self) -> str:
         reason = f", since {self._replaces} reads many of these texts as unknown tokens"
@@ -147,6 +171,8 @@ class Text(Pretrained):
     def difference_from(self, other: Input) -> str | None:
         """By their embeddings, which also show the tokenizer, the prompt and the pooling."""
         assert isinstance(other, Text)
+        if list(self.layers) != list(other.layers):
+            return super().difference_from(other)
         rows = Samples(torch.arange(len(_PROBES)), torch.arange(len(_PROBES)))
         own, theirs = (each(each.hold(rows, _PROBES).held) for each in (self, other))
         if not are_alike(own, theirs) or self.model.max_seq_length != other.model.max_seq_length:
@@ -156,7 +182,7 @@ class Text(Pretrained):
     def _unread(self, texts: Sequence[str]) -> Unread:
         return find_unread(getattr(self.model, "tokenizer", None), texts)
 
-    def _on_unread(self, texts: list[str], unread: Unread) -> str:
+    def _on_unread(self, texts: Sequence[str], unread: Unread) -> str:
         return (
             f"{self.name} reads {len(unread.rows):,} of {counted(len(texts), 'text')} largely as "
             f"unknown tokens, such as {texts[unread.rows[0]][:40]!r}."
@@ -181,7 +207,7 @@ class Text(Pretrained):
         if source.test:
             self.check_query(source.test.texts)
 
-    def check_query(self, texts: list[Any] | None) -> None:
+    def check_query(self, texts: Sequence[Any] | None) -> None:
         if texts and len((unread := self._unread(texts)).rows):
             sentence = self._on_unread(texts, unread)
             warnings.warn(f"{sentence} Do not rely on the answers for those.", stacklevel=1)
@@ -211,15 +237,26 @@ class Text(Pretrained):
             rows += features["input_ids"][is_token].int().split(is_token.sum(dim=1).tolist())
         return pad_sequence(rows, batch_first=True, padding_value=PADDING)
 
-    def hold(self, samples: Samples, texts: list[str] | None) -> Samples:
+    def hold(self, samples: Samples, texts: Sequence[str] | None) -> Samples:
         if texts is None:
             raise UserError(f"The encoder {self.name} takes texts, and the data holds none.")
-        held = self._encode(texts) if self.route == "encode" else self.tokenize(texts)
-        return replace(samples, held=held, read=None)
+        prepare = self._encode if self.route == "encode" else self.tokenize
+
+        def read(rows: Tensor) -> Tensor:
+            return prepare(list(scratch.chosen(texts, rows.numpy())))
+
+        return Samples.of(read, samples.y, is_lazy=len(texts) > _MOST_HELD)
 
     def batches(self, samples: Samples) -> Sequence[Tensor]:
         """Texts of like length go together, so that little is padding."""
-        lengths, rows = (samples.held != PADDING).sum(dim=1).sort(descending=True, stable=True)
+        if self.route == "encode":
+            return super().batches(samples)
+
+        def lengths_of(rows: Tensor) -> Tensor:
+            return (samples[rows] != PADDING).sum(dim=1)
+
+        parts = sharing.each(lengths_of, torch.arange(len(samples)).split(ROWS_AT_ONCE))
+        lengths, rows = torch.cat(list(parts)).sort(descending=True, stable=True)
         batches, start = [], 0
         while start < len(rows):
             size = self.batch_factor * _TOKENS_AT_ONCE // max(int(lengths[start]), 1)
@@ -236,16 +273,23 @@ class Text(Pretrained):
         input_ids = torch.where(is_token, tokens.long(), self._padding_id)
         return {"input_ids": input_ids, "attention_mask": is_token.long()}
 
+    def _run(self, tokens: Tensor) -> Any:
+        features: dict[str, Any] = {**self._features(tokens), **self._constants}
+        if torch.compiler.is_exporting() and "prompt_length" in features:
+            return self._without_branching(features)
+        return self.model(features)
+
     def forward(self, held: Tensor) -> Tensor:
         if self.route == "encode":
             return held
-        features: dict[str, Any] = {**self._features(held), **self._constants}
-        if torch.compiler.is_exporting() and "prompt_length" in features:
-            features = self._without_branching(features)
-        else:
-            features = self.model(features)
+        features = self._run(held)
         z: Tensor = features["sentence_embedding"]
-        return z[:, : self.model.truncate_dim] if self.route == "tokens" else z
+        z = z[:, : self.model.truncate_dim] if self.route == "tokens" else z
+        if not self.layers:
+            return z
+        is_token = self._features(held)["attention_mask"][:, :, None]
+        sums = [(features["all_layer_embeddings"][n] * is_token).sum(dim=1) for n in self.layers]
+        return layers.joined(sums, z, _EARLIER_WEIGHT)
 
     def _without_branching(self, features: dict[str, Any]) -> dict[str, Any]:
         """To leave the prompt out, the library's pooling branches on values, which no graph can."""

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 import timm
-import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.fx.passes.split_module import split_module
 
 from camels_train.data.inputs import Array
@@ -43,15 +42,16 @@ class TimmImages(ImageEncoder):
     def preprocessing(self) -> dict[str, Any]:
         return {"library": "timm", "settings": self._config}
 
-    def forward(self, images: Tensor) -> Tensor:
-        z: Tensor = self.model(self.pixels(images))
+    def embedding(self, x: Tensor) -> Tensor:
+        z: Tensor = self.model(x)
         return z.flatten(1)
+
+    def with_blocks(self, x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        last, outputs = self.model.forward_intermediates(x)
+        return self.model.forward_head(last).flatten(1), outputs
 
     def save(self, folder: Path) -> None:
         timm.models.save_for_hf(self.model, str(folder), safe_serialization=True)
-
-    def block_outputs(self, x: Tensor) -> Sequence[Tensor]:
-        return list(self.model.forward_intermediates(self.pixels(x), intermediates_only=True))
 
     def last_stage(self) -> list[str]:
         if hasattr(self.model, "forward_intermediates"):
@@ -63,20 +63,33 @@ class TimmImages(ImageEncoder):
         last = groups[-math.ceil((len(groups) - 1) / 4) :]
         return [f"model.{name}" for group in last for name in group]
 
-    def split(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
-        """Cuts the traced graph before its first trained weight, if one tensor crosses there."""
-        try:
-            traced = torch.fx.symbolic_trace(self.model)
-        except Exception:  # a model that branches on its input. Not splitting only costs time.
-            return super().split(trained)
-        paths = [name.removeprefix("model.") + "." for name in trained]
-        is_tail, in_tail = False, {}
+    def cut(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
+        """Cuts the traced graph before its first trained weight."""
+        traced = fx.symbolic_trace(_ForHead(self))
+        paths = [f"{name}." for name in trained]
+        is_past, in_tail = False, dict[fx.Node, bool]()
         for node in traced.graph.nodes:
-            if node.op in ("call_module", "get_attr"):
-                is_tail |= any(path.startswith(f"{node.target}.") for path in paths)
-            in_tail[node] = is_tail
-        parts = list(split_module(traced, self.model, lambda node: int(in_tail[node])).children())
-        tail_inputs = {each for node in in_tail if in_tail[node] for each in node.all_input_nodes}
-        if len(parts) != 2 or sum(not in_tail[node] for node in tail_inputs) != 1:
-            return super().split(trained)
-        return nn.Sequential(self.pixels, parts[0]), parts[1]
+            has_weights = node.op in ("call_module", "get_attr")
+            is_past |= has_weights and any(path.startswith(f"{node.target}.") for path in paths)
+            # The means of the earlier layers are taken late, and yet need no trained weight.
+            needs_the_tail = has_weights or any(in_tail[each] for each in node.all_input_nodes)
+            in_tail[node] = is_past and needs_the_tail
+        trunk, tail = split_module(traced, traced, lambda node: int(in_tail[node])).children()
+        assert isinstance(trunk, fx.GraphModule)
+        assert isinstance(tail, fx.GraphModule)
+        nodes = {node.name: node for node in trunk.graph.nodes}
+        taken = tuple(nodes[node.name] for node in tail.graph.find_nodes(op="placeholder"))
+        trunk.graph.output_node().args = (taken,)
+        trunk.recompile()
+        return trunk, tail
+
+
+class _ForHead(nn.Module):
+    """What is traced. Its weights have the names that they have in the encoder."""
+
+    def __init__(self, encoder: TimmImages) -> None:
+        super().__init__()
+        self.model, self._for_head = encoder.model, encoder.for_head
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._for_head(x)
