@@ -6,7 +6,6 @@ A method with several candidates is tuned on the validation part, with the first
 import argparse
 import itertools
 import json
-import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,6 +16,7 @@ import torch
 from camels_train.report.cells import mean_and_any_deviation
 from real_work import by_class, by_time, data, shortcuts
 from real_work.by_class import Figures
+from real_work.tables import file_of, print_table
 
 SEEDS = (0, 1, 2)
 TEXT, IMAGES, STREAMS = (
@@ -102,10 +102,6 @@ def methods_of(work: str) -> dict[str, Method]:
 WORKS = (*TEXT, "letter", *STREAMS, *IMAGES)
 
 
-def file_of(out: Path, *parts: object) -> Path:
-    return out / (re.sub(r"[^\w.+]+", "-", " ".join(map(str, parts))) + ".json")
-
-
 def measure(work: str, name: str, root: Path, out: Path) -> None:
     method = methods_of(work)[name]
 
@@ -134,12 +130,6 @@ def cell(out: Path, work: str, name: str, key: str = "score") -> str:
     values = [json.loads(path.read_text())[key] for path in paths]
     digits = 2 if work == "taxi fares" else 1
     return " ± ".join(f"{value:.{digits}f}" for value in mean_and_any_deviation(values))
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print(f"| {' | '.join(row)} |".replace("|  |", "| |").replace("|  |", "| |"))
-    print()
 
 
 def print_tables(out: Path) -> None:

@@ -28,7 +28,7 @@ def _percent(is_right: Tensor) -> float:
     return 100 * float(is_right.double().mean())
 
 
-def _calibration_error(confidence: Tensor, is_right: Tensor) -> float:
+def calibration_error(confidence: Tensor, is_right: Tensor) -> float:
     """In points, over ten bins of equal size."""
     gaps = (confidence - is_right.float())[confidence.argsort()]
     return 100 * sum(abs(float(part.sum())) for part in gaps.chunk(10)) / len(gaps)
@@ -49,7 +49,7 @@ def _figures(work: Work, model: Any) -> Figures:
         return confidence, torch.tensor(list(map(int, labels))) == work.test.y
 
     confidence, is_right = score()
-    figures = {"score": _percent(is_right), "calibration": _calibration_error(confidence, is_right)}
+    figures = {"score": _percent(is_right), "calibration": calibration_error(confidence, is_right)}
     if model.network.adapter is not None:
         model.network.mixture = [0.0, 1.0]
         figures["adapted alone"] = _percent(score()[1])
@@ -68,7 +68,8 @@ def adapted(work: Work, seed: int, **settings: Any) -> Figures:
     """Also scores a head that gets the same rows as the adapted one, and is never carried."""
     with mock.patch.object(RidgeHead, "update", autospec=True, side_effect=RidgeHead.update) as spy:
         model = _fit(work, work.in_stages(seed), {}, seed=seed, adapt=True, **settings)
-    figures, uncarried = _figures(work, model), RidgeHead(512, seed=seed ^ 1)
+    figures = _figures(work, model)
+    uncarried = RidgeHead(model.network.head.in_features, seed=seed ^ 1)
     for call in spy.call_args_list[1::2]:  # each stage updates the frozen head, and then this
         uncarried.update(*call.args[1:], **call.kwargs)
     uncarried.solve()
@@ -97,13 +98,16 @@ def _hidden(work: Work) -> tuple[Rows, Rows, nn.Module]:
     elif work.train.x.ndim == 1:
         encoder = Text.create(Choice(""))
         found = [
-            torch.cat([*map(Remembering(encoder), encoder.tokenize(list(p.x)).split(32))])
+            torch.cat([*map(Remembering(encoder, "text"), encoder.tokenize(list(p.x)).split(32))])
             for p in parts
         ]
     else:
         images = Images.create(Choice(RESNET, IMAGE_SIZE))
         trunk, tail = images.split(trained := images.last_stage())
-        found = [torch.cat([*map(Remembering(trunk), torch.tensor(p.x).split(128))]) for p in parts]
+        found = [
+            torch.cat([*map(Remembering(trunk, "trunk"), torch.tensor(p.x).split(128))])
+            for p in parts
+        ]
         for weight in map(images.get_parameter, trained):
             weight.requires_grad_()
     return Rows(found[0], work.train.y), Rows(found[1], work.test.y), tail

@@ -14,7 +14,6 @@ from torch import Tensor
 from camels_train import pixels
 
 RESNET, IMAGE_SIZE = "resnet18.a1_in1k", 64
-_FRAMING = pixels.Framing(IMAGE_SIZE, IMAGE_SIZE, crop=0.95)  # every method gets these pixels
 
 
 class Rows(NamedTuple):
@@ -43,16 +42,22 @@ def _numbered(x: Any, names: Any) -> Rows:
     return Rows(np.asarray(x), torch.tensor(np.unique(np.asarray(names), return_inverse=True)[1]))
 
 
-def _images(folder: Path, start: int, stop: int, shuffle: bool = False) -> Rows:
+def images(
+    folder: Path,
+    start: int,
+    stop: int,
+    shuffle: bool = False,
+    side: int = IMAGE_SIZE,
+    classes: int | None = None,
+) -> Rows:
     """Of each class. CIFAR-100's file names sort by subspecies, so those need ``shuffle``."""
     paths = []
-    for each in sorted(folder.iterdir()):
+    for each in sorted(folder.iterdir())[:classes]:
         own = sorted(each.iterdir())
         paths += (random.Random(0).sample(own, len(own)) if shuffle else own)[start:stop]
-    images, _ = pixels.decode(
-        list(map(str, paths)), (3, IMAGE_SIZE, IMAGE_SIZE), None, 2**20, _FRAMING
-    )
-    return _numbered(images, [path.parent.name for path in paths])
+    framing = pixels.Framing(side, side, crop=0.95)  # every method gets these pixels
+    x, _ = pixels.decode(list(map(str, paths)), (3, side, side), None, 2**20, framing)
+    return _numbered(x, [path.parent.name for path in paths])
 
 
 def _every_fifth(rows: Rows) -> tuple[Rows, Rows]:
@@ -66,11 +71,11 @@ def load(name: str, root: Path, validating: bool) -> Work:
     for_images = {"backbone": RESNET, "image_size": IMAGE_SIZE}
     if name == "CIFAR-100":
         train, test = root / "cifar100" / "train", root / "cifar100" / "test"
-        scored = _images(train, 100, 140, True) if validating else _images(test, 0, 100)
-        return Work(_images(train, 0, 100, True), scored, 10, for_images)
+        scored = images(train, 100, 140, True) if validating else images(test, 0, 100)
+        return Work(images(train, 0, 100, True), scored, 10, for_images)
     if name == "EuroSAT":
-        scored = _images(root / "eurosat", *((400, 600) if validating else (600, 1100)))
-        return Work(_images(root / "eurosat", 0, 400), scored, 5, for_images)
+        scored = images(root / "eurosat", *((400, 600) if validating else (600, 1100)))
+        return Work(images(root / "eurosat", 0, 400), scored, 5, for_images)
     if name == "CLINC150":
         parts = json.loads((root / "clinc150" / "data_full.json").read_bytes())
         first, scored = (

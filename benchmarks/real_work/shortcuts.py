@@ -1,4 +1,4 @@
-"""Two savings that let the table be rebuilt on two cores. They change only rounding and time."""
+"""Savings that let the table be rebuilt on two cores. They change only rounding and time."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,19 +14,20 @@ from camels_train.learner.inputs.text import PADDING
 from camels_train.learner.inputs.timm_images import TimmImages
 from camels_train.learner.network import Network
 
-_REMEMBERED: dict[tuple[type, bytes], Tensor] = {}
+_REMEMBERED: dict[tuple[str, bytes], Tensor] = {}
 
 
 class Remembering(nn.Module):
     """A frozen module that computes each input once in a process, however many runs ask."""
 
-    def __init__(self, frozen: nn.Module) -> None:
+    def __init__(self, frozen: nn.Module, name: str) -> None:
+        """Modules of one ``name`` give the same results."""
         super().__init__()
-        self.frozen = frozen
+        self.frozen, self._name = frozen, name
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x if x.dtype == torch.uint8 else [tokens[tokens != PADDING] for tokens in x]
-        keys = [(type(self.frozen), row.numpy().tobytes()) for row in rows]
+        keys = [(self._name, row.numpy().tobytes()) for row in rows]
         if new := [place for place, key in enumerate(keys) if key not in _REMEMBERED]:
             _REMEMBERED.update(
                 zip((keys[place] for place in new), self.frozen(x[new]), strict=True)
@@ -65,6 +66,39 @@ def convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
     return torch.stack(sums, dim=1).view(len(x), 2, 2, -1).permute(0, 3, 1, 2)
 
 
+class _Linear(torch.autograd.Function):
+    """By oneDNN, which on an AMD processor is up to three times as fast as torch's default."""
+
+    @staticmethod
+    def times_transposed(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
+        return y
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _Linear.times_transposed(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        x, weight = ctx.saved_tensors
+        rows = gradient.flatten(0, -2)
+        return (
+            _Linear.times_transposed(gradient, weight.T),
+            _Linear.times_transposed(rows.T, x.flatten(0, -2).T),
+            rows.sum(dim=0) if ctx.needs_input_grad[2] else None,
+        )
+
+
+def linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    y: Tensor = _Linear.apply(x, layer.weight, layer.bias)  # type: ignore[no-untyped-call]
+    return y
+
+
+def fast_linear_layers() -> contextlib.AbstractContextManager[Any]:
+    return mock.patch.object(nn.Linear, "forward", linear)
+
+
 @contextlib.contextmanager
 def taken() -> Iterator[None]:
     build, save = Network.__init__, TimmImages.save
@@ -72,7 +106,9 @@ def taken() -> Iterator[None]:
     def build_and_remember(network: Network, *arguments: Any) -> None:
         build(network, *arguments)
         if network.encoder.name and not isinstance(network.trunk, nn.Identity):
-            network.trunk = Remembering(network.trunk)
+            network.trunk = Remembering(
+                network.trunk, f"{type(network.trunk)} {network.encoder.layers}"
+            )
 
     def save_in_the_usual_order(images: TimmImages, folder: Path) -> None:
         save(images.to(memory_format=torch.contiguous_format), folder)
@@ -81,5 +117,6 @@ def taken() -> Iterator[None]:
         mock.patch.object(Network, "__init__", build_and_remember),
         mock.patch.object(TimmImages, "save", save_in_the_usual_order),
         mock.patch.object(nn.Conv2d, "forward", convolve),
+        fast_linear_layers(),
     ):
         yield

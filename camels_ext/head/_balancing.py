@@ -5,6 +5,8 @@ much of that is noise, and it is more accurate to compare a row with each class'
 cosine, after whitening the spread within the classes. Both follow from one factor of the sums.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -12,8 +14,9 @@ from camels_ext.head._features import CONSTANT
 from camels_ext.head._products import product
 
 _MOST_WEIGHT = 10  # of a row. With more, a class of a few rows would take many from the others.
-# The cosines take over as the share of the labels' variance that the fit explains rises this far.
-_LOOSE_FIT, _CLOSE_FIT = 0.6, 0.85
+# The cosines take over as the fit explains this share of the labels' variance. Among many classes
+# it explains less, so they also do as the class means lie this many deviations from their centre.
+_CLOSE_FIT, _FAR_APART = (0.6, 0.85), (3, 7)
 _SPREAD_OF_MEANS = 0.01  # that is whitened too, which keeps the system well conditioned
 # A few rows miss their class's mean, which lowers its cosines, and the penalty shrinks a rare tag's
 # scores. So scores are multiplied by this power of the rarity.
@@ -27,7 +30,7 @@ def rarities(sizes: Tensor) -> Tensor:
     return ((sizes * logs).sum() / sizes.sum().clamp(min=1) - logs).exp()
 
 
-def balanced(solved: Tensor, cross: Tensor, sizes: Tensor) -> Tensor:
+def with_cosines(solved: Tensor, cross: Tensor, sizes: Tensor) -> Tensor:
     """``solved`` has the plain ridge weights, (G + penalty)⁻¹ cross."""
     totals = cross[-1] / CONSTANT  # the weight of each class's rows
     has_rows = (sizes > 0) & (totals > _NO_WEIGHT)
@@ -39,17 +42,22 @@ def balanced(solved: Tensor, cross: Tensor, sizes: Tensor) -> Tensor:
     shares = totals / totals.sum()
     unexplained = totals.sum() - (solved * cross).sum()
     closeness = float(1 - unexplained / (totals * (1 - shares)).sum())
-    of_cosines = min(max((closeness - _LOOSE_FIT) / (_CLOSE_FIT - _LOOSE_FIT), 0), 1)
+    distance = math.sqrt((len(sizes) - 1) * max(closeness, 0) / max(1 - closeness, 1e-9))
+    of_cosines = max(_ramp(closeness, *_CLOSE_FIT), _ramp(distance, *_FAR_APART))
     # Cosines know nothing of a class's weight, so they yield where classes are weighted or fade.
     of_cosines *= float((totals / sizes).min() / (totals / sizes).max())
 
     mixed = torch.zeros_like(solved)
     if of_cosines < 1:
-        mixed += (1 - of_cosines) * _as_if_of_one_size(solved, cross, sizes, totals)
+        mixed += (1 - of_cosines) * as_if_of_one_size(solved, cross, sizes)
     if of_cosines > 0:
         mixed += of_cosines * _cosines(solved, cross, sizes, totals, closeness)
     weights[:, has_rows] = mixed
     return weights
+
+
+def _ramp(value: float, start: float, end: float) -> float:
+    return min(max((value - start) / (end - start), 0), 1)
 
 
 def _with_means_added(solved: Tensor, cross: Tensor, gains: Tensor) -> Tensor:
@@ -62,10 +70,11 @@ def _with_means_added(solved: Tensor, cross: Tensor, gains: Tensor) -> Tensor:
     return found
 
 
-def _as_if_of_one_size(solved: Tensor, cross: Tensor, sizes: Tensor, totals: Tensor) -> Tensor:
+def as_if_of_one_size(solved: Tensor, cross: Tensor, sizes: Tensor) -> Tensor:
     """The ridge weights had each class the typical size, and the same spread about its mean."""
-    factors = rarities(sizes).clamp(max=_MOST_WEIGHT)
-    return _with_means_added(solved, cross, (factors - 1) / totals) * factors
+    factors, totals = rarities(sizes).clamp(max=_MOST_WEIGHT), cross[-1] / CONSTANT
+    gains = torch.where(totals > _NO_WEIGHT, (factors - 1) / totals, 0)
+    return _with_means_added(solved, cross, gains) * factors
 
 
 def _cosines(

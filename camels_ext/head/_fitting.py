@@ -38,6 +38,8 @@ class Tuning:
     has_lost_rows: bool = False  # since the last solve
     is_recoded: bool = False  # ever, so that the sums are only near those of the rows
     part_weights: Tensor = field(default_factory=lambda: torch.empty(0, device="cpu"))
+    # A head that was stored before there were cosines goes on without. Its calibration needs that.
+    uses_cosines: bool = False
 
 
 @dataclass
@@ -174,7 +176,15 @@ class Fit:
             sums.settled()
         calibration, tagging = self._calibrated(features, trial, solved, rows, options)
         return Fit(
-            Tuning(inverse.penalty, rows, 0.0, untuned, False, tuning.is_recoded, weights),
+            replace(
+                tuning,
+                penalty=inverse.penalty,
+                rows_then=rows,
+                unsolved=0.0,
+                untuned=untuned,
+                has_lost_rows=False,
+                part_weights=weights,
+            ),
             solved=solved,
             trial=trial,
             calibration=calibration,

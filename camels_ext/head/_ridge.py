@@ -15,7 +15,7 @@ from camels_ext import _checks, _ranks
 from camels_ext.head import _arguments, _lifelike, _recoding, _sharing, _solution, _state
 from camels_ext.head._calibration import Calibration
 from camels_ext.head._features import Features
-from camels_ext.head._fitting import Fit
+from camels_ext.head._fitting import Fit, Tuning
 from camels_ext.head._sums import FIELDS, NO_CLASS, Rows, Sums, outputs_of
 
 _HELD_OUT_SHARE = 1 / 8
@@ -98,7 +98,7 @@ class RidgeHead(nn.Module):
         self._features = Features.draw(in_features, random_features, self._seed, parts)
         self._sums: Sums | None = None
         self._unshared: Sums | None = None  # of this rank's rows since the last `solve`
-        self._fit = Fit()
+        self._fit = Fit(Tuning(uses_cosines=True))
 
     def extra_repr(self) -> str:
         names = "in_features", "target", "random_features", "normalize", "balance", "drifts"
@@ -441,7 +441,8 @@ class RidgeHead(nn.Module):
             self._fit = self._fit.anew(self._sums, self._features, options, quick)
 
     def _options(self) -> _solution.Options:
-        return _solution.Options(self.target, self.balance, self.normalize, self.drifts)
+        cosines = self._fit.tuning.uses_cosines
+        return _solution.Options(self.target, self.balance, self.normalize, self.drifts, cosines)
 
     @_on_lasting_tensors
     def prepare(self) -> None:

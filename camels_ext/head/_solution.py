@@ -23,6 +23,7 @@ class Options(NamedTuple):
     balance: bool
     normalize: bool
     drifts: bool
+    uses_cosines: bool
 
 
 @dataclass
@@ -50,8 +51,10 @@ class Solution:
             weights = inverse.times_cross
             if options.balance and options.target == "tags":
                 weights = weights * _balancing.rarities(sizes) ** _balancing.FOR_RARITY
+            elif options.balance and options.uses_cosines:
+                weights = _with_cosines(inverse, sums, parts)
             elif options.balance:
-                weights = _balancing.balanced(weights, cross, sizes)
+                weights = _balancing.as_if_of_one_size(weights, cross, sizes)
         means, metric = centres(sums, parts, linear, options)
         return cls(weights.float().contiguous(), offsets.float(), means, metric)
 
@@ -85,6 +88,20 @@ class Solution:
         """For the features at those places. It knows no means until the next fit."""
         weights = take(self.weights, features, 0)
         return replace(self, weights=weights, means=self.means[:0], metric=self.means[:0])
+
+
+def _with_cosines(inverse: _solving.Inverse, sums: Sums, parts: slice) -> Tensor:
+    """The rows of dropped classes count as one more, so that dropping moves no other answer."""
+    cross, sizes = sums.cross[parts].sum(dim=0), sums.sizes[parts].sum(dim=0)
+
+    def with_the_rest(each: Tensor, total: Tensor) -> Tensor:
+        return torch.cat([each, total[..., None] - each.sum(dim=-1, keepdim=True)], dim=-1)
+
+    return _balancing.with_cosines(
+        with_the_rest(inverse.times_cross, inverse.for_ones()),
+        with_the_rest(cross, sums.totals()[parts].sum(dim=0)),
+        with_the_rest(sizes, sums.rows[parts].sum()),
+    )[:, :-1]
 
 
 def centres(sums: Sums, parts: slice, linear: int, options: Options) -> tuple[Tensor, Tensor]:

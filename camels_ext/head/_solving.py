@@ -64,11 +64,15 @@ class Inverse:
             last_column=self.last_column - new @ new[-1],
         )
 
+    def for_ones(self) -> Tensor:
+        """The weights for a target of 1 in every row."""
+        found = -self.penalty * self.last_column
+        found[-1] += 1
+        return found / CONSTANT
+
     def for_numbers(self, means: Tensor) -> Tensor:
         """The weights for the targets less their means, toward which the penalty then draws."""
-        for_ones = -self.penalty * self.last_column
-        for_ones[-1] += 1
-        return self.times_cross - for_ones.outer(means) / CONSTANT
+        return self.times_cross - self.for_ones().outer(means)
 
 
 def target_means(sums: Sums) -> Tensor:

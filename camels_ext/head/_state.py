@@ -72,6 +72,7 @@ def current(state: State, in_features: int) -> State:
         _from_version_1(state, in_features)
     for key in _OF_PARTS:
         state.setdefault(key, torch.empty(0, dtype=torch.int64))
+    state.setdefault("tuning.uses_cosines", torch.tensor(0.0))
     return state
 
 

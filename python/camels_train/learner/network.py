@@ -19,7 +19,6 @@ from camels_train.data.targets import Tags, Target
 from camels_train.learner.coder import Coder
 from camels_train.learner.inputs import Input
 from camels_train.learner.inputs.base import ROWS_AT_ONCE, encoded, in_batches
-from camels_train.learner.inputs.layers import Last
 from camels_train.learner.ledger import Entries
 
 _CHECK_SHARE = 1 / 4  # of the replay memory's size
@@ -104,9 +103,7 @@ class Network(nn.Module):
         self.checks: ReplayMemory | None = None
         if trained:
             capacity, padding = settings.buffer, encoder.padding
-            # Only the encoder's own embedding moves, so the earlier layers are left out.
-            tail = nn.Sequential(self._trainable_tail(), Last(encoder.own_width))
-            own_head = self._new_head(encoder.own_width or width, seed=settings.seed ^ 1)
+            tail, own_head = self._trainable_tail(), self._new_head(width, seed=settings.seed ^ 1)
             self.adapter = Adapter(
                 tail, own_head, capacity, padding=padding, seed=self._memory_seed(capacity)
             )
@@ -143,13 +140,12 @@ class Network(nn.Module):
             return AllEmbedded(hidden)
         tails = self._on_device(self.tail), self._on_device(self.adapter.encoder)
         both = in_batches(
-            lambda x: torch.cat([tail(x) for tail in tails], dim=1),
+            lambda x: torch.stack([tail(x) for tail in tails], dim=1),
             hidden,
             self.encoder.batches(hidden),
             "embedding",
         )
-        frozen, adapted = both.tensor_split([self.head.in_features], dim=1)
-        return AllEmbedded(Samples(frozen, hidden.y), adapted)
+        return AllEmbedded(Samples(both[:, 0], hidden.y), both[:, 1])
 
     def prepare_for(self, blocks: Iterable[Tensor], step: int) -> None:
         """Before these rows are learned."""

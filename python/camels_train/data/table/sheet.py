@@ -102,7 +102,7 @@ class Sheet:
         if isinstance(self.frame, LongFrame):
             self.frame.put(column, cells, instead_of)
         else:
-            self.frame = self.frame.drop(columns=instead_of).assign(**{column: cells})
+            self.frame = self.frame.drop(columns=list(instead_of)).assign(**{column: cells})
         self._coded.pop(column, None)
 
     def without(self, column: str, words: Sequence[str]) -> "Sheet":

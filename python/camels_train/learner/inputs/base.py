@@ -15,6 +15,7 @@ from camels_train.data import InMemory, InputFormat, Samples, scratch
 from camels_train.data.source import Source
 from camels_train.errors import UserError
 from camels_train.learner.coder import Coder
+from camels_train.learner.inputs.hooks import Picklable
 from camels_train.predictor import ExportEntry
 
 ROWS_AT_ONCE = 2048
@@ -143,7 +144,7 @@ class Input(nn.Module):
         return nn.Identity(), self
 
 
-class Pretrained(Input):
+class Pretrained(Input, Picklable):
     """An encoder from timm, transformers or sentence-transformers."""
 
     model: Any

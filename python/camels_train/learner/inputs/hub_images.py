@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from camels_train.data.inputs import Array
 from camels_train.learner.inputs import layers
+from camels_train.learner.inputs.hooks import Picklable
 from camels_train.learner.inputs.image_encoder import ImageEncoder, Pixels
 from camels_train.learner.inputs.loading import quiet_if_local
 
@@ -50,6 +51,7 @@ class HubImages(ImageEncoder):
         self.resample = Image.Resampling(getattr(self._processor, "resample", 0) or 0).name.lower()
         has_class_token = any("cls_token" in name for name, _ in self.model.named_parameters())
         self._pooling = state["pooling"] if state else "first" if has_class_token else "mean"
+        self.has_class_token = self._pooling == "first"
         if state is None:
             self.pixels = self._measured_pixels(image_size)
 
@@ -119,10 +121,13 @@ class HubImages(ImageEncoder):
 
     def with_blocks(self, x: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
         output = self._body(pixel_values=x, output_hidden_states=True, **self._arguments)
-        return self._embedding_in(output), list(output.hidden_states or ())
+        states = list(output.hidden_states or ())
+        if states and self.has_class_token:  # after any final norm
+            states[-1] = output.last_hidden_state
+        return self._embedding_in(output), states
 
     def pooled(self, output: Tensor) -> Tensor:
-        return super().pooled(output) if output.ndim == 4 else _mean_token(output, self._pooling)
+        return super().pooled(output) if output.ndim == 4 else _mean(output, self.has_class_token)
 
     def cut(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
         """For the models that are built as ViT and DINOv2 are."""
@@ -137,36 +142,40 @@ class HubImages(ImageEncoder):
         self._own_processor.save_pretrained(folder)
 
 
-def _mean_token(tokens: Tensor, pooling: str) -> Tensor:
-    """Without any class token."""
-    return tokens[:, int(pooling == "first") :].mean(dim=1)
+def _mean(tokens: Tensor, has_class_token: bool) -> Tensor:
+    """Of the patches."""
+    return tokens[:, int(has_class_token) :].mean(dim=1)
 
 
-class _Trunk(nn.Module):
+class _Trunk(Picklable):
     """Gives the tokens after its blocks, and the means of the encoder's `layers`."""
 
     def __init__(self, encoder: HubImages, blocks: nn.Sequential) -> None:
         super().__init__()
         self.embeddings, self.blocks = encoder._body.embeddings, blocks
         self._arguments, self._layers = encoder._arguments, encoder.layers
-        self._pooling = encoder._pooling
+        self._has_class_token = encoder.has_class_token
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         outputs = [self.embeddings(x, **self._arguments)]
         for block in self.blocks:
             outputs.append(block(outputs[-1]))
-        return outputs[-1], *(_mean_token(outputs[place], self._pooling) for place in self._layers)
+        own = [outputs[place] for place in self._layers if place < len(outputs)]
+        return outputs[-1], *(_mean(each, self._has_class_token) for each in own)
 
 
-class _Tail(nn.Module):
+class _Tail(Picklable):
     def __init__(self, encoder: HubImages, blocks: nn.Sequential) -> None:
         super().__init__()
         self.blocks, self.norm = blocks, encoder._body.layernorm
         self.pooler = getattr(encoder._body, "pooler", None)
-        self._has_class_token = encoder._pooling == "first"
+        self._has_class_token = encoder.has_class_token
+        self._layer_count = len(encoder.layers)
 
     def forward(self, tokens: Tensor, *earlier: Tensor) -> Tensor:
         tokens = self.norm(self.blocks(tokens))
+        if len(earlier) < self._layer_count:
+            earlier = *earlier, _mean(tokens, self._has_class_token)
         if self.pooler is not None:
             return layers.joined(earlier, self.pooler(tokens))
         return layers.joined(earlier, tokens[:, 0] if self._has_class_token else tokens.mean(dim=1))

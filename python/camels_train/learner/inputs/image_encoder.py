@@ -89,6 +89,7 @@ class ImageEncoder(Pretrained):
 
     pixels: Pixels
     resample: str  # the name of the filter that resizes
+    has_class_token = False  # so that the last block's mean is another thing than its embedding
     is_framed = True  # by the library. Runs of format 1 have a plain framing in their format.
 
     def frame(self, image: Any, is_sized: bool = False) -> Array:
@@ -131,6 +132,7 @@ class ImageEncoder(Pretrained):
         try:
             own, outputs = self.with_blocks(x)
             places = layers.evenly_spaced(len(outputs), _DEPTHS)
+            places += [len(outputs) - 1] if self.has_class_token else []
             means = [self.pooled(outputs[place]) for place in places]
         except (AttributeError, IndexError, TypeError):
             return

@@ -23,17 +23,6 @@ def joined(earlier: Sequence[Tensor], z: Tensor, weight: float = 1.0) -> Tensor:
     return torch.cat([*(length * F.normalize(each) for each in earlier), z], dim=1)
 
 
-class Last(nn.Module):
-    """Takes the encoder's own embedding from joined layers. A width of 0 takes all."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.width = width
-
-    def forward(self, z: Tensor) -> Tensor:
-        return z[:, -self.width :]
-
-
 class Packing(nn.Module):
     """A trunk that gives several tensors, as one row for each input, so that it can be kept."""
 
