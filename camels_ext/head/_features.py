@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from camels_ext.head._products import product
+from camels_ext.head._products import add_product, product
 
 # The last feature, and the scale of the linear ones. It is large, so they are barely penalised.
 CONSTANT = 30.0
@@ -108,12 +108,23 @@ class Features:
 
     def __call__(self, rows: Tensor) -> Tensor:
         """Half are ramps, which extrapolate, and half are waves, which resolve fine detail."""
-        angles = product(rows, self.projection.to(rows.dtype), self.offsets.to(rows.dtype))
+        angles = torch.addmm(self.offsets, rows, self.projection)
         half = len(self.offsets) // 2
         ramps, waves = angles[:, :half].relu(), (_WAVE_FREQUENCY * angles[:, half:]).cos()
-        linear = product(rows, self.narrowing.to(rows.dtype)) if self.narrowing.numel() else rows
+        linear = rows @ self.narrowing if self.narrowing.numel() else rows
         constant = torch.full_like(rows[:, :1], CONSTANT)
         return torch.cat([ramps, _WAVE_HEIGHT * waves, CONSTANT * linear, constant], dim=1)
+
+    def in_float64(self, rows: Tensor) -> Tensor:
+        """The same for the sums, so that a row's are the same in any batch. It works in place."""
+        rows, count = rows.double(), len(self.offsets)
+        found = rows.new_empty(len(rows), self.width)
+        angles = add_product(found[:, :count].copy_(self.offsets), rows, self.projection.double())
+        angles[:, : count // 2].relu_()
+        angles[:, count // 2 :].mul_(_WAVE_FREQUENCY).cos_().mul_(_WAVE_HEIGHT)
+        linear = product(rows, self.narrowing.double()) if self.narrowing.numel() else rows
+        found[:, count:-1], found[:, -1] = CONSTANT * linear, CONSTANT
+        return found
 
     def shifted(self, shift: Tensor) -> Self:
         """With waves that go along with rows which move by ``shift``. Any phase suits a wave."""

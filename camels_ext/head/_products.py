@@ -14,14 +14,27 @@ def has_kernel(like: Tensor) -> bool:
     return bool(torch.ops.camels_ext.select_cpu_products("") == "own")
 
 
-def product(left: Tensor, right: Tensor, offsets: Tensor | None = None) -> Tensor:
-    """``left @ right + offsets``."""
+def add_product(out: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Adds ``left @ right`` in place."""
     if not has_kernel(left):
-        return left @ right if offsets is None else torch.addmm(offsets, left, right)
-    out = left.new_empty(len(left), right.shape[1])
-    out[:] = 0 if offsets is None else offsets
+        return out.addmm_(left, right)
     torch.ops.camels_ext.add_products(out, left.T, right, None, False)
     return out
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    return add_product(left.new_zeros(len(left), right.shape[1]), left, right)
+
+
+def mirrored(upper: Tensor) -> Tensor:
+    """The symmetric matrix with that upper triangle. Blocks make transposing fast."""
+    whole = upper.new_empty(upper.shape)
+    for start in range(0, len(upper), _BLOCK):
+        block, rest = slice(start, start + _BLOCK), slice(start + _BLOCK, None)
+        corner, band = upper[block, block], upper[block, rest]
+        whole[block, block] = corner.triu() + corner.triu(1).T
+        whole[block, rest], whole[rest, block] = band, band.T
+    return whole
 
 
 def add_gram(upper: Tensor, rows: Tensor, weights: Tensor) -> None:
@@ -48,7 +61,9 @@ def cholesky(matrix: Tensor, added: Tensor | float) -> Tensor | None:
         corner, failure = torch.linalg.cholesky_ex(upper[block, block].T)
         if failure:
             return None
-        band = torch.linalg.solve_triangular(corner, upper[block, rest], upper=False)
+        band = torch.linalg.solve_triangular(
+            corner.T, upper[block, rest].T, upper=True, left=False
+        ).T
         upper[block, block], upper[block, rest], upper[rest, block] = corner.T, band, 0
         add_gram(upper[rest, rest], band, band.new_full((len(band),), -1))
     return upper

@@ -296,8 +296,7 @@ class RidgeHead(nn.Module):
                 sums.count(y, held_out, sign)
             for part, mask in enumerate([~held_out, held_out]):
                 for some in filter(len, mask.nonzero()[:, 0].split(_ROWS_AT_ONCE)):
-                    # In float64, so that a row's features are the same in any batch.
-                    features = self._features(rows[some].double())
+                    features = self._features.in_float64(rows[some])
                     each = [Rows.of(features, y[some], sign * weights[some]) for sign, y in sides]
                     change = each[0].plus(each[1]) if each[1:] else each[0]
                     sums.add(part, change, defer=self._fit.inverse is not None)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from camels_ext.head._features import CONSTANT, take
 from camels_ext.head._grams import DenseGram, Gram, ThinGram
-from camels_ext.head._products import add_gram, product
+from camels_ext.head._products import add_gram, mirrored, product
 
 NO_CLASS = -1  # the label of a row whose class has been dropped
 _BAND = 32
@@ -124,8 +124,7 @@ class Sums:
         return [ThinGram(torch.cat(own)) for own in rows]
 
     def gram(self, part: int) -> Tensor:
-        upper = _upper_triangle(self.settled().grams, part)
-        return upper.triu().add_(upper.triu(1).T)
+        return mirrored(_upper_triangle(self.settled().grams, part))
 
     def corner(self, width: int) -> Tensor:
         """Both Gram matrices of the last ``width`` features. It is cheap for a few."""
