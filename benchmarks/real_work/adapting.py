@@ -60,7 +60,6 @@ def accuracy(stages: list[Rows], test: Rows, **settings: Any) -> float:
         for stage in stages[1:]:
             results = camels_train.learn(run, tuple(stage))
     labels = results.model.predict(test.x).labels
-    print(f"  adapted share: {results['adapted_share']}", flush=True)
     return float((torch.tensor(list(map(int, labels))) == test.y).double().mean())
 
 

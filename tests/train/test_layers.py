@@ -65,7 +65,7 @@ def test_runs_merge_only_on_the_same_layers(tmp_path, family):
         camels_train.merge(tmp_path / "both", [tmp_path / "several", tmp_path / "last"])
 
 
-@pytest.mark.parametrize("family", ["dinov2", "vit", "test_vit", "test_resnet"])
+@pytest.mark.parametrize("family", ["dinov2", "vit", "test_vit3", "test_resnet"])
 @pytest.mark.parametrize("cache", [0, 100])
 def test_adapting_runs_the_frozen_blocks_once(tmp_path, family, cache):
     from camels_train.learner.inputs.image_encoder import Pixels

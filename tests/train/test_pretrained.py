@@ -114,7 +114,8 @@ def test_the_trunk_and_a_copy_of_the_tail_are_the_encoder(tmp_path, resnet, bert
 
 
 def in_stages(run, stages, test, **settings):
-    results = camels_train.fit(run, stages[0], image_size=32, **SMALL, **settings)
+    """With the earlier layers, training a random encoder's last stage has nothing left to add."""
+    results = camels_train.fit(run, stages[0], image_size=32, layers="last", **SMALL, **settings)
     for stage in stages[1:]:
         results = camels_train.learn(run, stage)
     return results, camels_train.evaluate(run, test)["scores"][-1]
@@ -149,9 +150,8 @@ def test_adapting_beats_the_frozen_head_and_a_wrecked_encoder_does_not_count(
 
 def test_a_few_rows_keep_the_mixture_though_too_few_are_stored_to_check_it(tmp_path, resnet):
     x, y = backbones.digit_images(range(10), TRAIN)
-    first = camels_train.fit(
-        tmp_path, (x[5:], y[5:]), backbone=resnet, image_size=32, adapt=True, buffer=40, **SMALL
-    )
+    settings = {"backbone": resnet, "image_size": 32, "layers": "last", "buffer": 40}
+    first = camels_train.fit(tmp_path, (x[5:], y[5:]), adapt=True, **settings, **SMALL)
     tiny = camels_train.learn(tmp_path, (x[:5], y[:5]))
     assert tiny["adapted_share"] == first["adapted_share"] > 0
 

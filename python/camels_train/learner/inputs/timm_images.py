@@ -74,7 +74,8 @@ class TimmImages(ImageEncoder):
             # The means of the earlier layers are taken late, and yet need no trained weight.
             needs_the_tail = has_weights or any(in_tail[each] for each in node.all_input_nodes)
             in_tail[node] = is_past and needs_the_tail
-        trunk, tail = split_module(traced, traced, lambda node: int(in_tail[node])).children()
+        parts = split_module(traced, traced, lambda node: int(in_tail[node]))
+        trunk, tail = parts.submod_0, parts.submod_1
         assert isinstance(trunk, fx.GraphModule)
         assert isinstance(tail, fx.GraphModule)
         nodes = {node.name: node for node in trunk.graph.nodes}
