@@ -30,7 +30,7 @@ LOWEST_TESTS ?= $(QUICK) \
 	test-integrations test-lowest host-runner cuda-cost lint format bench bench-sweep \
 	bench-end-to-end bench-reading bench-rehearsal bench-own-loop bench-fine-tuning bench-fit \
 	bench-fit-cost bench-fit-encoders bench-stages bench-orthogonality bench-year bench-unknown \
-	bench-published doc-tables clean
+	bench-published bench-heads bench-adapting bench-head-speed bench-scale doc-tables clean
 
 demo: $(VENV)/.built
 	"$(BIN)/camels" train --method sgd --out runs/demo-sgd --overwrite
@@ -141,6 +141,20 @@ bench-unknown: $(VENV)/.integrations
 bench-published: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.joined --data-dir "$(DATA_DIR)"
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.tags --data-dir "$(DATA_DIR)"
+
+bench-heads: $(VENV)/.integrations
+	"$(BIN)/pip" install -q setfit
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.heads --data-dir "$(DATA_DIR)"
+
+bench-adapting: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.adapting --data-dir "$(DATA_DIR)"
+
+# BASELINE may name another checkout, which is then timed too.
+bench-head-speed: $(VENV)/.integrations
+	"$(BIN)/python" benchmarks/head_speed.py $(BASELINE)
+
+bench-scale: $(VENV)/.integrations
+	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.scale --data-dir "$(DATA_DIR)"
 
 bench-fit-cost: $(VENV)/.integrations
 	PYTHONPATH=benchmarks "$(BIN)/python" -m real_work.cost --data-dir "$(DATA_DIR)"

@@ -59,8 +59,8 @@ def accuracy(stages: list[Rows], test: Rows, **settings: Any) -> float:
         results = camels_train.fit(run, tuple(stages[0]), image_size=SIDE, **settings)
         for stage in stages[1:]:
             results = camels_train.learn(run, tuple(stage))
-    labels = results.model.predict(test.x).labels
-    return float((torch.tensor(list(map(int, labels))) == test.y).double().mean())
+    found: Any = results.model.predict(test.x)
+    return float((torch.tensor(list(map(int, found.labels))) == test.y).double().mean())
 
 
 def main() -> None:

@@ -19,9 +19,10 @@ Model = Callable[[Rows], Tensor]
 _RANPAC_FEATURES, _ROWS_AT_ONCE = 10_000, 2048
 
 
-def ours(train: Rows, seed: int, stages: int) -> Model:
+def ours(train: Rows, seed: int, stages: int, uses_cosines: bool = True) -> Model:
     """As `fit` and `learn` use it. The seed orders the classes."""
     head = RidgeHead(train.z.shape[1], seed=seed)
+    head.load_state_dict(head.state_dict() | {"tuning.uses_cosines": torch.tensor(uses_cosines)})
     generator = torch.Generator().manual_seed(seed)
     for classes in torch.randperm(int(train.y.max()) + 1, generator=generator).tensor_split(stages):
         is_own = torch.isin(train.y, classes)

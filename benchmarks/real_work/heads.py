@@ -60,7 +60,14 @@ RIVALS = {
         partial(head_rivals.logistic, class_weight="balanced"), (1, 10, 100, 1000)
     ),
 }
-METHODS = "fit", "last layer", *(name for name in RIVALS if "balanced" not in name), "SetFit"
+METHODS = (
+    "fit",
+    "last layer",
+    "no cosines",
+    *(name for name in RIVALS if "balanced" not in name),
+    "SetFit",
+)
+_FOR_SMALL = "fit", "no cosines", "balanced logistic"
 
 
 class Split(NamedTuple):
@@ -108,7 +115,7 @@ def measure(work: Work, method: str, own: Split, seed: int, root: Path) -> Figur
         texts = [pairs["train"][place][0] for place in own.train.places]
         logits = head_rivals.setfit(texts, own.train.y, seed)([x for x, _ in pairs["test"]])
     else:
-        logits = head_rivals.ours(own.train, seed, work.stages)(own.test)
+        logits = head_rivals.ours(own.train, seed, work.stages, method != "no cosines")(own.test)
     seconds = (time.process_time() - started) / (1 if rival else work.stages)
     confidence, answers = logits.softmax(dim=1).max(dim=1)
     is_small = torch.isin(own.test.y, own.small)
@@ -122,7 +129,7 @@ def measure(work: Work, method: str, own: Split, seed: int, root: Path) -> Figur
 
 
 def seeds_of(work: Work, method: str) -> Sequence[int]:
-    if (method == "balanced logistic") != work.has_small_classes and method != "fit":
+    if method not in (_FOR_SMALL if work.has_small_classes else METHODS):
         return ()
     if method == "SetFit":
         return SEEDS[:1] if work.rows_per_class else ()
@@ -139,9 +146,9 @@ def print_tables(out: Path) -> None:
         return f"{fmean(values):.1f}" if key == "seconds" else mean_and_deviation(values, 1)
 
     works = [name for name in WORKS if name != SMALL]
-    for key, methods in [("score", METHODS), ("seconds", METHODS), ("calibration", METHODS[:3])]:
+    for key, methods in [("score", METHODS), ("seconds", METHODS), ("calibration", METHODS[:4])]:
         print_table([key, *methods], [[w, *(cell(w, m, key) for m in methods)] for w in works])
-    keys, methods = ("recall", "score"), ("fit", "balanced logistic")
+    keys, methods = ("recall", "score"), _FOR_SMALL
     print_table([SMALL, *keys], [[m, *(cell(SMALL, m, key) for key in keys)] for m in methods])
 
 

@@ -91,7 +91,7 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(layer: nn.Linear, x: Tensor) -> Tensor:
-    y: Tensor = _Linear.apply(x, layer.weight, layer.bias)  # type: ignore[no-untyped-call]
+    y: Tensor = _Linear.apply(x, layer.weight, layer.bias)
     return y
 
 

@@ -43,18 +43,6 @@ class Embedded:
         return self.name
 
 
-@dataclass(frozen=True)
-class Stored:
-    """The bytes of a table's cell, which are read when they are needed."""
-
-    read: Callable[[], bytes]
-
-
-def content_of(cell: Any) -> Any:
-    """`datasets` stores an image as its bytes and its path."""
-    return cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
-
-
 Picture = str | os.PathLike[str] | Image.Image | Embedded
 
 

@@ -50,7 +50,7 @@ def found(together):
 def assert_the_same_run(first, second, query):
     for own, theirs in zip(*map(camels_train.history, (first, second)), strict=True):
         for key in ("rows", "corrected_rows", "ahead", "held_out", "regularization"):
-            assert own[key] == pytest.approx(theirs[key], rel=1e-5)
+            assert own[key] == (theirs[key] and pytest.approx(theirs[key], rel=1e-5))
     models = [camels_train.load(run) for run in (first, second)]
     own, theirs = (model.predict(query) for model in models)
     torch.testing.assert_close(own[-2:], theirs[-2:], rtol=1e-5, atol=1e-5)

@@ -249,7 +249,7 @@ def history(run: _Path) -> list[dict[str, Any]]:
         ``can_be_undone`` says whether `undo` reaches it, and ``summary`` what it did, in sentences.
     """
     with warnings.catch_warnings():
-        from camels_train.learner.saving import read_manifest
+        from camels_train.learner.stored_history import read_manifest
         from camels_train.report.history import entries
         from camels_train.store.fit_folder import FitFolder
 

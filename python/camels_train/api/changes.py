@@ -39,7 +39,17 @@ def undo(run: _Path, *, model: Any = None) -> "Results":
 def drop_undo(run: _Path) -> int:
     """Removes what a run keeps for `undo`, and gives the number of changes that this covered."""
     with warnings.catch_warnings():
-        return _editor(run, "undo", None).drop_undo()
+        from camels_train.learner.stored_history import read_manifest
+        from camels_train.store.fit_folder import FitFolder
+        from camels_train.store.lock import locked
+
+        folder = FitFolder(Path(run).expanduser())
+        folder.require_a_run("undo")
+        with locked(folder.path):
+            manifest = read_manifest(folder)
+            if manifest["undo"]:
+                folder.amend(manifest | {"undo": []})
+        return len(manifest["undo"])
 
 
 def forget(

@@ -25,9 +25,9 @@ def learn(run: Path, **flags: Any) -> None:
     In a run of `camels train`, the stage is RUN/stage-N, --epochs suits the new data, and --resume
     and --overwrite apply to a stage that is unfinished.
     """
-    from camels_train.data.messages import listed
     from camels_train.distributed import joined
     from camels_train.learner.summary import CANNOT_KNOW
+    from camels_train.messages import listed
     from camels_train.store.fit_folder import FitFolder
 
     with joined() as ranks:

@@ -16,11 +16,11 @@ from torch import Tensor
 from camels_train.config.settings import DataSettings
 from camels_train.data import labels, limits, npy, parsers, scratch, weights
 from camels_train.data.inputs import Array, InputFormat, check_numbers, is_large, rows_of
-from camels_train.data.messages import listed
 from camels_train.data.samples import Samples
 from camels_train.data.scratch import AnyArray
 from camels_train.data.source import Part, Prior, Query, Source
 from camels_train.errors import UserError
+from camels_train.messages import listed
 
 # An array's name is one of these, with a split before or after it, or with none. The first wins.
 _STEMS = {

@@ -9,10 +9,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from camels_train import pixels
 from camels_train.data import formats, labels, limits
-from camels_train.data.messages import listed
 from camels_train.errors import UserError
+from camels_train.messages import listed
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLIT = re.compile(r"(.*[ _-]|)(train|test|val)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?")
@@ -84,6 +83,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def holds_an_image(path: Path) -> bool:
+    from camels_train import pixels
+
     return path.is_file() and os.access(path, os.R_OK) and pixels.is_image(path)
 
 

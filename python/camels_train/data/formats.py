@@ -3,6 +3,9 @@
 import itertools
 import math
 import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -97,3 +100,21 @@ def are_images(column: Any) -> bool:
 def holds_images(data: Any) -> bool:
     """Whether it is a pair of a list of images and their labels."""
     return isinstance(data, tuple | list) and len(data) == 2 and are_images(data[0])
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The bytes of a table's cell, which are read when they are needed."""
+
+    read: Callable[[], bytes]
+
+
+def content_of(cell: Any) -> Any:
+    """`datasets` stores an image as its bytes and its path."""
+    return cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
+
+
+def is_pil_image(cell: object) -> bool:
+    """Without importing Pillow."""
+    library = sys.modules.get("PIL.Image")
+    return library is not None and isinstance(cell, library.Image)

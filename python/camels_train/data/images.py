@@ -13,7 +13,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import loky
 import numpy as np
 import torch
 from PIL import Image
@@ -23,10 +22,10 @@ from camels_train import pixels, progress, sharing
 from camels_train.config.settings import DataSettings
 from camels_train.data import folders, formats, labels, layouts, limits, parsers, scratch, tags
 from camels_train.data.inputs import Array, InputFormat, rows_of
-from camels_train.data.messages import counted, listed, refuse
 from camels_train.data.samples import Samples, tensor_of
 from camels_train.data.source import Part, Prior, Query, Source
 from camels_train.errors import UserError
+from camels_train.messages import counted, listed, refuse
 from camels_train.pixels import Picture
 
 _FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
@@ -57,6 +56,8 @@ def _check_takes_images(inputs: InputFormat, path: Picture) -> None:
 def _workers(is_many: bool) -> Executor:
     """Threads start at once, but small images spend their time in Python, where threads queue."""
     if is_many and not multiprocessing.current_process().daemon:
+        import loky
+
         # Unlike the standard library's, these neither fork torch nor run the user's script again.
         processes: Executor = loky.ProcessPoolExecutor(limits.THREADS)
         return processes

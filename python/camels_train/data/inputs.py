@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from camels_train.data import scratch
-from camels_train.data.messages import listed
 from camels_train.data.scratch import AnyArray
 from camels_train.errors import UserError
+from camels_train.messages import listed
 
 Array = NDArray[Any]
 

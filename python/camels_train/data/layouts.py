@@ -15,8 +15,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from camels_train.data import folders, formats
 from camels_train.data.labels import NoLabels
-from camels_train.data.messages import listed
 from camels_train.errors import UserError
+from camels_train.messages import listed
 
 FOLDER_NAMES = "folder"  # as --label-column, it passes over a metadata file
 _Found = TypeVar("_Found")

@@ -13,12 +13,12 @@ from camels_train.data import labels, limits
 from camels_train.data.dataset import Dataset
 from camels_train.data.inputs import Array, InputFormat, centre_and_spread
 from camels_train.data.labels import Labels
-from camels_train.data.messages import counted, listed
 from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Source, Times
 from camels_train.data.stage_scales import fit_by_stage
 from camels_train.data.targets import Classes, stored_target
 from camels_train.errors import UserError
+from camels_train.messages import counted, listed
 
 _TEST_SHARE = 0.2
 _FEWEST_ROWS = 3

@@ -14,10 +14,10 @@ from torch.nn import functional as F
 from camels_train.data import labels, limits
 from camels_train.data.answers import Estimate, Prediction, Ranking, Tagged
 from camels_train.data.inputs import Array, centre_and_spread
-from camels_train.data.messages import counted, with_counts
 from camels_train.data.source import Part, Source
 from camels_train.data.tags import TagLists, TagSet
 from camels_train.errors import UserError
+from camels_train.messages import counted, with_counts
 from camels_train.metrics import ACCURACY, ERROR, F1, Measure
 
 NO_CLASS = -1  # the place of a class that has been dropped

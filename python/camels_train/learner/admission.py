@@ -10,7 +10,6 @@ import torch
 from camels_train.config.fitting import FitSettings
 from camels_train.data import labels
 from camels_train.data.inputs import Array
-from camels_train.data.messages import counted, listed
 from camels_train.data.source import Source
 from camels_train.data.tags import TagLists
 from camels_train.data.targets import Named, Target
@@ -21,6 +20,7 @@ from camels_train.learner.history import Record, former_names
 from camels_train.learner.ledger import opened, sealed
 from camels_train.learner.seen import Seen
 from camels_train.learner.stage_data import Corrections, NewRows, StageData, is_numeric
+from camels_train.messages import counted, listed
 
 History = Sequence[Mapping[str, Any]]
 

@@ -142,14 +142,6 @@ class Editor:
             self._learner = learner
         return StageResults(record, learner, self._folder.path)
 
-    def drop_undo(self) -> int:
-        """Gives the number of changes that could have been undone."""
-        with locked(self._folder.path):
-            manifest = saving.read_manifest(self._folder)
-            if manifest["undo"]:
-                self._folder.amend(manifest | {"undo": []})
-        return len(manifest["undo"])
-
 
 def _check_ranks_can(settings: FitSettings) -> None:
     if settings.adapt and sharing.ranks().size > 1:

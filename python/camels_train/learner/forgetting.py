@@ -10,7 +10,6 @@ from camels_train import isolation
 from camels_train.config.options import changed
 from camels_train.data import Query, labels, scratch
 from camels_train.data.inputs import Array
-from camels_train.data.messages import counted
 from camels_train.data.targets import NO_CLASS, Named, Tags
 from camels_train.errors import UserError
 from camels_train.learner import history, matching
@@ -19,6 +18,7 @@ from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
 from camels_train.learner.ledger import opened
 from camels_train.learner.matching import Pairs
+from camels_train.messages import counted
 
 _UNLABELLED, _OTHER_CLASS = -2, -3
 _LEAST_LEFT = 1e-4  # of the weight that goes, for the rest to stand out from rounding errors

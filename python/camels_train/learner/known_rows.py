@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from camels_train.data.inputs import Array
-from camels_train.data.messages import counted
 from camels_train.errors import UserError
 from camels_train.learner.fingerprints import Fingerprints, earlier_equals
+from camels_train.messages import counted
 
 _SIGNIFICANT, _CERTAIN = math.log(1e3), math.log(1e6)  # as minus the logarithm of a chance
 _MOST_BY_CHANCE, _ROWS_TO_JUDGE = 3, 100

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from camels_train import isolation
 from camels_train.data import InputFormat, labels, limits
-from camels_train.data.messages import listed
 from camels_train.data.targets import NO_CLASS, Named, Number, Target
 from camels_train.errors import UserError
 from camels_train.learner import changes, history
 from camels_train.learner.history import Record
 from camels_train.learner.learner import Learner
+from camels_train.messages import listed
 
 _FROM_AN_EARLIER_RELEASE = (
     " An earlier release began one of them, and prepared some inputs otherwise. If that is the "

@@ -23,14 +23,6 @@ from camels_train.store.manifest import Manifest
 _MOST_BY_CHANCE, _ROWS_IN_DIGEST = 3, 256
 
 
-def manifest_from_version_1(manifest: Manifest) -> Manifest:
-    for record in manifest["stages"]:
-        record["digests"] = [record.pop("digest")]
-        record |= {"change": "learn", "step": record["stage"], "time": None, "removed": None}
-        record |= {"known_rows": 0, "corrected_rows": 0}
-    return manifest | {"undo": []}
-
-
 def stage_from_version_1(
     stage: dict[str, Any], manifest: Manifest, backbone: Path
 ) -> dict[str, Any]:

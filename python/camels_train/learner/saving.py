@@ -20,17 +20,10 @@ from camels_train.learner.inputs import KINDS, Choice, Input
 from camels_train.learner.learner import Learner
 from camels_train.learner.network import Network
 from camels_train.learner.seen import Seen
+from camels_train.learner.stored_history import read_manifest
 from camels_train.store import encoder_files, files
 from camels_train.store.fit_folder import ELIDED, FitFolder
 from camels_train.store.manifest import Manifest
-
-
-def read_manifest(folder: FitFolder) -> Manifest:
-    manifest = folder.read()
-    with files.reading(folder.manifest_file):
-        if manifest["format_version"] == 1:
-            return migration.manifest_from_version_1(manifest)
-    return manifest
 
 
 class StoredRun:

@@ -13,10 +13,10 @@ from torch import Tensor
 from camels_train.config.settings import DataSettings
 from camels_train.data import InputFormat, Samples, labels
 from camels_train.data.inputs import Array
-from camels_train.data.messages import counted
 from camels_train.data.source import Part, Source
 from camels_train.data.targets import Target
 from camels_train.learner.fingerprints import Fingerprints, Hasher, Identities
+from camels_train.messages import counted
 
 
 class NewRows(NamedTuple):

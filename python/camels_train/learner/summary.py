@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from camels_train.data.messages import counted, listed
+from camels_train.messages import counted, listed
 from camels_train.metrics import ACCURACY, ERROR, F1, MEASURES
 
 Stage = Mapping[str, Any]

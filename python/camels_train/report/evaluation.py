@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from camels_train.config.settings import shown
-from camels_train.data.messages import counted
+from camels_train.messages import counted
 from camels_train.metrics import ERROR, F1, MEASURES, Measure
 from camels_train.report import cells
 

@@ -11,7 +11,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.manifold import TSNE
 from torch import Tensor
 
 from camels_train.metrics import ACCURACY, Measure
@@ -157,6 +156,8 @@ def embedding_map(run: Run) -> Figure:
     perplexity = min(30, max((len(shown) - 1) / 3, 0.5))
     plane = torch.zeros(len(shown), 2)
     if len(shown) > 1:
+        from sklearn.manifold import TSNE  # slow to import, and only this figure needs it
+
         tsne = TSNE(perplexity=perplexity, init="random", random_state=0, max_iter=500)
         plane = torch.from_numpy(tsne.fit_transform(points[shown].numpy()))
     figure, (panels,) = _grid(1, 2, width=5.4, height=4.2)

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from camels_train.data.messages import counted, listed
 from camels_train.learner import history, summary
+from camels_train.messages import counted, listed
 from camels_train.metrics import ERROR
 from camels_train.store.manifest import Manifest
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from camels_train.errors import UserError
 from camels_train.experiments.runs.folder import RunFolder
 from camels_train.experiments.stored import from_stored
-from camels_train.learner.saving import read_manifest
+from camels_train.learner.stored_history import read_manifest
 from camels_train.metrics import shared_measure
 from camels_train.report import evaluation, figures, history, measures
 from camels_train.serving.evaluation import has_evaluation, kept

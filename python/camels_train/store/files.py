@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import torch
-
 from camels_train.errors import UserError, is_out_of_memory
 
 PARTIAL = ".camels-partial"  # ends the name of a file while it is being written
@@ -120,6 +118,8 @@ def check_version(content: dict[str, Any], newest: int, path: Path) -> None:
 
 def write_archive(path: Path, content: dict[str, Any]) -> None:
     """Each tensor goes straight to the file."""
+    import torch  # here, so that reading a manifest does without it
+
     had_checksums = torch.serialization.get_crc32_options()
     torch.serialization.set_crc32_options(True)
     try:
@@ -139,6 +139,8 @@ def write_archive(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_archive(path: Path, newest_version: int) -> dict[str, Any]:
+    import torch
+
     with reading(path), path.open("rb") as file:
         with zipfile.ZipFile(file) as archive:  # torch.load checks no checksum itself
             # No checksum covers this flag, with which torch would leave a tensor unfilled.

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from camels_train.config.options import changed
 from camels_train.config.settings import DataSettings
-from camels_train.data import formats, images, labels, layouts, scratch, weights
+from camels_train.data import formats, labels, layouts, scratch, weights
 from camels_train.data.inputs import MEDIA, Array, InputFormat
 from camels_train.data.layouts import Files, Splits
-from camels_train.data.messages import refuse
 from camels_train.data.samples import Samples
 from camels_train.data.source import Ids, Part, Prior, Query, Source, Times
 from camels_train.data.table import (
@@ -35,6 +34,7 @@ from camels_train.data.table.kinds import FREE_TEXT, kind_of
 from camels_train.data.table.layout import Expected, Layout
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
+from camels_train.messages import refuse
 
 
 def _open(data: Any, name: str, expected: Expected) -> Sheet:
@@ -253,6 +253,8 @@ def _warn_of_falling_dates(table: _Table) -> None:
 
 def _of_images(tables: list[_Table], notes: list[str], prior: Prior) -> Source:
     """For tables whose one input is an image, so that the model takes folders and files too."""
+    from camels_train.data import images
+
     parts = []
     for table in tables:
         if (pictures := _pictures(table.columns)) is None:
@@ -329,6 +331,7 @@ def read_query(
     places = scratch.Computed(len(numbers), lambda row: f"{sheet.unit} {numbers[row]}")
     used = _settings_read(sheet, expected, found)
     if (pictures := _pictures(columns)) is not None:
+        from camels_train.data import images
 
         def name(row: int) -> str:
             return str(picture) if isinstance(picture := pictures[row], Path) else places[row]

@@ -14,13 +14,13 @@ import pandas as pd
 import pyarrow.csv
 
 from camels_train.data.labels import NO_VALUE
-from camels_train.data.messages import counted
 from camels_train.data.table import header as headers
 from camels_train.data.table import numbers, quotes, text_file
 from camels_train.data.table.layout import Expected, choose_header, drop_clutter, drop_totals
 from camels_train.data.table.sheet import Sheet
 from camels_train.data.table.text_file import LongText, TextFile
 from camels_train.errors import UserError
+from camels_train.messages import counted
 
 # In a tie the earlier one wins, as commas may be decimal marks.
 _DELIMITERS = "\t;|,"

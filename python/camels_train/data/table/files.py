@@ -9,34 +9,32 @@ from functools import partial
 from pathlib import Path
 
 import pyarrow
-from python_calamine import CalamineError
 
 from camels_train.data import folders, formats, labels
 from camels_train.data.layouts import FOLDER_NAMES, Files
-from camels_train.data.messages import counted, listed
-from camels_train.data.table import arrow, delimited, pieces, records, text_file, workbook
+from camels_train.data.table import arrow, delimited, pieces, records, text_file
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected, drop_totals
 from camels_train.data.table.sheet import Sheet
 from camels_train.data.table.text_file import LongText, TextFile
 from camels_train.errors import UserError
+from camels_train.messages import counted, listed
 
 _DAMAGE = (
     EOFError,
     zipfile.BadZipFile,
     zlib.error,
     lzma.LZMAError,
-    CalamineError,
     pyarrow.ArrowException,
 )
 _WORKBOOK_SIGNATURES = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 @contextlib.contextmanager
-def _refusing_damage(name: object) -> Iterator[None]:
+def _refusing_damage(name: object, *further: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (*_DAMAGE, OSError) as error:
+    except (*_DAMAGE, *further, OSError) as error:
         if getattr(error, "errno", None):
             raise
         raise UserError(
@@ -103,7 +101,12 @@ def _of_file(path: Path, expected: Expected) -> Sheet:
     if suffix in formats.SHARDS or (start.startswith(arrow.SIGNATURES) and not start.isalnum()):
         sheet = arrow.read(str(path), path.parent, [path], expected)
     elif suffix in formats.WORKBOOKS or start.startswith(_WORKBOOK_SIGNATURES):
-        sheet = workbook.read(path, expected)
+        from python_calamine import CalamineError
+
+        from camels_train.data.table import workbook
+
+        with _refusing_damage(path, CalamineError):
+            sheet = workbook.read(path, expected)
     else:
         sheet = _of_text(path, expected)
     sheet.folder = path.parent

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from camels_train.data import formats, parsers, tags
-from camels_train.data.messages import listed
 from camels_train.data.table import numbers
 from camels_train.data.table.layout import Expected
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
+from camels_train.messages import listed
 
 POSITION = "place in the list"  # the task column that a list of frames is given
 

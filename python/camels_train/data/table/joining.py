@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from camels_train.data.inputs import InputFormat
-from camels_train.data.messages import listed
 from camels_train.data.table import raw
 from camels_train.data.table.features import Kind
+from camels_train.messages import listed
 
 
 def difference(first: InputFormat, second: InputFormat) -> str | None:

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from camels_train.data import labels
+from camels_train.data import formats, labels
 from camels_train.data.table import dates, ids, numbers
 from camels_train.data.table.sheet import Sheet, is_text
-from camels_train.pixels import Stored
 
 KINDS = ("number", "boolean", "category", "date")
 FREE_TEXT, IDS = "free text", "row numbers or ids; --number-columns keeps one"
@@ -30,8 +29,11 @@ def _mostly(is_of_kind: Callable[[pd.Series], pd.Series], sample: pd.Series) -> 
 
 
 def _is_plain(cell: object) -> bool:
-    is_image = type(cell).__module__.startswith("PIL.")
-    return not (types.is_list_like(cell) or isinstance(cell, bytes | Stored) or is_image)
+    return not (
+        types.is_list_like(cell)
+        or isinstance(cell, bytes | formats.Stored)
+        or formats.is_pil_image(cell)
+    )
 
 
 def _kind_of_text(sheet: Sheet, name: str) -> str:

@@ -6,11 +6,11 @@ import numpy as np
 
 from camels_train.data import labels, tags
 from camels_train.data.inputs import Array
-from camels_train.data.messages import counted
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected, names_in
 from camels_train.data.table.sheet import Sheet, is_text
 from camels_train.errors import UserError
+from camels_train.messages import counted
 
 _ROWS_TO_DOUBT = 10  # with fewer, one row of each class is a plausible start
 

@@ -13,7 +13,6 @@ from camels_train.config.settings import DataSettings
 from camels_train.data import labels
 from camels_train.data.inputs import InputFormat
 from camels_train.data.layouts import FOLDER_NAMES
-from camels_train.data.messages import listed
 from camels_train.data.source import ForFit, ForLearning
 from camels_train.data.table import totals
 from camels_train.data.table.header import (
@@ -27,6 +26,7 @@ from camels_train.data.table.header import (
 )
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
+from camels_train.messages import listed
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y")
 TASK_NAMES = ("task", "task_id")

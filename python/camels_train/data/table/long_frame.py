@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from camels_train import pixels
-from camels_train.data import scratch
+from camels_train.data import formats, scratch
 from camels_train.data.inputs import Array
 
 _Piece = Callable[[], Any] | int  # gives the cells, or is their number if all are empty
@@ -31,7 +30,7 @@ def joined(parts: Sequence[Any]) -> pd.Series:
 
 def _has_files(cells: pd.Series) -> bool:
     first = cells.dropna().iloc[:1].tolist() if cells.dtype == object else []
-    return any(isinstance(pixels.content_of(cell), bytes) for cell in first)
+    return any(isinstance(formats.content_of(cell), bytes) for cell in first)
 
 
 class LongFrame:
@@ -64,10 +63,10 @@ class LongFrame:
         return lambda: self.file.load(*place)
 
     def _as_stored(self, cell: Any) -> Any:
-        if not isinstance(content := pixels.content_of(cell), bytes):
+        if not isinstance(content := formats.content_of(cell), bytes):
             return cell
         place = self.file.store(content)
-        return pixels.Stored(lambda: self.file.load(*place))
+        return formats.Stored(lambda: self.file.load(*place))
 
     @property
     def columns(self) -> list[str]:

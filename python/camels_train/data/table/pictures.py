@@ -8,13 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from camels_train import pixels
 from camels_train.data import formats, limits
 from camels_train.data.table.layout import Expected
 from camels_train.data.table.sheet import Sheet, is_text
-from camels_train.pixels import Picture
 
 NOT_FOUND = "paths of images that were not found; --image-root names their folder"
 _SAMPLE = 20
@@ -23,8 +20,8 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 def _content(cell: Any) -> Any:
     """Bytes, a path, a PIL image, or None."""
-    cell = pixels.content_of(cell)
-    if isinstance(cell, pixels.Stored):
+    cell = formats.content_of(cell)
+    if isinstance(cell, formats.Stored):
         return cell.read()
     if isinstance(cell, str | os.PathLike):
         return str(cell).strip().replace("\\", "/") or None
@@ -39,10 +36,12 @@ def _sample(sheet: Sheet, column: str) -> list[Any]:
 
 def _is_image(content: Any) -> bool:
     if isinstance(content, bytes):
+        from camels_train import pixels
+
         return pixels.is_image(pixels.Embedded("", content))
     if isinstance(content, str):
         return not _URL.match(content) and os.path.splitext(content)[1].lower() in formats.IMAGES  # noqa: PTH122
-    return isinstance(content, Image.Image)
+    return formats.is_pil_image(content)
 
 
 def holds_images(sheet: Sheet, column: str) -> bool:
@@ -72,8 +71,10 @@ def are_there(sheet: Sheet, column: str, expected: Expected) -> bool:
     return any(not isinstance(c, str) or os.path.isfile(_located(c, roots)) for c in sample)  # noqa: PTH113
 
 
-def parse(sheet: Sheet, column: str, expected: Expected) -> Iterator[Picture | None]:
-    """It opens no file. Faults are noted once all rows have been taken."""
+def parse(sheet: Sheet, column: str, expected: Expected) -> Iterator[Any]:
+    """A `pixels.Picture` or None for each row. It opens no file, and notes faults at the end."""
+    from camels_train import pixels
+
     limits.check(sheet.name, len(sheet.frame), limits.IMAGES, "images")
     roots = _roots(sheet, expected)
     allowed = [root.resolve() for root in roots]
@@ -87,7 +88,7 @@ def parse(sheet: Sheet, column: str, expected: Expected) -> Iterator[Picture | N
             is_outside[row] = not any(map(target.is_relative_to, allowed))
             is_lost[row] = not is_outside[row] and not os.path.isfile(target)  # noqa: PTH113
             yield path
-        elif isinstance(content, Image.Image):
+        elif formats.is_pil_image(content):
             pixels.load_if_tiff(content)
             yield content
         else:
@@ -95,7 +96,7 @@ def parse(sheet: Sheet, column: str, expected: Expected) -> Iterator[Picture | N
             yield None
     name_it = "Name the folder of the images in --image-root"
     where = "lies outside the table's folder" if sheet.folder else "is in no folder that was named"
-    cells = sheet.frame[column].map(pixels.content_of)
+    cells = sheet.frame[column].map(formats.content_of)
     paths = replace(sheet, frame=cells.to_frame())  # it shares the problems
     paths.fault(is_outside, column, f"{where}, and is not read", f"{name_it}.")
     paths.fault(is_lost, column, "is no file", f"{name_it}, or mend the cell.")

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from camels_train.data import images, scratch
+from camels_train.data import scratch
 from camels_train.data.inputs import CYCLES, MEDIA, Array, InputFormat
 from camels_train.data.table.features import Column, Columns, Kind, category_counts
 
@@ -156,6 +156,8 @@ def _contents_of(column: Column, kind: Kind) -> Callable[[slice], Array]:
     if column.kind == "text":
         return lambda rows: np.array(list(map(_hashed, column.media[rows])))
     if column.kind == "image":
+        from camels_train.data import images
+
         return lambda rows: images.digests(column.media[rows])
     own = _cells(column, {value: _hashed(value) for value in column.names or () if value})
     words = None if column.names is not None else kind.get("words") or kind.get("values")

@@ -9,12 +9,12 @@ import pandas as pd
 
 from camels_train.data import folders, formats, labels
 from camels_train.data.layouts import Files
-from camels_train.data.messages import counted, refuse
 from camels_train.data.table import frames
 from camels_train.data.table.layout import Expected
 from camels_train.data.table.sheet import Sheet
 from camels_train.data.table.text_file import TextFile
 from camels_train.errors import UserError
+from camels_train.messages import counted, refuse
 
 JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*"')
 _JSON_DOCUMENT = re.compile(rb"\s*(\[|\{\s*[\r\n])")  # and not a record on each line

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from camels_train.config.settings import flag
 from camels_train.data import labels, limits
 from camels_train.data.inputs import InputFormat
-from camels_train.data.messages import listed
 from camels_train.data.table import ids, label_column, later, media, pictures
 from camels_train.data.table.header import find, key
 from camels_train.data.table.kinds import (
@@ -21,6 +20,7 @@ from camels_train.data.table.kinds import (
 )
 from camels_train.data.table.layout import LABEL_NAMES, TASK_NAMES, Expected, names_in
 from camels_train.data.table.sheet import Sheet, is_text
+from camels_train.messages import listed
 
 
 @dataclass

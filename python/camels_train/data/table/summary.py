@@ -6,10 +6,10 @@ import numpy as np
 
 from camels_train.data import labels
 from camels_train.data.inputs import MEDIA, InputFormat
-from camels_train.data.messages import counted, listed, with_counts
 from camels_train.data.table.features import Column, Columns
 from camels_train.data.table.raw import MOST_CATEGORIES
 from camels_train.data.table.roles import Roles
+from camels_train.messages import counted, listed, with_counts
 
 _HEADINGS = {
     "number": "Numbers",

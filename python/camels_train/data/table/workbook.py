@@ -8,11 +8,11 @@ import pandas as pd
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from camels_train.data import limits
-from camels_train.data.messages import listed
 from camels_train.data.table import frames, header
 from camels_train.data.table.layout import Expected, choose_header, drop_clutter, drop_totals
 from camels_train.data.table.sheet import Sheet
 from camels_train.errors import UserError
+from camels_train.messages import listed
 
 _ROWS_OF_A_TABLE = 8  # of several sheets with this many, the first is read, and not the longest
 _ROWS_OF_A_LEGEND = 50

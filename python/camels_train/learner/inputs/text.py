@@ -17,13 +17,13 @@ from camels_train import sharing
 from camels_train.config.fitting import DEFAULT_BACKBONES, MULTILINGUAL_BACKBONE
 from camels_train.data import InputFormat, Samples, scratch
 from camels_train.data.labels import Labels
-from camels_train.data.messages import counted, listed
 from camels_train.data.source import Source
 from camels_train.errors import UserError
 from camels_train.learner.inputs import layers
 from camels_train.learner.inputs.base import ROWS_AT_ONCE, Choice, Input, Pretrained, are_alike
 from camels_train.learner.inputs.loading import loading, quiet_if_local
 from camels_train.learner.inputs.unknown_tokens import Unread, find_unread
+from camels_train.messages import counted, listed
 from camels_train.predictor import ExportEntry
 
 PADDING = -1

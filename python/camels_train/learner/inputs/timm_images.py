@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import timm
 from torch import Tensor, fx, nn
-from torch.fx.passes.split_module import split_module
 
 from camels_train.data.inputs import Array
 from camels_train.learner.inputs.image_encoder import ImageEncoder, Pixels
@@ -66,6 +65,7 @@ class TimmImages(ImageEncoder):
     def cut(self, trained: Sequence[str]) -> tuple[nn.Module, nn.Module]:
         """Cuts the traced graph before its first trained weight."""
         traced = fx.symbolic_trace(_ForHead(self))
+        traced.graph.eliminate_dead_code()  # such as the layers that the head does not get
         paths = [f"{name}." for name in trained]
         is_past, in_tail = False, dict[fx.Node, bool]()
         for node in traced.graph.nodes:
@@ -74,15 +74,24 @@ class TimmImages(ImageEncoder):
             # The means of the earlier layers are taken late, and yet need no trained weight.
             needs_the_tail = has_weights or any(in_tail[each] for each in node.all_input_nodes)
             in_tail[node] = is_past and needs_the_tail
-        parts = split_module(traced, traced, lambda node: int(in_tail[node]))
-        trunk, tail = parts.submod_0, parts.submod_1
-        assert isinstance(trunk, fx.GraphModule)
-        assert isinstance(tail, fx.GraphModule)
-        nodes = {node.name: node for node in trunk.graph.nodes}
-        taken = tuple(nodes[node.name] for node in tail.graph.find_nodes(op="placeholder"))
-        trunk.graph.output_node().args = (taken,)
-        trunk.recompile()
-        return trunk, tail
+        *nodes, output = traced.graph.nodes
+        trunk, tail = ([node for node in nodes if in_tail[node] == own] for own in (False, True))
+        crossing = [node for node in trunk if any(in_tail[user] for user in node.users)]
+        return (
+            _part_of(traced, trunk[:1], trunk[1:], tuple(crossing)),
+            _part_of(traced, crossing, tail, output.args[0]),
+        )
+
+
+def _part_of(
+    traced: fx.GraphModule, inputs: list[fx.Node], nodes: list[fx.Node], result: Any
+) -> nn.Module:
+    graph = fx.Graph()
+    copies = {node: graph.placeholder(node.name) for node in inputs}
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(fx.map_arg(result, copies.__getitem__))
+    return fx.GraphModule(traced, graph)
 
 
 class _ForHead(nn.Module):

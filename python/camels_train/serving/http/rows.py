@@ -13,11 +13,11 @@ import pandas as pd
 
 from camels_train.config.serving import ServeSettings
 from camels_train.data.inputs import Array, as_images
-from camels_train.data.messages import counted, listed
 from camels_train.data.table.header import find
 from camels_train.data.table.layout import Expected
 from camels_train.data.targets import Tags
 from camels_train.errors import UserError
+from camels_train.messages import counted, listed
 from camels_train.predictor import Predictor
 from camels_train.serving.http import pictures
 from camels_train.serving.http.bodies import TooLarge
