@@ -1,13 +1,16 @@
 """Whole data sets as `fit` embeds them. Each is embedded once, and kept in a folder."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from camels_train.config.fitting import DEFAULT_BACKBONES
 from camels_train.data import Samples, images
@@ -25,6 +28,7 @@ IMAGES = {
     "Grocery Store, DINOv2-small": (_DINO, 0),
     "CIFAR-100, DINOv2-small": (_DINO, 112),
 }
+_TEXTS: dict[str, np.ndarray] = {}
 
 
 class Rows(NamedTuple):
@@ -56,6 +60,7 @@ def samples(name: str, root: Path) -> dict[str, Sequence[Any]]:
     return {p: list(zip(map(folder.joinpath, f[0]), f[1], strict=True)) for p, f in lists.items()}
 
 
+@functools.cache
 def encoder_of(name: str) -> Input:
     if name in IMAGES:
         return Images.create(Choice(*IMAGES[name], joins_layers=True))
@@ -67,6 +72,14 @@ def embed(encoder: Input, inputs: Sequence[Any]) -> Tensor:
     held = images.held(inputs, form) if form else encoder.hold(Samples(rows, rows), inputs)
     with shortcuts.fast_linear_layers():
         return in_batches(encoder, held, encoder.batches(held))
+
+
+def as_for_the_head(texts: Iterable[str]) -> np.ndarray:
+    """An estimator answers on these unit rows as it does on the texts. Each is embedded once."""
+    texts = list(texts)
+    if new := [text for text in dict.fromkeys(texts) if text not in _TEXTS]:
+        _TEXTS.update(zip(new, F.normalize(embed(encoder_of("text"), new)).numpy(), strict=True))
+    return np.stack([_TEXTS[text] for text in texts])
 
 
 def load(name: str, root: Path, out: Path) -> dict[str, Rows]:

@@ -50,7 +50,7 @@ def _features(train: pd.DataFrame, test: pd.DataFrame) -> list[np.ndarray]:
     ]
 
 
-def _remembered(encoder: Any, texts: list[str], step: str = "") -> torch.Tensor:
+def _remembered(encoder: Any, texts: list[str]) -> torch.Tensor:
     """Saves an hour: each text is embedded once, for all runs and for the rivals."""
     return torch.from_numpy(embeddings(texts)).double()
 

@@ -1,4 +1,4 @@
-"""Tags on NLU++, beside one-against-rest logistic regression on the same embeddings."""
+"""Tags on NLU++, beside one-against-rest logistic regression on the same encoder."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from camels_train import Tagger
+from real_work.embedded import as_for_the_head
 from real_work.kept import embeddings
 
 _PAIRS = 10  # of its twenty folds
@@ -48,6 +49,7 @@ def measure(folder: Path, is_small: bool) -> None:
     records = [record for fold in folds for record in fold]
     pairs = np.array([number // 2 for number, fold in enumerate(folds) for _ in fold])
     x, tags = embeddings(r["text"] for r in records), [r.get("intents", []) for r in records]
+    layers = as_for_the_head(r["text"] for r in records)
     marks = MultiLabelBinarizer().fit(tags)
     y = marks.transform(tags)
 
@@ -59,7 +61,8 @@ def measure(folder: Path, is_small: bool) -> None:
         own = [tags[row] for row in np.flatnonzero(is_learned)]
         truth.append(y[is_scored])
         for name, stages in [("ours", 1), ("ours in 4 stages", 4)]:
-            answers[name].append(marks.transform(_ours(x[is_learned], own, x[is_scored], stages)))
+            given = _ours(layers[is_learned], own, layers[is_scored], stages)
+            answers[name].append(marks.transform(given))
         answers["logistic regression"].append(_logistic(x[is_learned], y[is_learned], x[is_scored]))
     for name, found in answers.items():
         both = np.concatenate(truth), np.concatenate(found)

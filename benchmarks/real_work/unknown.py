@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,22 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from camels_train import Classifier
+from real_work.embedded import as_for_the_head
 from real_work.kept import embeddings, nearest
 
 _SEEDS, _INTENTS = 3, 50
 
 
-def measure(train: pd.DataFrame, familiar: Iterable[str], strange: Iterable[str]) -> list[float]:
-    kept, inside, outside = map(embeddings, (train["text"], familiar, strange))
-    model, x = Classifier().fit(kept, train["label"]), np.concatenate([inside, outside])
-    is_familiar = np.arange(len(x)) < len(inside)
-    scores = model.known(x), nearest(x, kept), model.predict_proba(x).max(axis=1)
-    alarms = 1 - model.is_known(inside, reject=0.05).mean()
+def measure(train: pd.DataFrame, familiar: pd.Series, strange: pd.Series) -> list[float]:
+    texts, count = [*familiar, *strange], len(familiar)
+    model, x = (
+        Classifier().fit(as_for_the_head(train["text"]), train["label"]),
+        as_for_the_head(texts),
+    )
+    is_familiar = np.arange(len(x)) < count
+    by_kept_rows = nearest(embeddings(texts), embeddings(train["text"]))
+    scores = model.known(x), by_kept_rows, model.predict_proba(x).max(axis=1)
+    alarms = 1 - model.is_known(x[:count], reject=0.05).mean()
     return [100 * each for each in (*(roc_auc_score(is_familiar, s) for s in scores), alarms)]
 
 
