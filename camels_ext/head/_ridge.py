@@ -413,6 +413,10 @@ class RidgeHead(nn.Module):
             yield
             if self._has_other_ranks:
                 self._share()
+        except BaseException:
+            if self._has_other_ranks:  # which would not expect these rows in a later solve
+                self._unshared, self._fit.waiting = None, None
+            raise
         finally:
             self.distributed = False
             if common is not None:

@@ -124,6 +124,32 @@ def test_numbers_an_overlap_and_corrections_in_pieces(tmp_path):
         assert camels_train.forget(tmp_path / "pieces", later)["rows"] == 500
 
 
+@pytest.mark.parametrize("kind", ["bytes", "range", "partly absent"])
+def test_what_parquet_holds_in_its_own_ways(tmp_path, kind):
+    frame, shards = trips(400).drop(columns="fare").assign(label=["a", "b"] * 200), 1
+    if kind == "bytes":
+        frame = frame.assign(id=[b"\xff%d" % n for n in range(400)], label=[b"a", b"b"] * 200)
+    elif kind == "range":
+        frame = frame.set_axis(pd.RangeIndex(2000, 2800, 2, name="year"))
+    else:
+        frame, shards = frame.assign(shop=2**60 + np.arange(400) % 3), 2
+    (folder := tmp_path / "shards").mkdir()
+    frame.to_parquet(folder / "train-1.parquet", row_group_size=50)
+    if shards == 2:
+        trips(100, seed=1).drop(columns="fare").assign(label="a").to_parquet(
+            folder / "train-0.parquet"
+        )
+    frame[100:].to_parquet(later := tmp_path / "later.parquet")
+    settings = {"category_columns": "shop"} if shards == 2 else {}
+    whole = life(tmp_path / "whole", folder, later, **settings)
+    assert whole[1]["known_rows"] == 300
+    assert {"bytes": "ids: 'id'", "range": "year", "partly absent": "shop (3)"}[kind] in str(
+        whole[0]
+    )
+    with in_pieces():
+        assert_the_same(life(tmp_path / "pieces", folder, later, **settings), whole)
+
+
 def test_a_decimal_mark_that_shows_late_and_a_row_of_totals(tmp_path):
     cells = [(n % 7 * 3, "1.500" if n < 1400 else "2,25", "ab"[n % 2]) for n in range(1500)]
     rows = [f"{a};{b};{label}" for a, b, label in cells]
@@ -161,6 +187,15 @@ def test_a_second_encoding_and_a_cut_archive_are_errors(tmp_path):
     for name, message in [("a.csv", "not all in utf-8"), ("a.csv.gz", "damaged")]:
         with streamed(), pytest.raises(ValueError, match=message):
             camels_train.fit(tmp_path / "run", tmp_path / name, **SMALL)
+    with mock.patch.object(text_file, "PIECE_BYTES", 4000), pytest.raises(ValueError, match="name"):
+        camels_train.fit(tmp_path / "run", tmp_path / "a.csv", encoding="bogus")
+
+
+def test_an_experiment_needs_no_temporary_file(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=EMBEDDINGS[:200], y=LABELS[:200])
+    with mock.patch.multiple(scratch, MOST_IN_MEMORY=2000, File=None):
+        results = camels_train.train(path, method="sgd", tasks=2, epochs=1)
+    assert len(results["task_names"]) == 2
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -260,9 +295,11 @@ def test_the_limits_of_whole_files_give_way_to_one_of_rows(tmp_path, monkeypatch
     monkeypatch.setattr(limits, "CELLS", 5000)
     with in_pieces():
         assert camels_train.fit(tmp_path / "run", path, **SMALL)["rows"] == 588
-        monkeypatch.setattr(limits, "ROWS", 500)
-        with pytest.raises(ValueError, match="the limit is 500"):
-            camels_train.fit(tmp_path / "other", path, **SMALL)
+        for limit, unit in [("COLUMN_BYTES", "in the column"), ("ROWS", "rows")]:
+            monkeypatch.setattr(limits, limit, 500)
+            with pytest.raises(ValueError, match=f"{unit}.* the limit is 500"):
+                camels_train.fit(tmp_path / "other", path, **SMALL)
+            monkeypatch.setattr(limits, limit, 2**31)
 
 
 @given(st.lists(st.integers(0, 299), max_size=40), st.sampled_from([(), (3,), (700, 2)]))

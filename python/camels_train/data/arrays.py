@@ -46,18 +46,20 @@ def _refusing_damage(path: Path, name: str) -> Iterator[None]:
         raise UserError(f"{path}: {name} is damaged, or was not saved by NumPy.") from error
 
 
-def _arrays_in(file: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Callable[[], AnyArray]]:
+def _arrays_in(
+    file: IO[bytes], stack: contextlib.ExitStack, streams: bool
+) -> dict[str, Callable[[], AnyArray]]:
     """What reads each, by its name."""
     is_archive = file.read(2) == b"PK"
     file.seek(0)
     if not is_archive:
-        only = npy.read(file, is_a_file=True)
+        only = npy.read(file, is_a_file=True, streams=streams)
         return {"x": lambda: only}
     archive = stack.enter_context(zipfile.ZipFile(file))
 
     def read_member(name: str) -> AnyArray:
         with archive.open(name) as member:
-            return npy.read(member, is_a_file=False)
+            return npy.read(member, is_a_file=False, streams=streams)
 
     return {name.removesuffix(".npy"): partial(read_member, name) for name in archive.namelist()}
 
@@ -73,7 +75,7 @@ class _File:
             size = limits.unpacked_size(path) if zipfile.is_zipfile(path) else path.stat().st_size
             most = limits.STREAMED_BYTES if streams else limits.ARRAY_BYTES
             limits.check(path, size, most, "bytes of arrays")
-            self._arrays = _arrays_in(file, stack)
+            self._arrays = _arrays_in(file, stack, streams)
         if only_one_is_x and len(self._arrays) == 1:
             self._arrays = {"x": next(iter(self._arrays.values()))}
         self.unused = list(self._arrays)
@@ -112,7 +114,7 @@ class _File:
     def inputs(self, split: str) -> tuple[AnyArray, str]:
         x, name = self._read(self._needed("x", split))
         limits.check(name, x.shape[0] if x.ndim else 0, limits.ROWS, "rows", limits.IN_STAGES)
-        return x if self._streams and x.ndim <= 4 else np.asarray(x), name
+        return x if x.ndim <= 4 else np.asarray(x), name
 
     def named(self, name: str) -> tuple[Array, str]:
         values, shown = self._read(name)

@@ -13,6 +13,7 @@ ARRAY_BYTES = 2**35
 # Of what is read in pieces. Each row still takes a little memory.
 ROWS = 100_000_000
 STREAMED_BYTES = 2**40
+COLUMN_BYTES = 2**31  # since a table's columns are in memory one at a time
 IN_STAGES = "Split it, and give one part after the other."
 IMAGES = 10_000_000
 PIXELS = 80_000_000

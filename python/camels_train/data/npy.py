@@ -11,8 +11,8 @@ from camels_train.data import scratch
 from camels_train.data.scratch import AnyArray, DiskArray
 
 
-def read(stream: IO[bytes], is_a_file: bool) -> AnyArray:
-    """A stream that is no file of its own, such as a member of an .npz, is copied to one."""
+def read(stream: IO[bytes], is_a_file: bool, streams: bool) -> AnyArray:
+    """Unless it ``streams``, all is read now. A member of an .npz is copied to a file for that."""
     is_old = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
     shape, is_by_column, dtype = read_header(stream)
@@ -20,7 +20,7 @@ def read(stream: IO[bytes], is_a_file: bool) -> AnyArray:
     # Images of floats are judged as a whole, by their brightest pixel.
     are_rows = len(shape) == 2 and dtype.kind in "buif"
     are_images = len(shape) > 2 and dtype == np.uint8 and not is_by_column
-    if size <= scratch.MOST_IN_MEMORY or not (are_rows or are_images):
+    if not streams or size <= scratch.MOST_IN_MEMORY or not (are_rows or are_images):
         stream.seek(0)
         found: AnyArray = npy.read_array(stream, allow_pickle=False)
         return found

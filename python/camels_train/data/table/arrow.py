@@ -166,13 +166,30 @@ def _to_sheet(
     return sheet
 
 
+def _with_its_range(table: pa.Table, first: int, count: int) -> pa.Table:
+    """pandas saves an index of consecutive numbers only as a note, which a part would lose.
+
+    The table starts at row ``first`` of a file of ``count`` rows, which is 0 if it is not known.
+    """
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"] and index["name"] not in table.column_names:
+            numbers = range(index["start"], index["stop"], index["step"])
+            own = numbers[first : first + len(table)]
+            if len(own) == len(table) and count in (0, len(numbers)):
+                table = table.add_column(0, str(index["name"]), pa.array(own, pa.int64()))
+    return table
+
+
 def _parts(
     folder: Path, paths: Sequence[Path], rows: int | None = None
 ) -> Iterator[tuple[pa.Table, Features]]:
     """Below ``folder``, a folder such as label=cat gives a column to the files in it."""
     for path in paths:
+        done, count = 0, _size(path).rows
         for table in _tables(path, rows):
             features = _features(path, table.schema)
+            table = _with_its_range(table, done, count)
+            done += len(table)
             for part in path.parent.relative_to(folder).parts:
                 column, _, value = map(unquote, part.partition("="))
                 if value and column not in table.column_names:

@@ -87,7 +87,11 @@ def parse_column(sheet: Sheet, name: str, kind: str, expected: Expected) -> Colu
             kind, codes, labels.category_names(distinct.tolist(), known.get("values", ()))
         )
     if kind == "text":
-        texts = (unicodedata.normalize("NFC", c) for c in sheet.text(name).fillna("").str.strip())
+        cells = sheet.text(name)
+        some = (
+            cells.iloc[rows].fillna("").str.strip() for rows in scratch.blocks((len(cells), 64))
+        )
+        texts = (unicodedata.normalize("NFC", cell) for each in some for cell in each.tolist())
         return Column.of_media(kind, texts, sheet)
     if kind == "image":
         return Column.of_media(kind, pictures.parse(sheet, name, expected), sheet)

@@ -3,6 +3,7 @@
 So every judgement of a column still sees all its rows, as in a short table.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -28,9 +29,14 @@ def joined(parts: Sequence[Any]) -> pd.Series:
     return pd.concat(series)
 
 
-def _has_files(cells: pd.Series) -> bool:
+def _has_images(cells: pd.Series) -> bool:
+    """Other bytes may be ids or labels."""
     first = cells.dropna().iloc[:1].tolist() if cells.dtype == object else []
-    return any(isinstance(formats.content_of(cell), bytes) for cell in first)
+    if not first or not isinstance(content := formats.content_of(first[0]), bytes):
+        return False
+    from camels_train import pixels
+
+    return pixels.is_image(pixels.Embedded("", content))
 
 
 class LongFrame:
@@ -38,6 +44,7 @@ class LongFrame:
 
     def __init__(self) -> None:
         self.file = scratch.File()
+        self.sizes = Counter[str]()  # the bytes of each column
         self._pieces: dict[str, list[_Piece]] = {}
         self._indexes: list[pd.Index] = []  # of the pieces
         self._kept: Array | None = None  # the places of the rows that are left, unless all are
@@ -50,16 +57,17 @@ class LongFrame:
             for name in frame.columns:
                 self._pieces.setdefault(name, [len(index) for index in self._indexes])
             for name, pieces in self._pieces.items():
-                pieces.append(self._put_away(frame[name]) if name in frame else len(frame))
+                pieces.append(self._put_away(name, frame[name]) if name in frame else len(frame))
             self._indexes.append(frame.index)
         self.index = self._indexes[0].append(self._indexes[1:])
         self._indexes = [self.index]
 
-    def _put_away(self, cells: pd.Series) -> _Piece:
-        if _has_files(cells):  # which stay in the file even while their column is in use
+    def _put_away(self, name: str, cells: pd.Series) -> _Piece:
+        if _has_images(cells):  # which stay in the file even while their column is in use
             held = cells.map(self._as_stored).array
             return lambda: held
         place = self.file.store(cells.array)
+        self.sizes[name] += place[1]
         return lambda: self.file.load(*place)
 
     def _as_stored(self, cell: Any) -> Any:
@@ -95,7 +103,10 @@ class LongFrame:
     def put(self, name: str, cells: Any, instead_of: Sequence[str]) -> None:
         """A series may have rows that have since been left out."""
         own = cells if isinstance(cells, pd.Series) else pd.Series(cells, self.index)
-        self._pieces[name], self._latest = [self._put_away(own.reindex(self._indexes[0]))], None
+        self._pieces[name], self._latest = (
+            [self._put_away(name, own.reindex(self._indexes[0]))],
+            None,
+        )
         for other in instead_of:
             del self._pieces[other]
 

@@ -46,6 +46,7 @@ def _column_as_written(cut: Cutter, expected: Expected, name: str) -> pd.Series:
 def read(cut: Cutter, expected: Expected) -> Sheet:
     frame, respelt = LongFrame(), set[str]()
     sheets: list[Sheet] = []  # without their cells
+    headers: list[set[str]] = []
 
     def frames() -> Iterator[pd.DataFrame]:
         rows = 0
@@ -54,7 +55,11 @@ def read(cut: Cutter, expected: Expected) -> Sheet:
             rows += len(sheet.frame)
             limits.check(sheet.name, rows, limits.ROWS, "rows or more", limits.IN_STAGES)
             yield sheet.frame
+            for name, size in frame.sizes.most_common(1):
+                unit = f"bytes or more in the column {name!r}"
+                limits.check(sheet.name, size, limits.COLUMN_BYTES, unit, limits.IN_STAGES)
             respelt.update(parsed.respelt)
+            headers.append(set(sheet.header))
             sheet.frame = pd.DataFrame()
             sheets.append(sheet)
             if sheet.problems:  # so that a fault near the top is reported at once
@@ -67,6 +72,8 @@ def read(cut: Cutter, expected: Expected) -> Sheet:
         word = next(word for word, mark in numbers.MARKS.items() if mark == marked.mark)
         return read(cut, replace(expected, settings=changed(expected.settings, decimal=word)))
 
+    # Whole numbers become floats beside the empty cells of a piece that lacks their column.
+    respelt |= set(frame.columns) - set.intersection(*headers)
     whole = replace(
         marked,
         frame=frame,

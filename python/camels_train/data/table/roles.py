@@ -44,7 +44,7 @@ def _likely_id(sheet: Sheet, names: list[str]) -> str | None:
             kind = "" if ids.names_row_numbers(name) else feature_kind(sheet, name)
             if kind != IDS and not (kind == NAMES and ids.are_codes(cells)):
                 return False
-        return bool(0 < 0.9 * cells.count() <= cells.astype("str").nunique())
+        return bool(0 < 0.9 * cells.count() <= sheet.text(name).nunique())
 
     return max(filter(is_id, names), key=ids.is_named_as_id, default=None)
 

@@ -17,6 +17,7 @@ from camels_train.errors import UserError
 _ENCODINGS = ("utf-8", "utf-16", "utf-32", "cp1252")
 _TO_SHRINK = "Save it as Parquet or as an .npz."
 PIECE_BYTES = 2**22
+_ZEROS = bytes(4)  # which any encoding can read, so that only its name is checked
 
 
 @contextlib.contextmanager
@@ -116,7 +117,7 @@ class LongText:
     def __init__(self, path: Path, encoding: str) -> None:
         limits.check(path, path.stat().st_size, limits.STREAMED_BYTES, "bytes", limits.IN_STAGES)
         self._path = path
-        self._encoding = _decode(path, b"" if encoding else _telling_part(path), encoding)[1]
+        self._encoding = _decode(path, _ZEROS if encoding else _telling_part(path), encoding)[1]
         self._notes = _notes(encoding, self._encoding)
 
     def start(self) -> TextFile:
