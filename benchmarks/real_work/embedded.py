@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from camels_train.config.fitting import DEFAULT_BACKBONES
-from camels_train.data import Samples, images
+from camels_train.data import Samples, decoding
 from camels_train.learner.inputs import Choice, Input
 from camels_train.learner.inputs.base import in_batches
 from camels_train.learner.inputs.images import Images
@@ -69,7 +69,7 @@ def encoder_of(name: str) -> Input:
 
 def embed(encoder: Input, inputs: Sequence[Any]) -> Tensor:
     rows, form = torch.arange(len(inputs)), encoder.image_format()
-    held = images.held(inputs, form) if form else encoder.hold(Samples(rows, rows), inputs)
+    held = decoding.held(inputs, form) if form else encoder.hold(Samples(rows, rows), inputs)
     with shortcuts.fast_linear_layers():
         return in_batches(encoder, held, encoder.batches(held))
 

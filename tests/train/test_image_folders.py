@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 import camels_train
 from camels_train import progress
-from camels_train.data import InputFormat, Prior, images, limits, samples
+from camels_train.data import InputFormat, Prior, decoding, images, limits, samples
 from camels_train.errors import UserError
 from support.pictures import save_big_endian_tiff, save_deep_colour
 from support.reading import load, summary
@@ -184,8 +184,8 @@ def test_later_images_keep_the_runs_levels_and_a_misfit_is_named(command):
 
 def test_processes_decode_what_threads_do_and_report_their_progress(pictures, monkeypatch):
     expected, steps = load(pictures).fingerprint(), []
-    monkeypatch.setattr(images, "_FILES_FOR_PROCESSES", 1)
-    monkeypatch.setattr(images, "_BYTES_PER_JOB", 3 * 3 * 32 * 32)
+    monkeypatch.setattr(decoding, "_FILES_FOR_PROCESSES", 1)
+    monkeypatch.setattr(decoding, "_BYTES_PER_JOB", 3 * 3 * 32 * 32)
     token = progress.listener.set(lambda *step: steps.append(step))
     try:
         assert load(pictures).fingerprint() == expected

@@ -65,7 +65,7 @@ class DataSettings(Options):
     )
     image_root: str = option("", "A folder, beside its own, from which a table may name images.")
     image_size: int = option(32, "The side that images are resized to.", at_least=8, below=4097)
-    image_cache: int = option(4096, "MiB of decoded images to keep. More are read lazily.", at_least=0)
+    image_cache: int = option(4096, "MiB of images to keep. More are read lazily.", at_least=0)
 
 
 class ScenarioSettings(Options):

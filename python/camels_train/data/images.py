@@ -1,15 +1,11 @@
 """Images: in folders named after their classes, in lists, or as the one input of a table."""
 
-import hashlib
 import math
-import multiprocessing
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,27 +14,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from camels_train import pixels, progress, sharing
+from camels_train import pixels
 from camels_train.config.settings import DataSettings
-from camels_train.data import folders, formats, labels, layouts, limits, parsers, scratch, tags
-from camels_train.data.inputs import Array, InputFormat, rows_of
-from camels_train.data.samples import Samples, tensor_of
+from camels_train.data import decoding, folders, formats, labels, layouts, parsers, scratch, tags
+from camels_train.data.inputs import Array, InputFormat
+from camels_train.data.samples import Samples
 from camels_train.data.source import Part, Prior, Query, Source
 from camels_train.errors import UserError
 from camels_train.messages import counted, listed, refuse
 from camels_train.pixels import Picture
-
-_FILES_FOR_PROCESSES, _BYTES_PER_JOB = 4096, 2**24
-_JOBS_AT_ONCE = 32
-_SIDE_FOR_DIGESTS = 64
-_DARK = 1 / 32  # of the way from black to white
-
-
-@dataclass
-class _Decoded:
-    images: scratch.AnyArray | None
-    ranges: dict[int, pixels.Range] = field(default_factory=dict)  # of those with over 8 bits
-    problems: dict[int, str] = field(default_factory=dict)
 
 
 def _check_takes_images(inputs: InputFormat, path: Picture) -> None:
@@ -51,138 +35,6 @@ def _check_takes_images(inputs: InputFormat, path: Picture) -> None:
         )
     if len(inputs.shape) != 3 or inputs.shape[0] not in (1, 3):
         raise UserError(f"{path} is an image, and the model takes inputs of {inputs.shape}.")
-
-
-def _workers(is_many: bool) -> Executor:
-    """Threads start at once, but small images spend their time in Python, where threads queue."""
-    if is_many and not multiprocessing.current_process().daemon:
-        import loky
-
-        # Unlike the standard library's, these neither fork torch nor run the user's script again.
-        processes: Executor = loky.ProcessPoolExecutor(limits.THREADS)
-        return processes
-    return ThreadPoolExecutor(limits.THREADS)
-
-
-def _decode(
-    paths: Sequence[Picture], inputs: InputFormat, into: scratch.AnyArray | None, show: bool = True
-) -> _Decoded:
-    found = _Decoded(into)
-    frame = inputs.own_framing()
-    # An encoder's own framing would make each process load its library.
-    is_many = len(paths) >= _FILES_FOR_PROCESSES and frame is None
-    size = max(min(_BYTES_PER_JOB // math.prod(inputs.shape), 128 if is_many else 8), 1)
-    starts = range(0, len(paths), size)
-    decode = partial(
-        pixels.decode,
-        shape=inputs.shape,
-        levels=inputs.levels,
-        most_pixels=limits.PIXELS,
-        frame=frame
-        or pixels.Framing(inputs.shape[1], inputs.shape[2], inputs.crop, inputs.resample),
-    )
-    with warnings.catch_warnings(action="ignore"), _workers(is_many) as pool:
-
-        def decode_some(first: int) -> list[Any]:
-            """Only some jobs at a time, since their results wait in memory."""
-            own = starts[first : first + _JOBS_AT_ONCE]
-            return list(pool.map(decode, (paths[start : start + size] for start in own)))
-
-        done = sharing.each(decode_some, range(0, len(starts), _JOBS_AT_ONCE))
-        for start, (images, remarks) in zip(starts, chain.from_iterable(done), strict=True):
-            if into is not None:
-                into[start : start + len(images)] = images
-            for row, remark in enumerate(remarks, start):
-                if isinstance(remark, str):
-                    found.problems[row] = remark
-                elif remark:
-                    found.ranges[row] = remark
-            if show:
-                progress.report("reading images", start + len(images), len(paths))
-    for row, path in enumerate(paths):
-        if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in formats.CAMERA_RAW:
-            found.problems[row] = f"{path} is a camera's raw file. Convert it, or remove it."
-    return found
-
-
-def _room_for(paths: Sequence[Picture], inputs: InputFormat) -> Array:
-    return np.empty((len(paths), *inputs.shape), np.uint8)
-
-
-def _in_the_models_units(images: Tensor, inputs: InputFormat) -> Tensor:
-    if inputs.as_bytes:
-        return images
-    # The model was trained on floats, whose brightest pixel need not have been white.
-    white = 1 if inputs.scale <= 1 else 255 if 64 < inputs.scale <= 255 else inputs.scale
-    return images * (white / 255)
-
-
-def _misfits(
-    paths: Sequence[Picture], found: _Decoded, levels: Sequence[float] | None
-) -> Iterator[str]:
-    """Sentences on the deep images that these levels do not suit."""
-    if levels is None:
-        if found.ranges:
-            example = paths[min(found.ranges)]
-            yield (
-                f"The run has learned no image of over 8 bits, so each, such as {example}, "
-                "is scaled by its own range."
-            )
-        return
-    black, white = levels
-    peaks = {row: (own.high - black) / (white - black) for row, own in sorted(found.ranges.items())}
-    dark = [row for row, peak in peaks.items() if 0 < peak < _DARK]
-    clipped = [row for row, peak in peaks.items() if peak > 1 or found.ranges[row].low < black]
-    for rows, fate in [(dark, "nearly black"), (clipped, "clipped")]:
-        if rows:
-            yield (
-                f"The run reads deep images from {black:g} (black) to {white:g} (white), which "
-                f"leaves {counted(len(rows), 'image')} {fate}, such as {paths[rows[0]]}."
-            )
-
-
-def _read(
-    paths: Sequence[Picture], inputs: InputFormat, rows: Tensor, is_query: bool = False
-) -> Tensor:
-    chosen = [paths[row] for row in rows.tolist()]
-    images = _room_for(chosen, inputs)
-    found = _decode(chosen, inputs, images, show=is_query and len(rows) > 1)
-    refuse("the input", [found.problems[row] for row in sorted(found.problems)])
-    if is_query and (len(rows) > 1 or len(paths) == 1):  # a single row is only probed for its size
-        for sentence in _misfits(chosen, found, inputs.levels):
-            warnings.warn(sentence, stacklevel=1)
-    return _in_the_models_units(torch.from_numpy(images), inputs)
-
-
-def held(pictures: Sequence[Picture | None], inputs: InputFormat) -> Samples:
-    """They are decoded as they are needed. A missing one is white."""
-    white = Image.new("RGB", (inputs.shape[2], inputs.shape[1]), "white")
-    filled = scratch.Computed(len(pictures), lambda row: pictures[row] or white)
-    return Samples.of(partial(_read, filled, inputs), torch.arange(len(filled)), True)
-
-
-def digests(pictures: Sequence[Picture | None]) -> Array:
-    """A number for each, by its pixels, so that it is the same from a file, a table or Python."""
-    small = held(pictures, InputFormat.of_images(_SIDE_FOR_DIGESTS, _SIDE_FOR_DIGESTS))
-    rows = (row.tobytes() for chunk in small.chunks() for row in chunk.x.numpy())
-    return np.array([int.from_bytes(hashlib.blake2b(row, digest_size=6).digest()) for row in rows])
-
-
-def _reader(
-    paths: Sequence[Picture], found: _Decoded, first: InputFormat, inputs: InputFormat
-) -> Callable[[Tensor], Tensor]:
-    """``found`` was decoded in the ``first`` format, whose levels may not have been fitted yet."""
-    if (images := found.images) is None:
-        return partial(_read, paths, inputs)
-    if found.ranges and inputs.levels != first.levels:
-        deep = np.array(sorted(found.ranges))
-        for block in scratch.blocks((len(deep), *inputs.shape)):
-            chosen = scratch.chosen(paths, deep[block])
-            _decode(chosen, inputs, again := _room_for(chosen, inputs), show=False)
-            images[deep[block]] = again
-    if isinstance(images, scratch.DiskArray):
-        return lambda rows: _in_the_models_units(tensor_of(images, rows), inputs)
-    return partial(rows_of, _in_the_models_units(torch.from_numpy(images), inputs))
 
 
 def _scored(folder: Path, classes: Sequence[str]) -> folders.Listing:
@@ -306,9 +158,11 @@ def source_of(
 
     def room(paths: Sequence[Picture]) -> scratch.AnyArray:
         shape = len(paths), *first.shape
-        return scratch.empty(shape, np.uint8) if prior.streams else _room_for(paths, first)
+        return scratch.empty(shape, np.uint8) if prior.streams else decoding.room_for(paths, first)
 
-    decoded = [_decode(e.paths, first, None if is_lazy else room(e.paths)) for e in listings]
+    decoded = [
+        decoding.decode(e.paths, first, None if is_lazy else room(e.paths)) for e in listings
+    ]
     problems = [problem for listing in listings for problem in listing.problems]
     refuse(name, problems + [text for each in decoded for _, text in sorted(each.problems.items())])
 
@@ -318,13 +172,13 @@ def source_of(
         if ranges and levels:
             remarks.append(f"Images of over 8 bits: {levels[0]:g} is black, {levels[1]:.10g} white")
         for listing, found in zip(listings, decoded, strict=True):
-            remarks += _misfits(listing.paths, found, levels)
+            remarks += decoding.misfits(listing.paths, found, levels)
         return replace(first, levels=levels), remarks
 
     train, *tested = (
         replace(
             each.part,
-            reader=partial(_reader, each.paths, found, first),
+            reader=partial(decoding.reader, each.paths, found, first),
             is_lazy=not isinstance(found.images, np.ndarray),
         )
         for each, found in zip(listings, decoded, strict=True)
@@ -336,7 +190,9 @@ def source_of(
 def query_of(images: Sequence[Picture], inputs: InputFormat) -> Query:
     _check_takes_images(inputs, images[0])
     own = _pictures(images, "inputs")
-    samples = Samples.of(partial(_read, own, inputs, is_query=True), torch.arange(len(own)), True)
+    samples = Samples.of(
+        partial(decoding.read, own, inputs, is_query=True), torch.arange(len(own)), True
+    )
     return Query(samples, scratch.Computed(len(own), lambda row: str(own[row])))
 
 

@@ -156,9 +156,9 @@ def _contents_of(column: Column, kind: Kind) -> Callable[[slice], Array]:
     if column.kind == "text":
         return lambda rows: np.array(list(map(_hashed, column.media[rows])))
     if column.kind == "image":
-        from camels_train.data import images
+        from camels_train.data import decoding
 
-        return lambda rows: images.digests(column.media[rows])
+        return lambda rows: decoding.digests(column.media[rows])
     own = _cells(column, {value: _hashed(value) for value in column.names or () if value})
     words = None if column.names is not None else kind.get("words") or kind.get("values")
 

@@ -30,9 +30,9 @@ def _for_text(inputs: InputFormat, choice: Choice) -> Choice:
 def _held(encoder: Input, cells: list[Any]) -> Samples:
     """One column, as its encoder takes it."""
     if (form := encoder.image_format()) is not None:
-        from camels_train.data import images
+        from camels_train.data import decoding
 
-        return images.held(cells, form)
+        return decoding.held(cells, form)
     rows = torch.arange(len(cells))
     return encoder.hold(Samples(rows, rows), cells)
 
