@@ -85,14 +85,12 @@ def methods_of(work: str) -> dict[str, Method]:
     if work == "letter":
         boosting = Method(by_class.boosting, grid(max_iter=[100, 300], early_stopping=[False]))
         return methods | {"at once": Method(by_class.frozen_at_once), "boosting": boosting}
-    methods["first stage"] = Method(
-        by_class.first_stage_only, seeds=SEEDS[:1] if work in TEXT else SEEDS
-    )
     if work in TEXT:
-        return methods | {"at once": Method(by_class.frozen_at_once)}
+        return methods
     methods |= {
-        "--adapt": Method(by_class.adapted),
-        "at once": Method(by_class.adapted_at_once, grid(lambda_anchor=[0, 2])),
+        "--adapt": Method(by_class.adapted, seeds=SEEDS[:1]),
+        "first stage": Method(by_class.first_stage_only, seeds=SEEDS[:1]),
+        "at once": Method(by_class.adapted_at_once, grid(lambda_anchor=[0, 2]), SEEDS[:1]),
     }
     if work == "CIFAR-100":
         methods["no anchor"] = Method(by_class.adapted, [{"lambda_anchor": 0}], seeds=SEEDS[:1])
