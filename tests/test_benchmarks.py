@@ -25,6 +25,17 @@ def test_the_shortened_convolution_is_the_convolution(side, stride):
     torch.testing.assert_close(ours, theirs)
 
 
+def test_the_linear_layer_by_onednn_is_the_linear_layer():
+    from real_work.shortcuts import linear
+
+    layer, x = torch.nn.Linear(7, 5), torch.randn(3, 4, 7, requires_grad=True)
+    ours, theirs = (
+        (z, *torch.autograd.grad(z.square().sum(), [x, *layer.parameters()]))
+        for z in (linear(layer, x), layer(x))
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
 def assert_matches_the_oracle(contender, inputs):
     z_current, z_replay, z_ref, task_ids = inputs
     loss, gradients = one_pass(contender, inputs)()

@@ -132,7 +132,9 @@ def seeds_of(work: Work, method: str) -> Sequence[int]:
     if method not in (_FOR_SMALL if work.has_small_classes else METHODS):
         return ()
     if method == "SetFit":
-        return SEEDS[:1] if work.rows_per_class else ()
+        return SEEDS[:1] if work == Work("Banking77", 5) else ()  # which alone takes 11 minutes
+    if method == "logistic, our layers" and work.data.startswith("CIFAR"):  # too slow to tune
+        return ()
     is_random = method not in RIVALS or RIVALS[method].is_random or work.rows_per_class
     return SEEDS if is_random else SEEDS[:1]
 
