@@ -20,7 +20,8 @@ _CLOSE_FIT, _FAR_APART = (0.6, 0.85), (3, 7)
 _SPREAD_OF_MEANS = 0.01  # that is whitened too, which keeps the system well conditioned
 # A few rows miss their class's mean, which lowers its cosines, and the penalty shrinks a rare tag's
 # scores. So scores are multiplied by this power of the rarity.
-FOR_RARITY, _MOST_RARITY = 0.1, 30
+FOR_RARITY = 0.1
+_MOST_RARITY = 3  # of a class. With more, a few stray rows would take many from the others.
 _NO_WEIGHT = 1e-100
 
 

@@ -138,10 +138,12 @@ def test_adapting_beats_the_frozen_head_and_a_wrecked_encoder_does_not_count(
     results, adapted = in_stages(tmp_path / "adapted", stages, test, backbone=resnet, adapt=True)
     assert adapted > frozen + 0.005
     assert results["earlier"]["source"] == "stored"
+    others = test[0][5:], test[1][5:]  # than those which now get another class
+    before = camels_train.evaluate(tmp_path / "adapted", others)["scores"][-1]
     tiny = camels_train.learn(tmp_path / "adapted", (test[0][:5], np.full(5, 77)))
     assert not tiny["encoder_moved"]
     assert tiny["adapted_share"] == results["adapted_share"]
-    assert camels_train.evaluate(tmp_path / "adapted", test)["scores"][-1] > adapted - 0.02
+    assert camels_train.evaluate(tmp_path / "adapted", others)["scores"][-1] > before - 0.02
     results, wrecked = in_stages(
         tmp_path / "wrecked", stages, test, backbone=resnet, adapt=True, lr=30, lambda_anchor=0
     )

@@ -19,11 +19,19 @@ class _LeftOutOfCopies:
         return type(self), ()
 
 
+def _hooks_of(module: nn.Module) -> dict[int, Any]:
+    """Its forward hooks. Only a hook's handle leads to them."""
+    with module.register_forward_hook(_LeftOutOfCopies()) as handle:
+        hooks: dict[int, Any] | None = handle.hooks_dict_ref()
+    assert hooks is not None
+    return hooks
+
+
 class Picklable(nn.Module):
     """A module that may hold parts of such a model. Its copies lack those hooks."""
 
     def __getstate__(self) -> dict[str, Any]:
-        for hooks in (module._forward_hooks for module in self.modules()):
+        for hooks in map(_hooks_of, self.modules()):
             for key, hook in list(hooks.items()):
                 if getattr(hook, "__module__", "").startswith("transformers."):
                     hooks[key] = _LeftOutOfCopies(hook)
@@ -34,6 +42,7 @@ class Picklable(nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         for module in self.modules():
             vars(module).pop(_HAS_HOOKS, None)
-            for key, hook in list(module._forward_hooks.items()):
+            hooks = _hooks_of(module)
+            for key, hook in list(hooks.items()):
                 if isinstance(hook, _LeftOutOfCopies):
-                    del module._forward_hooks[key]
+                    del hooks[key]
