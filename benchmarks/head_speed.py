@@ -20,7 +20,7 @@ import camels_train
 from camels_ext.head import RidgeHead
 from own_process import run_script
 
-_WIDTH, _CLASSES, _MANY, _FEW, _TURNS = 384, 77, 16_384, 385, 3
+_WIDTH, _CLASSES, _MANY, _FEW, _TURNS = 384, 77, 16_384, 385, 2
 _MEASURE = "--measure"
 
 

@@ -139,7 +139,7 @@ def measure(kind: str, root: Path, commands: list[str]) -> None:
 def compare_ranks(root: Path) -> None:
     """With the default head."""
     with tempfile.TemporaryDirectory() as name:
-        many = write_texts(Path(name, "many"), 50_000, 0, root)
+        many = write_texts(Path(name, "many"), 40_000, 0, root)
         for data in (root / "banking77" / "train.csv", many):
             arguments = "fit", Path(name, "run"), "--data", data, "--overwrite"
             one, two = (run(*arguments, ranks=ranks)[0] for ranks in (1, 2))
